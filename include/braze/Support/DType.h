@@ -1,0 +1,85 @@
+//===- DType.h - Element types ----------------------------------*- C++ -*-===//
+
+#ifndef BRAZE_SUPPORT_DTYPE_H
+#define BRAZE_SUPPORT_DTYPE_H
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace braze {
+
+/// The values are PyTorch's `ScalarType` codes. Files store them, so they never
+/// change.
+enum class DType : uint8_t {
+  UInt8 = 0,
+  Int8 = 1,
+  Int16 = 2,
+  Int32 = 3,
+  Int64 = 4,
+  Float32 = 6,
+  Float64 = 7,
+  Bool = 11,
+};
+
+struct DTypeInfo {
+  DType dtype;
+  /// As NumPy and PyTorch spell it.
+  std::string_view name;
+  /// NumPy's letter: `b`, `u`, `i` or `f`.
+  char kind;
+  int64_t bytes;
+};
+
+inline constexpr std::array<DTypeInfo, 8> allDTypes = {{
+    {DType::Bool, "bool", 'b', 1},
+    {DType::UInt8, "uint8", 'u', 1},
+    {DType::Int8, "int8", 'i', 1},
+    {DType::Int16, "int16", 'i', 2},
+    {DType::Int32, "int32", 'i', 4},
+    {DType::Int64, "int64", 'i', 8},
+    {DType::Float32, "float32", 'f', 4},
+    {DType::Float64, "float64", 'f', 8},
+}};
+
+constexpr const DTypeInfo &getInfo(DType dtype) {
+  for (const DTypeInfo &info : allDTypes)
+    if (info.dtype == dtype)
+      return info;
+  return allDTypes.front();
+}
+
+constexpr std::optional<DType> dtypeFromCode(int64_t code) {
+  for (const DTypeInfo &info : allDTypes)
+    if (int64_t(info.dtype) == code)
+      return info.dtype;
+  return std::nullopt;
+}
+
+constexpr std::optional<DType> dtypeFromKind(char kind, int64_t bytes) {
+  for (const DTypeInfo &info : allDTypes)
+    if (info.kind == kind && info.bytes == bytes)
+      return info.dtype;
+  return std::nullopt;
+}
+
+constexpr bool isFloat(DType dtype) { return getInfo(dtype).kind == 'f'; }
+/// Bool and uint8.
+constexpr bool isUnsigned(DType dtype) {
+  return dtype == DType::Bool || dtype == DType::UInt8;
+}
+
+/// The range of an integer or boolean type.
+constexpr int64_t getHighest(DType dtype) {
+  if (isUnsigned(dtype))
+    return dtype == DType::Bool ? 1 : UINT8_MAX;
+  return INT64_MAX >> (64 - 8 * getInfo(dtype).bytes);
+}
+constexpr int64_t getLowest(DType dtype) {
+  return isUnsigned(dtype) ? 0 : -getHighest(dtype) - 1;
+}
+
+} // namespace braze
+
+#endif // BRAZE_SUPPORT_DTYPE_H

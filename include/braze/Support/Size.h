@@ -1,0 +1,120 @@
+//===- Size.h - Integer expressions over symbols ----------------*- C++ -*-===//
+
+#ifndef BRAZE_SUPPORT_SIZE_H
+#define BRAZE_SUPPORT_SIZE_H
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braze {
+
+/// A dimension, offset or index: a polynomial with integer coefficients.
+///
+/// Expressions are canonical and interned for the life of the process, so a
+/// Size is two words and `==` is structural. Sizes that compare unequal may
+/// still have one value at run time; ask `isKnownLess` to rule that out.
+class Size {
+public:
+  struct Atom;
+  struct Term;
+
+  constexpr Size(int64_t value = 0) : offset(value) {}
+
+  /// An unknown that is never negative, such as a dimension.
+  static Size symbol(std::string_view name);
+  /// An unknown of either sign, such as an integer read from a tensor.
+  static Size integer(std::string_view name);
+  /// A loop variable in [0, extent).
+  static Size index(std::string_view name, Size extent);
+  static Size of(const Atom *atom);
+  static Size of(const Term &term);
+
+  bool isConstant() const { return !terms; }
+  std::optional<int64_t> getConstant() const {
+    return terms ? std::nullopt : std::optional(offset);
+  }
+  /// The constant term, which is the whole value of a constant.
+  int64_t getOffset() const { return offset; }
+  std::span<const Term> getTerms() const;
+  /// The atom, if the expression is exactly one.
+  const Atom *getAtom() const;
+
+  /// True only where it can be proved.
+  bool isKnownNonNegative() const;
+
+  /// Visits each symbol, integer and index, including those in nested atoms.
+  void forEachUnknown(const std::function<void(const Atom *)> &visit) const;
+  /// Replaces each unknown for which `replacement` has an answer.
+  Size substitute(const std::function<std::optional<Size>(const Atom *)>
+                      &replacement) const;
+  /// Rejoins `x / d * d + x % d` into `x` where that leaves fewer divisions.
+  Size recombine() const;
+
+  std::string str() const;
+  size_t hash() const;
+
+  friend bool operator==(Size, Size) = default;
+  friend Size operator+(Size lhs, Size rhs);
+  friend Size operator*(Size lhs, Size rhs);
+
+private:
+  static Size fromTerms(std::vector<Term> terms, int64_t offset);
+
+  const std::vector<Term> *terms = nullptr;
+  int64_t offset;
+};
+
+struct Size::Atom {
+  enum class Kind : uint8_t { Symbol, Integer, Index, FloorDiv, Mod, Min, Max };
+
+  static const Atom *get(Kind kind, std::string_view name, Size lhs, Size rhs);
+
+  bool isUnknown() const { return kind <= Kind::Index; }
+
+  Kind kind;
+  std::string name;
+  /// The operands; an index keeps its extent in `lhs`.
+  Size lhs, rhs;
+  /// The printed form, which also gives atoms their order.
+  std::string text;
+};
+
+struct Size::Term {
+  int64_t coefficient;
+  std::vector<const Atom *> factors;
+
+  friend bool operator==(const Term &, const Term &) = default;
+};
+
+Size operator+(Size lhs, Size rhs);
+Size operator*(Size lhs, Size rhs);
+inline Size operator-(Size value) { return value * -1; }
+inline Size operator-(Size lhs, Size rhs) { return lhs + -rhs; }
+
+/// Divisors must be positive. One that is not acts as 1, so that evaluating a
+/// size never traps.
+Size floorDiv(Size lhs, Size rhs);
+Size mod(Size lhs, Size rhs);
+inline Size ceilDiv(Size lhs, Size rhs) { return floorDiv(lhs + rhs - 1, rhs); }
+Size min(Size lhs, Size rhs);
+Size max(Size lhs, Size rhs);
+
+bool isKnownAtMost(Size lhs, Size rhs);
+bool isKnownLess(Size lhs, Size rhs);
+inline bool isKnownDifferent(Size lhs, Size rhs) {
+  return isKnownLess(lhs, rhs) || isKnownLess(rhs, lhs);
+}
+
+/// Lets MLIR types and attributes hold sizes.
+inline size_t hash_value(Size size) { // NOLINT(readability-identifier-naming)
+  return size.hash();
+}
+
+} // namespace braze
+
+#endif // BRAZE_SUPPORT_SIZE_H
