@@ -1,0 +1,14 @@
+//===- Aten.h - The aten dialect --------------------------------*- C++ -*-===//
+
+#ifndef BRAZE_DIALECT_ATEN_IR_ATEN_H
+#define BRAZE_DIALECT_ATEN_IR_ATEN_H
+
+#include "braze/Dialect/Prim/IR/Prim.h"
+
+#include "braze/Dialect/Aten/IR/AtenDialect.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "braze/Dialect/Aten/IR/AtenTypes.h.inc"
+#define GET_OP_CLASSES
+#include "braze/Dialect/Aten/IR/AtenOps.h.inc"
+
+#endif // BRAZE_DIALECT_ATEN_IR_ATEN_H

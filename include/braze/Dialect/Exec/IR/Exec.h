@@ -1,0 +1,36 @@
+//===- Exec.h - The exec dialect --------------------------------*- C++ -*-===//
+
+#ifndef BRAZE_DIALECT_EXEC_IR_EXEC_H
+#define BRAZE_DIALECT_EXEC_IR_EXEC_H
+
+#include "braze/Dialect/Prim/IR/Prim.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+#include "braze/Dialect/Exec/IR/ExecDialect.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "braze/Dialect/Exec/IR/ExecTypes.h.inc"
+#define GET_OP_CLASSES
+#include "braze/Dialect/Exec/IR/ExecOps.h.inc"
+
+namespace braze::exec {
+
+/// The function that turns weights into prepared weights.
+inline constexpr llvm::StringLiteral prepareName = "prepare";
+/// On a result of `@prepare`: its place in the prepared weights.
+inline constexpr llvm::StringLiteral offsetAttrName = "exec.offset";
+/// On `@prepare`: the size of the prepared weights.
+inline constexpr llvm::StringLiteral bytesAttrName = "exec.bytes";
+/// On a buffer argument: the tensor that it holds.
+inline constexpr llvm::StringLiteral tensorAttrName = "exec.tensor";
+
+/// Buffers start on cache lines.
+inline constexpr int64_t bufferAlignment = 64;
+
+/// The tensors that a function on buffers takes; fails if one is not given.
+FailureOr<SmallVector<prim::TensorType>>
+getArgumentTensors(mlir::FunctionOpInterface function);
+
+} // namespace braze::exec
+
+#endif // BRAZE_DIALECT_EXEC_IR_EXEC_H

@@ -1,0 +1,101 @@
+//===- Builder.h - Creates primitives in simplest form ----------*- C++ -*-===//
+
+#ifndef BRAZE_DIALECT_PRIM_IR_BUILDER_H
+#define BRAZE_DIALECT_PRIM_IR_BUILDER_H
+
+#include "braze/Dialect/Prim/IR/Prim.h"
+
+#include <unordered_map>
+
+namespace braze::prim {
+
+/// Infers result types, composes views, folds scalars, and reuses an equal op
+/// that it made earlier in the same block. While a Builder lives, its insertion
+/// point only moves forward within a block, and its ops are not erased.
+class Builder : public OpBuilder {
+public:
+  explicit Builder(MLIRContext *context)
+      : OpBuilder(context), loc(getUnknownLoc()) {}
+
+  Location getLoc() const { return loc; }
+  void setLoc(Location next) { loc = next; }
+  /// Builds before `op` from now on, with its location.
+  void moveBefore(Operation *op) {
+    setInsertionPoint(op);
+    loc = op->getLoc();
+  }
+
+  /// Creates the op as given, or returns its earlier twin.
+  template <typename Op, typename... Args>
+  Op emit(Args &&...args) {
+    return cast<Op>(
+        deduplicate(Op::create(*this, loc, std::forward<Args>(args)...)));
+  }
+
+  Value floatConstant(double value, DType dtype);
+  Value intConstant(Size value, DType dtype = DType::Int64);
+  /// The scalar that an associative function ignores.
+  Value identity(BinaryKind kind, DType dtype);
+  Value zeros(ArrayRef<Size> shape, DType dtype);
+  /// Counts along `axis`, and repeats along the others.
+  Value iota(ArrayRef<Size> shape, int64_t axis);
+
+  Value convert(Value input, DType dtype);
+  Value unary(UnaryKind kind, Value input);
+  Value binary(BinaryKind kind, Value lhs, Value rhs);
+  Value compare(Predicate predicate, Value lhs, Value rhs);
+  Value select(Value condition, Value onTrue, Value onFalse);
+  /// The elementwise op `like`, applied to other operands.
+  Value elementwise(Operation *like, ValueRange operands);
+
+  /// Unlike the op, this also stretches sizes of 1.
+  Value broadcast(Value input, ArrayRef<Size> shape, ArrayRef<int64_t> axes);
+  Value reshape(Value input, ArrayRef<Size> shape);
+  Value transpose(Value input, ArrayRef<int64_t> permutation);
+  /// No `steps` means steps of 1.
+  Value slice(Value input, ArrayRef<Size> starts, ArrayRef<Size> sizes,
+              ArrayRef<int64_t> steps = {});
+  Value updateSlice(Value base, Value update, ArrayRef<Size> starts,
+                    ArrayRef<int64_t> steps = {});
+  /// Places `input` at `starts` among zeros.
+  Value pad(Value input, ArrayRef<Size> starts, ArrayRef<Size> shape);
+  Value concat(ValueRange inputs, int64_t axis);
+
+  Value reduce(BinaryKind kind, Value input, ArrayRef<int64_t> axes);
+  Value matmul(Value lhs, Value rhs);
+
+  void assertAll(Blame blame, Value condition, StringRef message,
+                 ValueRange details = {});
+
+  CompositeOp composite(StringRef name, ValueRange inputs,
+                        function_ref<Value(ValueRange)> body);
+  ForOp loop(Size symbol, Size count, ValueRange inits,
+             function_ref<SmallVector<Value>(ValueRange)> body);
+
+private:
+  struct Narrowed {
+    SmallVector<Value> operands;
+    Axes axes;
+  };
+
+  Operation *deduplicate(Operation *op);
+  /// Strips the axes along which every operand is a broadcast, if there are
+  /// any.
+  std::optional<Narrowed> narrow(ValueRange operands);
+  Value applyNarrowed(ValueRange operands,
+                      function_ref<Value(ValueRange)> apply);
+  std::unique_ptr<Block>
+  buildBlock(ValueRange like,
+             function_ref<SmallVector<Value>(ValueRange)> body);
+
+  Location loc;
+  std::unordered_multimap<size_t, Operation *> emitted;
+};
+
+/// Erases the ops in `block` and below that have neither uses nor effects, such
+/// as those that a Builder composed away.
+void eraseDeadOps(Block &block);
+
+} // namespace braze::prim
+
+#endif // BRAZE_DIALECT_PRIM_IR_BUILDER_H

@@ -1,0 +1,85 @@
+//===- Prim.h - The prim dialect --------------------------------*- C++ -*-===//
+
+#ifndef BRAZE_DIALECT_PRIM_IR_PRIM_H
+#define BRAZE_DIALECT_PRIM_IR_PRIM_H
+
+#include "braze/Support/DType.h"
+#include "braze/Support/LLVM.h"
+#include "braze/Support/Shape.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace braze::prim {
+/// Element `i` of the result depends only on element `i` of each operand.
+template <typename Op>
+class Elementwise : public mlir::OpTrait::TraitBase<Op, Elementwise> {};
+
+/// Each element of the result is one of the operand's, found by arithmetic on
+/// its index.
+template <typename Op>
+class View : public mlir::OpTrait::TraitBase<Op, View> {};
+} // namespace braze::prim
+
+#include "braze/Dialect/Prim/IR/PrimDialect.h.inc"
+#include "braze/Dialect/Prim/IR/PrimEnums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "braze/Dialect/Prim/IR/PrimAttributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "braze/Dialect/Prim/IR/PrimTypes.h.inc"
+#define GET_OP_CLASSES
+#include "braze/Dialect/Prim/IR/PrimOps.h.inc"
+
+namespace braze::prim {
+
+/// On a function's arguments and results: the name that callers know.
+inline constexpr llvm::StringLiteral nameAttrName = "prim.name";
+/// On a function: its result's containers, as JSON.
+inline constexpr llvm::StringLiteral resultStructureAttrName = "prim.structure";
+/// On a function: its answer holds only for contiguous arguments.
+inline constexpr llvm::StringLiteral contiguousAttrName = "prim.contiguous";
+
+Type getElementType(MLIRContext *context, DType dtype);
+TensorType getTensorType(MLIRContext *context, ArrayRef<Size> shape,
+                         DType dtype);
+
+inline TensorType typeOf(Value value) {
+  return cast<TensorType>(value.getType());
+}
+inline Shape shapeOf(Value value) { return typeOf(value).getShape(); }
+inline DType dtypeOf(Value value) { return typeOf(value).getDType(); }
+
+/// Whether the op yields its elements without reading memory.
+inline bool isGenerated(Operation *op) {
+  return isa<ConstantOp, IotaOp, FromSizeOp>(op);
+}
+
+/// The number that an associative function ignores.
+mlir::TypedAttr getIdentity(MLIRContext *context, BinaryKind kind, DType dtype);
+
+/// The index into a view's operand of the result's element at `index`.
+Index mapViewIndex(Operation *view, ArrayRef<Size> index);
+
+/// The value of every element of `value`, if they are one known number.
+std::optional<Size> matchSize(Value value);
+std::optional<double> matchFloat(Value value);
+/// The axis along which `value` counts 0, 1, 2, ..., if that is all it does.
+std::optional<int64_t> matchIotaAxis(Value value);
+
+/// Whether a view's index arithmetic is free of divisions.
+bool isAffineView(Operation *view);
+
+/// The symbol that `op` binds, for the ops after it or else for its region.
+const Size::Atom *getBoundSymbol(Operation *op);
+/// Checks that each symbol in `body` is bound once, before it is used: as a
+/// whole dimension of one of `arguments`, or by an op.
+LogicalResult verifySymbols(Block &body, ArrayRef<TensorType> arguments);
+
+/// Visits the unknowns in `op`'s own attributes and types.
+void forEachUnknown(Operation *op,
+                    function_ref<void(const Size::Atom *)> visit);
+
+} // namespace braze::prim
+
+#endif // BRAZE_DIALECT_PRIM_IR_PRIM_H

@@ -1,0 +1,62 @@
+//===- PrimBase.td - The prim dialect and its types --------*- tablegen -*-===//
+
+#ifndef BRAZE_DIALECT_PRIM_IR_PRIMBASE_TD
+#define BRAZE_DIALECT_PRIM_IR_PRIMBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Prim_Dialect : Dialect {
+  let name = "prim";
+  let cppNamespace = "::braze::prim";
+  let summary = "A small, strict language of immutable tensors";
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+def Prim_Tensor : TypeDef<Prim_Dialect, "Tensor"> {
+  let mnemonic = "tensor";
+  let summary = "tensor whose dimensions are expressions over symbols";
+  let parameters = (ins ArrayRefParameter<"::braze::Size">:$dims,
+                        "::mlir::Type":$elementType);
+  let assemblyFormat = "`<` custom<SizeList>($dims) `,` $elementType `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    Shape getShape() const { return getDims().vec(); }
+    int64_t getRank() const { return int64_t(getDims().size()); }
+    Size getNumElements() const { return product(getDims()); }
+    Size getNumBytes() const {
+      return getNumElements() * getInfo(getDType()).bytes;
+    }
+    DType getDType() const;
+    TensorType withShape(ArrayRef<Size> shape) const {
+      return get(getContext(), shape, getElementType());
+    }
+    TensorType withDType(DType dtype) const;
+  }];
+}
+
+def Prim_SizeAttr : AttrDef<Prim_Dialect, "Size"> {
+  let mnemonic = "size";
+  let summary = "size expression";
+  let parameters = (ins "::braze::Size":$value);
+  let assemblyFormat = "`<` custom<SizeExpr>($value) `>`";
+  let returnType = "::braze::Size";
+  let convertFromStorage = "$_self.getValue()";
+  let constBuilderCall =
+      "::braze::prim::SizeAttr::get($_builder.getContext(), $0)";
+}
+
+def Prim_SizesAttr : AttrDef<Prim_Dialect, "Sizes"> {
+  let mnemonic = "sizes";
+  let summary = "list of size expressions";
+  let parameters = (ins ArrayRefParameter<"::braze::Size">:$values);
+  let assemblyFormat = "`<` custom<SizeList>($values) `>`";
+  let returnType = "::llvm::ArrayRef<::braze::Size>";
+  let convertFromStorage = "$_self.getValues()";
+  let constBuilderCall =
+      "::braze::prim::SizesAttr::get($_builder.getContext(), $0)";
+}
+
+#endif // BRAZE_DIALECT_PRIM_IR_PRIMBASE_TD

@@ -1,0 +1,335 @@
+//===- PrimOps.td - The primitives -------------------------*- tablegen -*-===//
+
+#ifndef BRAZE_DIALECT_PRIM_IR_PRIMOPS_TD
+#define BRAZE_DIALECT_PRIM_IR_PRIMOPS_TD
+
+include "braze/Dialect/Prim/IR/PrimBase.td"
+include "braze/Dialect/Prim/IR/PrimEnums.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Prim_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Prim_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+// A function of its operands with one result. `syntax` comes before the types.
+class Prim_PureOp<string mnemonic, string syntax, list<Trait> traits = []>
+    : Prim_Op<mnemonic, traits # [Pure]> {
+  let results = (outs Prim_Tensor:$result);
+  let assemblyFormat =
+      syntax # " attr-dict `:` functional-type(operands, results)";
+}
+
+// As above, where the result's type says all there is to say.
+class Prim_TersePureOp<string mnemonic, string syntax, list<Trait> traits = []>
+    : Prim_PureOp<mnemonic, syntax, traits> {
+  let assemblyFormat = syntax # " attr-dict `:` qualified(type($result))";
+}
+
+class Prim_Trait<string name> : NativeOpTrait<name> {
+  let cppNamespace = "::braze::prim";
+}
+def Prim_Elementwise : Prim_Trait<"Elementwise">;
+def Prim_View : Prim_Trait<"View">;
+
+class Prim_IsMaskOf<string mask, string value>
+    : TypesMatchWith<mask # " is boolean and has the shape of " # value, value,
+                     mask, [{::llvm::cast<::braze::prim::TensorType>($_self)
+                                 .withDType(::braze::DType::Bool)}]>;
+
+//===----------------------------------------------------------------------===//
+// Sources
+//===----------------------------------------------------------------------===//
+
+def Prim_ConstantOp : Prim_TersePureOp<"constant", "`(` $value `)`"> {
+  let summary = "A number, as a tensor of rank 0";
+  let arguments = (ins TypedAttrInterface:$value);
+}
+
+def Prim_WeightOp : Prim_TersePureOp<"weight", "$name"> {
+  let summary = "A frozen weight, whose bytes are kept outside the IR";
+  let arguments = (ins StrAttr:$name);
+}
+
+def Prim_IotaOp : Prim_TersePureOp<"iota", ""> {
+  let summary = "The i64 vector 0, 1, 2, ...";
+}
+
+def Prim_FromSizeOp : Prim_TersePureOp<"from_size", "$value"> {
+  let summary = "A size, as an i64 tensor of rank 0";
+  let arguments = (ins Prim_SizeAttr:$value);
+}
+
+//===----------------------------------------------------------------------===//
+// Elementwise
+//===----------------------------------------------------------------------===//
+
+def Prim_ConvertOp : Prim_PureOp<"convert", "$input", [Prim_Elementwise]> {
+  let summary = "Changes the element type, as `Tensor.to` does";
+  let arguments = (ins Prim_Tensor:$input);
+}
+
+def Prim_UnaryOp : Prim_TersePureOp<"unary", "$kind $input",
+    [Prim_Elementwise, AllTypesMatch<["input", "result"]>]> {
+  let summary = "A function of one element";
+  let description = [{
+    `not` takes integers and booleans, `neg` and `abs` any number, and the rest
+    floats. `round` breaks ties to even.
+  }];
+  let arguments = (ins Prim_UnaryKind:$kind, Prim_Tensor:$input);
+}
+
+def Prim_BinaryOp : Prim_TersePureOp<"binary", "$kind $lhs `,` $rhs",
+    [Prim_Elementwise, AllTypesMatch<["lhs", "rhs", "result"]>]> {
+  let summary = "A function of two elements";
+  let description = [{
+    Integers wrap. `div` and `rem` truncate and never trap: an integer divisor
+    of 0 acts as 1. `min` and `max` pass NaN on. Booleans take only `and`, `or`
+    and `xor`.
+  }];
+  let arguments = (ins Prim_BinaryKind:$kind, Prim_Tensor:$lhs,
+                       Prim_Tensor:$rhs);
+}
+
+def Prim_CompareOp : Prim_PureOp<"compare", "",
+    [Prim_Elementwise, AllTypesMatch<["lhs", "rhs"]>,
+     Prim_IsMaskOf<"result", "lhs">]> {
+  let summary = "Compares elements; only `ne` holds for NaN";
+  let arguments = (ins Prim_Predicate:$predicate, Prim_Tensor:$lhs,
+                       Prim_Tensor:$rhs);
+  let assemblyFormat =
+      "$predicate $lhs `,` $rhs attr-dict `:` qualified(type($lhs))";
+  let hasVerifier = 0;
+}
+
+def Prim_SelectOp
+    : Prim_TersePureOp<"select", "$condition `,` $onTrue `,` $onFalse",
+    [Prim_Elementwise, AllTypesMatch<["onTrue", "onFalse", "result"]>,
+     Prim_IsMaskOf<"condition", "result">]> {
+  let summary = "Chooses between elements";
+  let arguments = (ins Prim_Tensor:$condition, Prim_Tensor:$onTrue,
+                       Prim_Tensor:$onFalse);
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+def Prim_BroadcastOp
+    : Prim_PureOp<"broadcast", "$input `axes` $axes", [Prim_View]> {
+  let summary = "Repeats the input along new axes";
+  let description = [{
+    Axis `i` of the input becomes axis `axes[i]` of the result, with the same
+    size. A size of 1 is not stretched: reshape it away first.
+  }];
+  let arguments = (ins Prim_Tensor:$input, DenseI64ArrayAttr:$axes);
+}
+
+def Prim_ReshapeOp : Prim_PureOp<"reshape", "$input", [Prim_View]> {
+  let summary = "The same elements in row-major order, in another shape";
+  let arguments = (ins Prim_Tensor:$input);
+}
+
+def Prim_TransposeOp
+    : Prim_PureOp<"transpose", "$input $permutation", [Prim_View]> {
+  let summary = "Axis `i` of the result is axis `permutation[i]` of the input";
+  let arguments = (ins Prim_Tensor:$input, DenseI64ArrayAttr:$permutation);
+}
+
+def Prim_SliceOp : Prim_PureOp<"slice",
+    "$input `starts` $starts `steps` $steps", [Prim_View]> {
+  let summary = "Element `i` is `input[starts + i * steps]`";
+  let description = [{
+    The result's type gives the sizes. A negative step reverses. Every element
+    must lie inside the input.
+  }];
+  let arguments = (ins Prim_Tensor:$input, Prim_SizesAttr:$starts,
+                       DenseI64ArrayAttr:$steps);
+}
+
+//===----------------------------------------------------------------------===//
+// Data movement
+//===----------------------------------------------------------------------===//
+
+def Prim_UpdateSliceOp : Prim_PureOp<"update_slice",
+    "$base `,` $update `starts` $starts `steps` $steps",
+    [AllTypesMatch<["base", "result"]>]> {
+  let summary = "`base`, with `update` in the place of a slice";
+  let arguments = (ins Prim_Tensor:$base, Prim_Tensor:$update,
+                       Prim_SizesAttr:$starts, DenseI64ArrayAttr:$steps);
+}
+
+def Prim_ConcatOp : Prim_PureOp<"concat", "$inputs `axis` $axis"> {
+  let summary = "Joins tensors along an axis";
+  let arguments = (ins Variadic<Prim_Tensor>:$inputs, I64Attr:$axis);
+  let extraClassDeclaration = [{
+    static TensorType inferType(ValueRange inputs, int64_t axis);
+  }];
+}
+
+def Prim_GatherOp : Prim_PureOp<"gather", "$source `[` $indices `]`"> {
+  let summary = "Element `i` is `source[indices[0][i], indices[1][i], ...]`";
+  let description = [{
+    There is one i64 index tensor for each axis of the source, with the shape of
+    the result. An axis that is merely carried along is indexed by a broadcast
+    iota, which costs nothing and must fit. Any other index that is out of range
+    reads some element of the source; a `prim.assert` beforehand makes it an
+    error.
+  }];
+  let arguments = (ins Prim_Tensor:$source, Variadic<Prim_Tensor>:$indices);
+}
+
+def Prim_ScatterOp : Prim_PureOp<"scatter",
+    "(`by` $kind^)? $base `[` $indices `]` `,` $updates",
+    [AllTypesMatch<["base", "result"]>]> {
+  let summary = "Combines each update into the element that its indices name";
+  let description = [{
+    Indices are as for `prim.gather`, with the shape of the updates. Updates
+    that collide apply in row-major order. With no `kind`, they replace.
+  }];
+  let arguments = (ins OptionalAttr<Prim_BinaryKind>:$kind, Prim_Tensor:$base,
+                       Prim_Tensor:$updates, Variadic<Prim_Tensor>:$indices);
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions and contractions
+//===----------------------------------------------------------------------===//
+
+def Prim_ReduceOp : Prim_PureOp<"reduce", "$kind $input `axes` $axes"> {
+  let summary = "Combines elements along ascending axes, which it removes";
+  let arguments = (ins Prim_BinaryKind:$kind, Prim_Tensor:$input,
+                       DenseI64ArrayAttr:$axes);
+  let extraClassDeclaration = [{
+    static TensorType inferType(Value input, ArrayRef<int64_t> axes);
+  }];
+}
+
+def Prim_ReduceWindowOp : Prim_PureOp<"reduce_window", [{
+    $kind $input `window` $window `strides` $strides `dilations` $dilations
+    `padding` $padding }]> {
+  let summary = "Combines the elements under a sliding window";
+  let description = [{
+    Along every axis, tap `k` of output `i` is input
+    `i * stride + k * dilation - padding`. Taps outside the input are skipped.
+    The result's type gives the number of windows.
+  }];
+  let arguments = (ins Prim_BinaryKind:$kind, Prim_Tensor:$input,
+                       DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
+                       DenseI64ArrayAttr:$dilations,
+                       DenseI64ArrayAttr:$padding);
+}
+
+def Prim_ScanOp : Prim_TersePureOp<"scan", "$kind $input `axis` $axis",
+    [AllTypesMatch<["input", "result"]>]> {
+  let summary = "An inclusive running reduction";
+  let arguments = (ins Prim_BinaryKind:$kind, Prim_Tensor:$input,
+                       I64Attr:$axis);
+}
+
+def Prim_MatmulOp : Prim_PureOp<"matmul", "$lhs `,` $rhs"> {
+  let summary = "Multiplies `[..., m, k]` by `[..., k, n]`";
+  let description = [{
+    The batch axes are equal, or `rhs` has none and serves every batch.
+  }];
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs);
+  let extraClassDeclaration = [{
+    static TensorType inferType(Value lhs, Value rhs);
+  }];
+}
+
+def Prim_ConvolutionOp : Prim_PureOp<"convolution", [{
+    $input `,` $filter `strides` $strides `dilations` $dilations
+    `padding` $padding `groups` $groups }]> {
+  let summary = "Cross-correlation with channels last";
+  let description = [{
+    The input is `[batch, spatial..., channels]` and the filter
+    `[taps..., channels / groups, features]`. Taps are placed as in
+    `prim.reduce_window`, and read zero outside the input.
+  }];
+  let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$filter,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+                       DenseI64ArrayAttr:$padding, I64Attr:$groups);
+}
+
+//===----------------------------------------------------------------------===//
+// Checks, and sizes read from data. All have effects, so none is ever dropped.
+//===----------------------------------------------------------------------===//
+
+def Prim_AssertOp : Prim_Op<"assert"> {
+  let summary = "Fails the call unless every element is true";
+  let description = [{
+    Up to two i64 `details` have the shape of the condition. Their values at a
+    failing element fill the `{}` in the message.
+  }];
+  let arguments = (ins Prim_Blame:$blame, Prim_Tensor:$condition,
+                       StrAttr:$message, Variadic<Prim_Tensor>:$details);
+  let assemblyFormat = [{
+    $blame $condition `,` $message (`(` $details^ `)`)? attr-dict `:`
+    type(operands)
+  }];
+}
+
+def Prim_RequireOp : Prim_Op<"require"> {
+  let summary = "Fails the call if a size is negative";
+  let arguments = (ins Prim_Blame:$blame, Prim_SizeAttr:$nonNegative,
+                       StrAttr:$message, Prim_SizesAttr:$details);
+  let assemblyFormat = "$blame $nonNegative `,` $message $details attr-dict";
+}
+
+def Prim_ToSizeOp : Prim_Op<"to_size"> {
+  let summary = "Binds a symbol to the value of an i64 tensor of rank 0";
+  let arguments = (ins Prim_Tensor:$input, Prim_SizeAttr:$symbol);
+  let assemblyFormat =
+      "$input `as` $symbol attr-dict `:` qualified(type($input))";
+}
+
+//===----------------------------------------------------------------------===//
+// Regions
+//===----------------------------------------------------------------------===//
+
+def Prim_CompositeOp : Prim_PureOp<"composite", "", [IsolatedFromAbove]> {
+  let summary = "A named function that carries its own expansion";
+  let description = [{
+    Legalization inlines the body unless the back end keeps the op, which sets
+    `fusion`. With `rows`, the body is one fused loop nest over rows. With
+    `anchor`, a generator of the back end's computes the result.
+  }];
+  let arguments = (ins StrAttr:$name, Variadic<Prim_Tensor>:$inputs,
+                       OptionalAttr<Prim_Fusion>:$fusion);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $name `(` $inputs `)` (`fusion` $fusion^)? attr-dict `:`
+    functional-type($inputs, $result) $body
+  }];
+  let extraClassDeclaration = [{
+    /// Replaces the op by its body, and erases it.
+    void expand();
+  }];
+}
+
+def Prim_ForOp : Prim_Op<"for", [RecursiveMemoryEffects]> {
+  let summary = "Runs its body `count` times, with `symbol` counting from 0";
+  let description = [{
+    The body takes the carried values and yields their next ones, which have the
+    same types.
+  }];
+  let arguments = (ins Prim_SizeAttr:$symbol, Prim_SizeAttr:$count,
+                       Variadic<Prim_Tensor>:$inits);
+  let results = (outs Variadic<Prim_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $symbol `to` $count `(` $inits `)` attr-dict `:`
+    functional-type($inits, $results) $body
+  }];
+}
+
+def Prim_YieldOp : Prim_Op<"yield", [Pure, Terminator]> {
+  let summary = "Ends a region and gives its values";
+  let arguments = (ins Variadic<Prim_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let hasVerifier = 0;
+}
+
+#endif // BRAZE_DIALECT_PRIM_IR_PRIMOPS_TD

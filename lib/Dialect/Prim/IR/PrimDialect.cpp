@@ -1,0 +1,155 @@
+//===- PrimDialect.cpp - The prim dialect, its types and attributes -------===//
+
+#include "braze/Dialect/Prim/IR/Prim.h"
+
+#include "mlir/IR/DialectImplementation.h"
+
+using namespace braze;
+using namespace braze::prim;
+using mlir::AsmParser;
+using mlir::ParseResult;
+
+static ParseResult parseSizeExpr(AsmParser &parser, Size &result);
+
+/// Parses the parenthesised operands of `function`.
+static ParseResult parseCall(AsmParser &parser, StringRef function,
+                             Size &result) {
+  if (function == "int") {
+    StringRef name;
+    if (parser.parseKeyword(&name))
+      return failure();
+    result = Size::integer(name);
+    return parser.parseRParen();
+  }
+  auto *apply = llvm::StringSwitch<Size (*)(Size, Size)>(function)
+                    .Case("floordiv", floorDiv)
+                    .Case("mod", mod)
+                    .Case("min", min)
+                    .Case("max", max)
+                    .Default(nullptr);
+  if (!apply)
+    return parser.emitError(parser.getCurrentLocation())
+           << "unknown size function '" << function << "'";
+  Size lhs, rhs;
+  if (parseSizeExpr(parser, lhs) || parser.parseComma() ||
+      parseSizeExpr(parser, rhs))
+    return failure();
+  result = apply(lhs, rhs);
+  return parser.parseRParen();
+}
+
+static ParseResult parseFactor(AsmParser &parser, Size &result) {
+  if (succeeded(parser.parseOptionalLParen()))
+    return failure(parseSizeExpr(parser, result) || parser.parseRParen());
+  StringRef name;
+  if (succeeded(parser.parseOptionalKeyword(&name))) {
+    if (succeeded(parser.parseOptionalLParen()))
+      return parseCall(parser, name, result);
+    result = Size::symbol(name);
+    return success();
+  }
+  uint64_t value = 0;
+  if (parser.parseInteger(value))
+    return failure();
+  result = int64_t(value);
+  return success();
+}
+
+static ParseResult parseSizeExpr(AsmParser &parser, Size &result) {
+  result = 0;
+  bool negative = succeeded(parser.parseOptionalMinus());
+  do {
+    Size term = negative ? -1 : 1;
+    do {
+      Size factor;
+      if (parseFactor(parser, factor))
+        return failure();
+      term = term * factor;
+    } while (succeeded(parser.parseOptionalStar()));
+    result = result + term;
+    negative = succeeded(parser.parseOptionalMinus());
+  } while (negative || succeeded(parser.parseOptionalPlus()));
+  return success();
+}
+
+static ParseResult parseSizeList(AsmParser &parser, SmallVector<Size> &sizes) {
+  return parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+    return parseSizeExpr(parser, sizes.emplace_back());
+  });
+}
+
+static void printSizeExpr(mlir::AsmPrinter &printer, Size size) {
+  printer << size.str();
+}
+
+static void printSizeList(mlir::AsmPrinter &printer, ArrayRef<Size> sizes) {
+  printer << toString(sizes);
+}
+
+#include "braze/Dialect/Prim/IR/PrimDialect.cpp.inc"
+#include "braze/Dialect/Prim/IR/PrimEnums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "braze/Dialect/Prim/IR/PrimAttributes.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "braze/Dialect/Prim/IR/PrimTypes.cpp.inc"
+
+void PrimDialect::initialize() {
+  addAttributes<SizeAttr, SizesAttr>();
+  addTypes<TensorType>();
+  addOperations<
+#define GET_OP_LIST
+#include "braze/Dialect/Prim/IR/PrimOps.cpp.inc"
+      >();
+}
+
+static std::optional<DType> findDType(Type type) {
+  if (type.isSignlessInteger(1))
+    return DType::Bool;
+  if (type.isF32() || type.isF64())
+    return type.isF32() ? DType::Float32 : DType::Float64;
+  auto integer = dyn_cast<mlir::IntegerType>(type);
+  if (!integer || integer.isSigned() || integer.getWidth() % 8)
+    return std::nullopt;
+  return dtypeFromKind(integer.isUnsigned() ? 'u' : 'i',
+                       integer.getWidth() / 8);
+}
+
+Type prim::getElementType(MLIRContext *context, DType dtype) {
+  mlir::Builder builder(context);
+  switch (dtype) {
+  case DType::Bool:
+    return builder.getI1Type();
+  case DType::UInt8:
+    return builder.getIntegerType(8, /*isSigned=*/false);
+  case DType::Float32:
+    return builder.getF32Type();
+  case DType::Float64:
+    return builder.getF64Type();
+  default:
+    return builder.getIntegerType(8 * getInfo(dtype).bytes);
+  }
+}
+
+TensorType prim::getTensorType(MLIRContext *context, ArrayRef<Size> shape,
+                               DType dtype) {
+  return TensorType::get(context, shape, prim::getElementType(context, dtype));
+}
+
+DType TensorType::getDType() const {
+  return findDType(getElementType()).value_or(DType::Bool);
+}
+
+TensorType TensorType::withDType(DType dtype) const {
+  return getTensorType(getContext(), getDims(), dtype);
+}
+
+LogicalResult
+TensorType::verify(function_ref<mlir::InFlightDiagnostic()> emitError,
+                   ArrayRef<Size> dims, Type elementType) {
+  if (!findDType(elementType))
+    return emitError() << "unsupported element type " << elementType;
+  for (Size size : dims)
+    if (size.isConstant() && size.getOffset() < 0)
+      return emitError() << "negative dimension " << size.str();
+  return success();
+}

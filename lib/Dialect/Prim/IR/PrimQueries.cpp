@@ -1,0 +1,101 @@
+//===- PrimQueries.cpp - What is known about a value at compile time ------===//
+
+#include "braze/Dialect/Prim/IR/Prim.h"
+
+using namespace braze;
+using namespace braze::prim;
+
+mlir::TypedAttr prim::getIdentity(MLIRContext *context, BinaryKind kind,
+                                  DType dtype) {
+  Type type = getElementType(context, dtype);
+  bool isExtreme = kind == BinaryKind::Min || kind == BinaryKind::Max;
+  if (isFloat(dtype)) {
+    double extreme = kind == BinaryKind::Min ? HUGE_VAL : -HUGE_VAL;
+    return mlir::FloatAttr::get(
+        type, isExtreme ? extreme : double(kind == BinaryKind::Mul));
+  }
+  int64_t value = kind == BinaryKind::And ? -1 : kind == BinaryKind::Mul;
+  if (isExtreme)
+    value = kind == BinaryKind::Min ? getHighest(dtype) : getLowest(dtype);
+  return mlir::IntegerAttr::get(
+      type, llvm::APInt(64, value).trunc(type.getIntOrFloatBitWidth()));
+}
+
+Index prim::mapViewIndex(Operation *view, ArrayRef<Size> index) {
+  return TypeSwitch<Operation *, Index>(view)
+      .Case([&](BroadcastOp op) { return pick(index, op.getAxes()); })
+      .Case([&](TransposeOp op) {
+        return pick(index, invertPermutation(op.getPermutation()));
+      })
+      .Case([&](ReshapeOp op) {
+        return reshapeIndex(index, op.getType().getDims(),
+                            typeOf(op.getInput()).getDims());
+      })
+      .Case([&](SliceOp op) {
+        Index mapped;
+        for (auto [i, start, step] :
+             llvm::zip(index, op.getStarts(), op.getSteps()))
+          mapped.push_back(start + i * step);
+        return mapped;
+      });
+}
+
+/// The op that makes the elements which `value` is a view of.
+static Operation *findSource(Value value) {
+  Operation *op = value.getDefiningOp();
+  while (op && op->hasTrait<View>())
+    op = op->getOperand(0).getDefiningOp();
+  return op;
+}
+
+std::optional<Size> prim::matchSize(Value value) {
+  Operation *source = findSource(value);
+  if (auto size = llvm::dyn_cast_if_present<FromSizeOp>(source))
+    return size.getValue();
+  if (auto iota = llvm::dyn_cast_if_present<IotaOp>(source))
+    if (iota.getType().getNumElements() == 1)
+      return 0;
+  auto constant = llvm::dyn_cast_if_present<ConstantOp>(source);
+  if (!constant || isFloat(dtypeOf(value)))
+    return std::nullopt;
+  llvm::APInt bits = cast<mlir::IntegerAttr>(constant.getValue()).getValue();
+  return isUnsigned(dtypeOf(value)) ? int64_t(bits.getZExtValue())
+                                    : bits.getSExtValue();
+}
+
+std::optional<double> prim::matchFloat(Value value) {
+  auto constant = llvm::dyn_cast_if_present<ConstantOp>(findSource(value));
+  if (!constant || !isFloat(dtypeOf(value)))
+    return std::nullopt;
+  return cast<mlir::FloatAttr>(constant.getValue()).getValueAsDouble();
+}
+
+/// An index that stands for every element of `value`.
+static Index makeProbe(Value value) {
+  Index probe;
+  for (auto [axis, size] : llvm::enumerate(shapeOf(value)))
+    probe.push_back(size == 1 ? 0 : Size::index(std::to_string(axis), size));
+  return probe;
+}
+
+bool prim::isAffineView(Operation *view) {
+  for (Size coordinate : mapViewIndex(view, makeProbe(view->getResult(0))))
+    for (const Size::Term &term : coordinate.getTerms())
+      if (!llvm::all_of(term.factors, std::mem_fn(&Size::Atom::isUnknown)))
+        return false;
+  return true;
+}
+
+std::optional<int64_t> prim::matchIotaAxis(Value value) {
+  if (!isa_and_present<IotaOp>(findSource(value)))
+    return std::nullopt;
+  Index probe = makeProbe(value);
+  Index index = probe;
+  for (Operation *op = value.getDefiningOp(); !isa<IotaOp>(op);
+       op = op->getOperand(0).getDefiningOp())
+    index = mapViewIndex(op, index);
+  auto found = llvm::find(probe, index.front());
+  if (found == probe.end() || *found == 0)
+    return std::nullopt;
+  return found - probe.begin();
+}
