@@ -1,0 +1,16 @@
+//===- Passes.h - Passes from one dialect to the next -----------*- C++ -*-===//
+
+#ifndef BRAZE_CONVERSION_PASSES_H
+#define BRAZE_CONVERSION_PASSES_H
+
+#include "braze/Support/LLVM.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace braze {
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "braze/Conversion/Passes.h.inc"
+} // namespace braze
+
+#endif // BRAZE_CONVERSION_PASSES_H

@@ -1,0 +1,104 @@
+//===- Emitter.cpp - Where a rule's primitives go -------------------------===//
+
+#include "Builder/Emitter.h"
+
+using namespace braze;
+using namespace braze::rules;
+
+static thread_local Emitter *current = nullptr;
+
+Emitter::Emitter(MLIRContext *context)
+    : prim::Builder(context), outer(std::exchange(current, this)) {}
+
+Emitter::~Emitter() { current = outer; }
+
+Emitter &Emitter::get() { return *current; }
+
+SmallVector<Value> Emitter::unwrap(const Tensors &tensors) {
+  return llvm::map_to_vector(tensors, [](Tensor x) { return unwrap(x); });
+}
+
+Tensors Emitter::wrap(ValueRange values) {
+  Tensors tensors;
+  for (Value value : values)
+    tensors.push_back(wrap(value));
+  return tensors;
+}
+
+std::string Emitter::makeName(StringRef prefix) {
+  std::string name;
+  do
+    name = (prefix + Twine(nextName++)).str();
+  while (names.contains(name));
+  return name;
+}
+
+Size Emitter::read(Value scalar, Size (*makeSymbol)(std::string_view)) {
+  auto [entry, isNew] = symbols.try_emplace({getInsertionBlock(), scalar});
+  if (isNew) {
+    entry->second = makeSymbol(makeName("s"));
+    prim::ToSizeOp::create(*this, getLoc(), scalar, entry->second);
+  }
+  return entry->second;
+}
+
+//===----------------------------------------------------------------------===//
+// Tensor's members
+//===----------------------------------------------------------------------===//
+
+Tensor::Tensor(bool value)
+    : Tensor(Emitter::wrap(current->intConstant(value, DType::Bool), true)) {}
+
+Tensor::Tensor(Size value)
+    : Tensor(Emitter::wrap(current->intConstant(value), true)) {}
+
+Tensor::Tensor(double value)
+    : Tensor(
+          Emitter::wrap(current->floatConstant(value, DType::Float64), true)) {}
+
+Shape Tensor::shape() const { return prim::shapeOf(Emitter::unwrap(*this)); }
+
+Size Tensor::size(int64_t axis) const {
+  expect(rank() > 0, "a tensor of rank 0 has no dimension {}", axis);
+  return shape()[wrapAxis(axis, rank())];
+}
+
+DType Tensor::dtype() const { return prim::dtypeOf(Emitter::unwrap(*this)); }
+
+Tensor Tensor::to(DType dtype) const {
+  return Emitter::wrap(current->convert(Emitter::unwrap(*this), dtype));
+}
+
+std::optional<Size> Tensor::asSize() const {
+  return prim::matchSize(Emitter::unwrap(*this));
+}
+
+std::optional<double> Tensor::asDouble() const {
+  if (std::optional<Size> size = asSize(); size && size->isConstant())
+    return double(size->getOffset());
+  return prim::matchFloat(Emitter::unwrap(*this));
+}
+
+std::optional<Size> Tensor::asProgression() const {
+  Value steps = Emitter::unwrap(*this);
+  if (auto convert = steps.getDefiningOp<prim::ConvertOp>();
+      convert && dtype() == DType::Int32)
+    steps = convert.getInput();
+  if (steps.getDefiningOp<prim::IotaOp>())
+    return 1;
+  auto scaled = steps.getDefiningOp<prim::BinaryOp>();
+  if (scaled && scaled.getKind() == prim::BinaryKind::Mul &&
+      scaled.getLhs().getDefiningOp<prim::IotaOp>())
+    return prim::matchSize(scaled.getRhs());
+  return std::nullopt;
+}
+
+static Tensor makeNumber(Tensor x) {
+  requireEqual(x.numel(), 1, "a tensor with {} elements is not {} number");
+  DType dtype = x.dtype();
+  if (dtype != DType::Bool)
+    dtype = isFloat(dtype) ? DType::Float64 : DType::Int64;
+  return Emitter::wrap(Emitter::unwrap(reshape(x, {}).to(dtype)), true);
+}
+
+Scalar::Scalar(Tensor tensor) : Tensor(makeNumber(tensor)) {}

@@ -1,0 +1,52 @@
+//===- Emitter.h - Where a rule's primitives go -----------------*- C++ -*-===//
+
+#ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_EMITTER_H
+#define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_EMITTER_H
+
+#include "Builder/Tensor.h"
+#include "braze/Dialect/Prim/IR/Builder.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace braze::rules {
+
+/// While one lives, the functions of Tensor.h on its thread build through it.
+/// That spares every rule a context parameter.
+class Emitter : public prim::Builder {
+public:
+  explicit Emitter(MLIRContext *context);
+  Emitter(const Emitter &) = delete;
+  Emitter &operator=(const Emitter &) = delete;
+  ~Emitter();
+
+  static Emitter &get();
+
+  static Value unwrap(Tensor tensor) {
+    return Value::getFromOpaquePointer(tensor.value);
+  }
+  static SmallVector<Value> unwrap(const Tensors &tensors);
+  static Tensor wrap(Value value, bool weak = false) {
+    return {value.getAsOpaquePointer(), weak};
+  }
+  static Tensors wrap(ValueRange values);
+
+  /// Keeps `makeName` from giving out `name`.
+  void reserveName(StringRef name) { names.insert(name); }
+  std::string makeName(StringRef prefix);
+
+  /// The symbol that holds a scalar's value; each is read once.
+  Size read(Value scalar, Size (*makeSymbol)(std::string_view));
+
+  /// Whether the program's answer depends on its arguments' strides.
+  bool needsContiguousArguments = false;
+
+private:
+  Emitter *outer;
+  llvm::StringSet<> names;
+  unsigned nextName = 0;
+  DenseMap<std::pair<Block *, Value>, Size> symbols;
+};
+
+} // namespace braze::rules
+
+#endif // BRAZE_CONVERSION_ATENTOPRIM_BUILDER_EMITTER_H

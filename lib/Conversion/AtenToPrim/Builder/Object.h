@@ -1,0 +1,89 @@
+//===- Object.h - A Python value during evaluation --------------*- C++ -*-===//
+
+#ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_OBJECT_H
+#define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_OBJECT_H
+
+#include "Builder/TensorRef.h"
+
+#include <variant>
+
+namespace braze::rules {
+
+class Object;
+
+struct None {};
+/// The result of an op that has already been reported.
+struct Poison {};
+/// A value that Braze does not model, with what it is.
+struct Opaque {
+  std::string description;
+};
+
+struct Container {
+  enum class Kind : uint8_t { List, Tuple, Dict };
+
+  /// The elements, for a change that must not outlive the call.
+  std::vector<Object> &edit();
+
+  Kind kind;
+  /// A dict's keys and values alternate.
+  std::vector<Object> elements;
+  /// A named tuple's names.
+  std::vector<std::string> fields;
+  bool frozen = false;
+};
+using ContainerRef = std::shared_ptr<Container>;
+
+template <typename T, typename... Ts>
+inline constexpr bool isOneOf = (std::is_same_v<T, Ts> || ...);
+
+/// A number is a `bool`, `Size` or `double`, or a `Scalar` if only a running
+/// program can know it. Devices are strings and dtypes are integers.
+class Object {
+public:
+  Object() = default;
+  template <typename T>
+    requires isOneOf<T, None, Size, double, std::string, TensorRef,
+                     ContainerRef, Opaque, Poison>
+  Object(T value) : value(std::move(value)) {}
+  Object(bool value) : value(value) {}
+  Object(int64_t value) : value(Size(value)) {}
+  Object(Scalar value);
+  /// A tensor with storage of its own.
+  Object(Tensor value) : value(TensorRef(value)) {}
+
+  static Object list(std::vector<Object> elements);
+  static Object tuple(std::vector<Object> elements);
+
+  template <typename T>
+  const T *get() const {
+    return std::get_if<T>(&value);
+  }
+  template <typename T>
+  bool is() const {
+    return std::holds_alternative<T>(value);
+  }
+  bool isNumber() const {
+    return is<bool>() || is<Size>() || is<double>() || is<Scalar>();
+  }
+  /// Null unless this is a list or a tuple.
+  const std::vector<Object> *getSequence() const;
+
+  /// The value of a tensor, or a number as a weak tensor.
+  Tensor toTensor() const;
+  /// Python's `==`, which must be known at compile time.
+  bool equals(const Object &other) const;
+  /// Python's `str`.
+  std::string str() const;
+  /// Visits each object inside that is no container.
+  void forEachLeaf(const std::function<void(const Object &)> &visit) const;
+
+private:
+  std::variant<None, bool, Size, double, Scalar, std::string, TensorRef,
+               ContainerRef, Opaque, Poison>
+      value;
+};
+
+} // namespace braze::rules
+
+#endif // BRAZE_CONVERSION_ATENTOPRIM_BUILDER_OBJECT_H

@@ -1,0 +1,43 @@
+//===- RuleError.h - How a rule declines ------------------------*- C++ -*-===//
+
+#ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_RULEERROR_H
+#define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_RULEERROR_H
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+namespace braze::rules {
+
+/// Caught by the evaluator, and never thrown through MLIR's frames.
+class RuleError : public std::runtime_error {
+public:
+  RuleError(bool isInvalid, const std::string &reason)
+      : runtime_error(reason), isInvalid(isInvalid) {}
+
+  /// Whether PyTorch would raise as well.
+  bool isInvalid;
+};
+
+/// PyTorch can do this and Braze cannot.
+template <typename... Args>
+[[noreturn]] void unsupported(fmt::format_string<Args...> text,
+                              Args &&...args) {
+  throw RuleError(false, fmt::format(text, std::forward<Args>(args)...));
+}
+
+/// PyTorch raises here.
+template <typename... Args>
+[[noreturn]] void invalid(fmt::format_string<Args...> text, Args &&...args) {
+  throw RuleError(true, fmt::format(text, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void expect(bool holds, fmt::format_string<Args...> text, Args &&...args) {
+  if (!holds)
+    invalid(text, std::forward<Args>(args)...);
+}
+
+} // namespace braze::rules
+
+#endif // BRAZE_CONVERSION_ATENTOPRIM_BUILDER_RULEERROR_H

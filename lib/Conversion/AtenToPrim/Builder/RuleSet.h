@@ -1,0 +1,118 @@
+//===- RuleSet.h - The table of rules ---------------------------*- C++ -*-===//
+
+#ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_RULESET_H
+#define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_RULESET_H
+
+#include "Builder/Parameters.h"
+
+#include <map>
+#include <tuple>
+
+namespace braze::rules {
+
+/// How a pointwise rule's `Tensor` parameters are converted before it runs.
+enum class Promote : uint8_t {
+  None,
+  /// To their common type.
+  Common,
+  /// To their common type, or float32 if that is no float.
+  IntToFloat,
+};
+
+struct Rule {
+  bool (*accepts)(std::span<const Object> operands);
+  std::function<Object(std::span<const Object> operands)> apply;
+  bool isPointwise;
+};
+
+/// Maps operator names to functions whose signatures are their schemas.
+///
+/// A rule named `name` serves every overload whose operands it accepts, and the
+/// in-place and `out=` forms as well; one named `name.overload` comes first.
+/// Among rules of one name, the first that accepts the operands wins.
+class RuleSet {
+public:
+  /// All of Braze's rules.
+  static const RuleSet &get();
+
+  template <typename Function>
+  void add(const std::string &name, Function function) {
+    rules[name].push_back(
+        makeRule(function, std::nullopt, decltype(std::function(function))()));
+  }
+
+  /// As `add`, for a function of each element. Given only numbers, it gives a
+  /// number, and so serves TorchScript's scalar arithmetic too.
+  template <typename Function>
+  void pointwise(const std::string &name, Promote promote, Function function) {
+    rules[name].push_back(
+        makeRule(function, promote, decltype(std::function(function))()));
+  }
+
+  /// Gives `name` the rules that `target` has so far.
+  void alias(const std::string &name, const std::string &target);
+
+  /// Whether any overload of `callee` has a rule, given the operands it writes.
+  bool knows(std::string_view callee, std::span<const int64_t> writes) const;
+  /// Runs the rule; several results come back as a tuple.
+  Object call(std::string_view callee, std::span<const Object> operands,
+              std::span<const int64_t> writes) const;
+
+private:
+  template <typename T>
+  static Object toObject(const T &value) {
+    return value;
+  }
+  template <typename T>
+  static Object toObject(const std::vector<T> &values) {
+    return Object::list(std::vector<Object>(values.begin(), values.end()));
+  }
+  template <typename... Ts>
+  static Object toObject(const std::tuple<Ts...> &values) {
+    return std::apply([](const Ts &...x) { return Object::tuple({x...}); },
+                      values);
+  }
+
+  static void collect(std::vector<Tensor *> &tensors, Tensor &x) {
+    tensors.push_back(&x);
+  }
+  static void collect(std::vector<Tensor *> &tensors,
+                      std::optional<Tensor> &x) {
+    if (x)
+      tensors.push_back(&*x);
+  }
+  static void collect(std::vector<Tensor *> &, const auto &) {}
+  static void collect(std::vector<Tensor *> &, Scalar &) {}
+  static void promoteAll(Promote promote, const std::vector<Tensor *> &tensors);
+
+  template <typename Function, typename Result, typename... Params>
+  static Rule makeRule(Function function, std::optional<Promote> promote,
+                       const std::function<Result(Params...)> & /*schema*/) {
+    auto accepts = [](std::span<const Object> operands) {
+      OperandReader reader(operands);
+      return (reader.accept<std::decay_t<Params>>() && ...) && reader.isDone();
+    };
+    auto apply = [=](std::span<const Object> operands) {
+      [[maybe_unused]] OperandReader reader(operands);
+      std::tuple<std::decay_t<Params>...> arguments{
+          reader.take<std::decay_t<Params>>()...};
+      if (promote) {
+        std::vector<Tensor *> tensors;
+        std::apply([&](auto &...x) { (collect(tensors, x), ...); }, arguments);
+        promoteAll(*promote, tensors);
+      }
+      return toObject(std::apply(function, arguments));
+    };
+    return {accepts, apply, promote.has_value()};
+  }
+
+  bool has(std::string_view callee) const;
+  Object callFunctional(std::string_view callee,
+                        std::span<const Object> operands) const;
+
+  std::map<std::string, std::vector<Rule>, std::less<>> rules;
+};
+
+} // namespace braze::rules
+
+#endif // BRAZE_CONVERSION_ATENTOPRIM_BUILDER_RULESET_H

@@ -1,0 +1,277 @@
+//===- Structure.cpp - Functions that move, reduce and contract -----------===//
+
+#include "Builder/Emitter.h"
+
+using namespace braze;
+using namespace braze::rules;
+using prim::BinaryKind;
+
+static Emitter &emitter() { return Emitter::get(); }
+static Value unwrap(Tensor x) { return Emitter::unwrap(x); }
+static Tensor wrap(Value value) { return Emitter::wrap(value); }
+
+static prim::TensorType withShape(Tensor x, const Shape &shape) {
+  requireShape(shape);
+  return prim::typeOf(unwrap(x)).withShape(shape);
+}
+
+static BinaryKind kindOf(Combine combine, DType dtype) {
+  bool logical = dtype == DType::Bool;
+  switch (combine) {
+  case Combine::Sum:
+    return logical ? BinaryKind::Or : BinaryKind::Add;
+  case Combine::Product:
+    return logical ? BinaryKind::And : BinaryKind::Mul;
+  case Combine::Min:
+    return logical ? BinaryKind::And : BinaryKind::Min;
+  default:
+    return logical ? BinaryKind::Or : BinaryKind::Max;
+  }
+}
+
+Tensor rules::identityOf(Combine combine, DType dtype) {
+  return wrap(emitter().identity(kindOf(combine, dtype), dtype));
+}
+
+Tensor rules::full(const Shape &shape, Tensor value, DType dtype) {
+  return broadcastTo(value.to(dtype), shape);
+}
+
+Tensor rules::iota(const Shape &shape, int64_t axis) {
+  requireShape(shape);
+  return wrap(emitter().iota(shape, wrapAxis(axis, std::ssize(shape))));
+}
+
+static Shape broadcastShapes(Shape lhs, Shape rhs) {
+  if (lhs.size() < rhs.size())
+    std::swap(lhs, rhs);
+  for (auto [size, other] : llvm::zip(llvm::reverse(lhs), llvm::reverse(rhs))) {
+    if (other == 1 || other == size)
+      continue;
+    expect(size == 1 || !isKnownDifferent(size, other),
+           "shapes {} and {} do not broadcast", toString(lhs), toString(rhs));
+    if (size == 1 || other.isConstant())
+      size = other;
+  }
+  return lhs;
+}
+
+Shape rules::broadcastShapes(const Tensors &operands) {
+  Shape shape;
+  for (Tensor x : operands)
+    shape = ::broadcastShapes(shape, x.shape());
+  return shape;
+}
+
+Tensor rules::broadcastAt(Tensor x, const Shape &shape, int64_t axis) {
+  if (x.shape() == shape)
+    return x;
+  requireShape(shape);
+  expect(axis >= 0 && axis + x.rank() <= std::ssize(shape),
+         "shape {} does not broadcast to {}", toString(x.shape()),
+         toString(shape));
+  for (int64_t i : nonUnitAxes(x.shape()))
+    x = matchSize(x, i, shape[axis + i]);
+  return wrap(
+      emitter().broadcast(unwrap(x), shape, axisRange(axis, axis + x.rank())));
+}
+
+Tensor rules::broadcastTo(Tensor x, const Shape &shape) {
+  return broadcastAt(x, shape, std::ssize(shape) - x.rank());
+}
+
+Tensor rules::reshape(Tensor x, const Shape &shape) {
+  requireShape(shape);
+  requireEqual(x.numel(), product(shape),
+               "a tensor of {} elements cannot take a shape of {}");
+  return wrap(emitter().reshape(unwrap(x), shape));
+}
+
+Tensor rules::unsqueeze(Tensor x, int64_t axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + wrapAxis(axis, x.rank() + 1), 1);
+  return reshape(x, shape);
+}
+
+Tensor rules::permute(Tensor x, const Axes &permutation) {
+  expect(std::ssize(permutation) == x.rank() &&
+             otherAxes(permutation, x.rank()).empty(),
+         "expected a permutation of {} dimensions", x.rank());
+  return wrap(emitter().transpose(unwrap(x), permutation));
+}
+
+Tensor rules::transpose(Tensor x, int64_t first, int64_t second) {
+  first = wrapAxis(first, x.rank());
+  second = wrapAxis(second, x.rank());
+  Axes permutation = axisRange(0, x.rank());
+  if (first != second)
+    std::swap(permutation[first], permutation[second]);
+  return permute(x, permutation);
+}
+
+Tensor rules::slice(Tensor x, int64_t axis, Size start, Size length,
+                    int64_t step) {
+  expect(x.rank() > 0, "a tensor of rank 0 cannot be sliced");
+  axis = wrapAxis(axis, x.rank());
+  Axes steps(x.rank(), 1);
+  steps[axis] = step;
+  return wrap(emitter().slice(unwrap(x),
+                              withSize(Shape(x.rank(), 0), axis, start),
+                              withSize(x.shape(), axis, length), steps));
+}
+
+Tensor rules::updateSlice(Tensor base, Tensor update, const Shape &starts,
+                          const Axes &steps) {
+  return wrap(emitter().updateSlice(
+      unwrap(base), unwrap(update.to(base.dtype())), starts, steps));
+}
+
+Tensor rules::concat(const Tensors &parts, int64_t axis) {
+  expect(!parts.empty() && parts[0].rank() > 0,
+         "expected at least one tensor, of rank 1 or more");
+  axis = wrapAxis(axis, parts[0].rank());
+  DType dtype = resultType(parts);
+  Tensors matched;
+  for (Tensor part : parts)
+    matched.push_back(matchShape(
+        part.to(dtype), withSize(parts[0].shape(), axis, part.size(axis))));
+  return wrap(emitter().concat(Emitter::unwrap(matched), axis));
+}
+
+/// Broadcasts `indices` to `shape`, and requires them to have somewhere to go.
+static SmallVector<Value> spreadIndices(Tensor indexed, const Tensors &indices,
+                                        const Shape &shape) {
+  requireAtMost(min(product(shape), 1), indexed.numel(),
+                "an empty tensor cannot be indexed");
+  return llvm::map_to_vector(indices, [&](Tensor index) {
+    return unwrap(broadcastTo(index.to(DType::Int64), shape));
+  });
+}
+
+Tensor rules::gather(Tensor source, const Tensors &indices) {
+  Shape shape = broadcastShapes(indices);
+  if (product(shape) == 0)
+    return full(shape, 0, source.dtype());
+  SmallVector<Value> spread = spreadIndices(source, indices, shape);
+  return wrap(emitter().emit<prim::GatherOp>(withShape(source, shape),
+                                             unwrap(source), spread));
+}
+
+Tensor rules::scatter(Tensor base, const Tensors &indices, Tensor updates,
+                      std::optional<Combine> combine) {
+  Shape shape = broadcastShapes(indices);
+  updates = broadcastTo(updates.to(base.dtype()), shape);
+  if (product(shape) == 0)
+    return base;
+  prim::BinaryKindAttr kind;
+  if (combine)
+    kind = prim::BinaryKindAttr::get(emitter().getContext(),
+                                     kindOf(*combine, base.dtype()));
+  SmallVector<Value> spread = spreadIndices(base, indices, shape);
+  return wrap(emitter().emit<prim::ScatterOp>(
+      unwrap(base).getType(), kind, unwrap(base), unwrap(updates), spread));
+}
+
+Tensor rules::reduce(Combine combine, Tensor x, Axes axes, bool keepDims) {
+  for (int64_t &axis : axes)
+    axis = wrapAxis(axis, x.rank());
+  llvm::sort(axes);
+  expect(llvm::adjacent_find(axes) == axes.end(), "a dimension is repeated");
+  if (x.rank() == 0)
+    return x;
+  Tensor result =
+      wrap(emitter().reduce(kindOf(combine, x.dtype()), unwrap(x), axes));
+  Shape kept = x.shape();
+  for (int64_t axis : axes)
+    kept[axis] = 1;
+  return keepDims ? reshape(result, kept) : result;
+}
+
+Tensor rules::scan(Combine combine, Tensor x, int64_t axis) {
+  axis = wrapAxis(axis, x.rank());
+  if (x.rank() == 0)
+    return x;
+  return wrap(emitter().emit<prim::ScanOp>(
+      unwrap(x).getType(), kindOf(combine, x.dtype()), unwrap(x), axis));
+}
+
+Tensor rules::reduceWindow(Combine combine, Tensor x, const Window &window) {
+  int64_t leading = x.rank() - std::ssize(window.sizes);
+  Axes ones(leading, 1);
+  Shape shape = join(pick(x.shape(), axisRange(0, leading)), window.counts);
+  return wrap(emitter().emit<prim::ReduceWindowOp>(
+      withShape(x, shape), kindOf(combine, x.dtype()), unwrap(x),
+      join(ones, window.sizes), join(ones, window.strides),
+      join(ones, window.dilations), join(Axes(leading, 0), window.padding)));
+}
+
+Tensor rules::convolve(Tensor x, Tensor filter, const Window &window,
+                       int64_t groups) {
+  expectSameType(x, filter);
+  expect(x.dtype() != DType::Bool, "it is not defined for booleans");
+  for (Size size : filter.shape())
+    getStatic(size);
+  expect(groups > 0 && mod(filter.size(0), groups) == 0,
+         "{} features do not divide into {} groups", filter.size(0).str(),
+         groups);
+  x = matchSize(x, 1, filter.size(1) * groups);
+
+  Axes spatial = axisRange(2, x.rank());
+  Axes channelsLast = join(join({0}, spatial), {1});
+  Shape shape = join(join({x.size(0)}, window.counts), {filter.size(0)});
+  Value input = unwrap(permute(x, channelsLast));
+  Value taps = unwrap(permute(filter, join(spatial, {1, 0})));
+  Value result = emitter().emit<prim::ConvolutionOp>(
+      withShape(x, shape), input, taps, window.strides, window.dilations,
+      window.padding, groups);
+  return permute(wrap(result), invertPermutation(channelsLast));
+}
+
+Tensor rules::matmul(Tensor lhs, Tensor rhs) {
+  expectSameType(lhs, rhs);
+  expect(lhs.dtype() != DType::Bool, "it is not defined for booleans");
+  expect(lhs.rank() > 0 && rhs.rank() > 0, "expected ranks of 1 or more");
+  auto drop = [](Tensor x, int64_t axis) {
+    return reshape(x,
+                   pick(x.shape(), otherAxes({{x.rank() + axis}}, x.rank())));
+  };
+  if (rhs.rank() == 1)
+    return drop(matmul(lhs, unsqueeze(rhs, 1)), -1);
+  if (lhs.rank() == 1)
+    return drop(matmul(unsqueeze(lhs, 0), rhs), -2);
+
+  expect(!isKnownDifferent(lhs.size(-1), rhs.size(-2)),
+         "shapes {} and {} cannot be multiplied", toString(lhs.shape()),
+         toString(rhs.shape()));
+  lhs = matchSize(lhs, -1, rhs.size(-2));
+  if (rhs.rank() > 2) {
+    auto batchOf = [](Tensor x) {
+      return pick(x.shape(), axisRange(0, x.rank() - 2));
+    };
+    Shape batch = ::broadcastShapes(batchOf(lhs), batchOf(rhs));
+    Shape matrix{rhs.size(-2), rhs.size(-1)};
+    lhs = broadcastTo(lhs, join(batch, {lhs.size(-2), lhs.size(-1)}));
+    rhs = product(batchOf(rhs)) == 1 ? reshape(rhs, matrix)
+                                     : broadcastTo(rhs, join(batch, matrix));
+  }
+  return wrap(emitter().matmul(unwrap(lhs), unwrap(rhs)));
+}
+
+Tensor rules::composite(std::string_view name, const Tensors &inputs,
+                        const std::function<Tensor(const Tensors &)> &body) {
+  return wrap(
+      emitter().composite(name, Emitter::unwrap(inputs), [&](ValueRange x) {
+        return unwrap(body(Emitter::wrap(x)));
+      }));
+}
+
+Tensors
+rules::repeat(Size count, const Tensors &inits,
+              const std::function<Tensors(Size, const Tensors &)> &body) {
+  Size step = Size::symbol(emitter().makeName("t"));
+  prim::ForOp loop = emitter().loop(
+      step, count, Emitter::unwrap(inits), [&](ValueRange carried) {
+        return Emitter::unwrap(body(step, Emitter::wrap(carried)));
+      });
+  return Emitter::wrap(loop.getResults());
+}

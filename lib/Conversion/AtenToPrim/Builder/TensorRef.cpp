@@ -1,0 +1,279 @@
+//===- TensorRef.cpp - A tensor with identity -----------------------------===//
+
+#include "Builder/TensorRef.h"
+
+#include "Builder/Emitter.h"
+
+using namespace braze;
+using namespace braze::rules;
+
+/// A place where strides chose between a view and a copy. The choice shows only
+/// if one side is written and the other then read.
+struct TensorRef::Fork {
+  bool isCertain;
+  /// Indexed by whether the writer derives from the fork's result.
+  std::array<bool, 2> written = {false, false};
+};
+
+struct TensorRef::Storage {
+  Tensor value;
+  std::string owner;
+  std::vector<std::shared_ptr<Fork>> forks;
+};
+
+struct TensorRef::View {
+  std::function<Tensor(Tensor base)> read;
+  /// Returns the base once the view holds `update`.
+  std::function<Tensor(Tensor base, Tensor update)> write;
+};
+
+struct TensorRef::Impl {
+  bool derivesFrom(const std::shared_ptr<Fork> &fork) const {
+    return llvm::is_contained(forks, fork);
+  }
+
+  std::shared_ptr<Storage> storage;
+  Shape shape;
+  std::optional<Shape> strides;
+  bool awaitsStrides = false;
+  std::vector<View> views;
+  std::vector<std::shared_ptr<Fork>> forks;
+};
+
+Shape rules::stridesInOrder(const Shape &shape, const Axes &order) {
+  return pick(contiguousStrides(pick(shape, order)), invertPermutation(order));
+}
+
+static bool sameStrides(const Shape &shape, const Shape &lhs,
+                        const Shape &rhs) {
+  Axes axes = nonUnitAxes(shape);
+  return product(shape) == 0 || pick(lhs, axes) == pick(rhs, axes);
+}
+
+/// The strides of a view with shape `to`, if one provably exists.
+static std::optional<Shape> viewStrides(const Shape &from, const Shape &strides,
+                                        const Shape &to) {
+  if (sameStrides(from, strides, contiguousStrides(from)))
+    return contiguousStrides(to);
+  // Each run of axes that is contiguous in itself must be made of whole axes of
+  // the new shape.
+  Axes axes = nonUnitAxes(from);
+  Shape result(to.size(), 1);
+  size_t next = to.size();
+  while (!axes.empty()) {
+    Size stride = strides[axes.back()], run = 1;
+    do {
+      run = run * from[axes.back()];
+      axes.pop_back();
+    } while (!axes.empty() && strides[axes.back()] == run * stride);
+    for (Size covered = 1; covered != run; covered = covered * to[next]) {
+      if (next == 0)
+        return std::nullopt;
+      result[--next] = covered * stride;
+    }
+  }
+  return result;
+}
+
+TensorRef::TensorRef(Tensor value) : TensorRef(value, std::nullopt) {
+  impl->awaitsStrides = true;
+}
+
+TensorRef::TensorRef(Tensor value, std::optional<Shape> strides)
+    : impl(std::make_shared<Impl>(
+          Impl{std::make_shared<Storage>(Storage{value.to(value.dtype())}),
+               value.shape(), std::move(strides)})) {}
+
+const Shape &TensorRef::shape() const { return impl->shape; }
+
+Size TensorRef::size(int64_t axis) const {
+  expect(rank() > 0, "a tensor of rank 0 has no dimension {}", axis);
+  return shape()[wrapAxis(axis, rank())];
+}
+
+DType TensorRef::dtype() const { return impl->storage->value.dtype(); }
+
+Tensor TensorRef::read() const {
+  for (const std::shared_ptr<Fork> &fork : impl->storage->forks) {
+    if (!fork->written[!impl->derivesFrom(fork)])
+      continue;
+    if (!fork->isCertain)
+      unsupported("its operand depends on whether an earlier reshape() or "
+                  "contiguous() copied; use view() or clone() there");
+    Emitter::get().needsContiguousArguments = true;
+  }
+  Tensor value = impl->storage->value;
+  for (const View &view : impl->views)
+    value = view.read(value);
+  return value;
+}
+
+void TensorRef::write(Tensor value) const {
+  Storage &storage = *impl->storage;
+  if (!storage.owner.empty())
+    unsupported("it writes to {}; write to a clone() of it", storage.owner);
+  Tensors bases{storage.value};
+  for (const View &view : impl->views)
+    bases.push_back(view.read(bases.back()));
+  value = broadcastTo(value.to(dtype()), shape());
+  for (size_t i = impl->views.size(); i > 0; --i)
+    value = impl->views[i - 1].write(bases[i - 1], value);
+  storage.value = value;
+  for (const std::shared_ptr<Fork> &fork : storage.forks)
+    fork->written[impl->derivesFrom(fork)] = true;
+}
+
+void TensorRef::protect(std::string_view owner) const {
+  impl->storage->owner = owner;
+}
+
+bool TensorRef::sharesStorage(const TensorRef &other) const {
+  return impl->storage == other.impl->storage;
+}
+
+void TensorRef::become(const TensorRef &other) const { *impl = *other.impl; }
+
+void TensorRef::inheritStrides(const std::vector<TensorRef> &operands,
+                               bool isPointwise) const {
+  if (!std::exchange(impl->awaitsStrides, false))
+    return;
+  auto isRowMajor = [](const TensorRef &x) {
+    const std::optional<Shape> &strides = x.impl->strides;
+    if (!strides)
+      return false;
+    Shape used = pick(*strides, nonUnitAxes(x.shape()));
+    std::erase(used, 0);
+    return std::ranges::adjacent_find(used, [](Size outer, Size inner) {
+             return !isKnownAtMost(inner, outer);
+           }) == used.end();
+  };
+  if (rank() <= 1 || llvm::all_of(operands, isRowMajor)) {
+    impl->strides = contiguousStrides(shape());
+    return;
+  }
+
+  // A pointwise result follows its first operand, if that orders every axis.
+  const std::optional<Shape> &strides = operands.front().impl->strides;
+  if (!isPointwise || operands.front().shape() != shape() || !strides ||
+      !isStatic(*strides) || llvm::is_contained(*strides, Size(0)))
+    return;
+  Axes order = axisRange(0, rank());
+  llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
+    return (*strides)[lhs].getOffset() > (*strides)[rhs].getOffset();
+  });
+  impl->strides = stridesInOrder(shape(), order);
+}
+
+TensorRef TensorRef::alias() const {
+  TensorRef result = *this;
+  result.impl = std::make_shared<Impl>(*impl);
+  return result;
+}
+
+TensorRef TensorRef::derive(View view, Shape shape,
+                            std::optional<Shape> strides) const {
+  TensorRef result = alias();
+  result.impl->views.push_back(std::move(view));
+  result.impl->shape = std::move(shape);
+  result.impl->strides = std::move(strides);
+  return result;
+}
+
+TensorRef TensorRef::view(const Shape &to) const {
+  requireShape(to);
+  requireEqual(product(shape()), product(to),
+               "a tensor of {} elements cannot take a shape of {}");
+  return derive({[=](Tensor base) { return rules::reshape(base, to); },
+                 [](Tensor base, Tensor update) {
+                   return rules::reshape(update, base.shape());
+                 }},
+                to,
+                impl->strides ? viewStrides(shape(), *impl->strides, to)
+                              : std::nullopt);
+}
+
+TensorRef TensorRef::permute(const Axes &permutation) const {
+  expect(std::ssize(permutation) == rank() &&
+             otherAxes(permutation, rank()).empty(),
+         "expected a permutation of {} dimensions", rank());
+  std::optional<Shape> strides = impl->strides;
+  if (strides)
+    strides = pick(*strides, permutation);
+  return derive({[=](Tensor base) { return rules::permute(base, permutation); },
+                 [=](Tensor, Tensor update) {
+                   return rules::permute(update,
+                                         invertPermutation(permutation));
+                 }},
+                pick(shape(), permutation), strides);
+}
+
+TensorRef TensorRef::slice(int64_t axis, Size start, Size length,
+                           int64_t step) const {
+  std::optional<Shape> strides = impl->strides;
+  if (strides)
+    (*strides)[axis] = (*strides)[axis] * step;
+  return derive({[=](Tensor base) {
+                   return rules::slice(base, axis, start, length, step);
+                 },
+                 [=](Tensor base, Tensor update) {
+                   Axes steps(base.rank(), 1);
+                   steps[axis] = step;
+                   return updateSlice(
+                       base, update,
+                       withSize(Shape(base.rank(), 0), axis, start), steps);
+                 }},
+                withSize(shape(), axis, length), strides);
+}
+
+TensorRef TensorRef::expand(const Shape &to) const {
+  // Emits the checks here, whether or not the view is ever read.
+  broadcastTo(full(shape(), 0, dtype()), to);
+  if (product(to) == product(shape()))
+    return view(to);
+  std::optional<Shape> strides;
+  if (impl->strides) {
+    strides = Shape(to.size(), 0);
+    for (int64_t axis : nonUnitAxes(shape()))
+      (*strides)[to.size() - rank() + axis] = (*impl->strides)[axis];
+  }
+  return derive({[=](Tensor base) { return broadcastTo(base, to); },
+                 [](Tensor, Tensor) -> Tensor {
+                   unsupported("it writes through an expanded tensor; clone() "
+                               "that first");
+                 }},
+                to, strides);
+}
+
+TensorRef TensorRef::fork(TensorRef result, bool isCertain) const {
+  auto fork = std::make_shared<Fork>(Fork{isCertain});
+  impl->storage->forks.push_back(fork);
+  if (!result.sharesStorage(*this)) {
+    // In PyTorch the copy may be a view, which inherits every doubt.
+    result.impl->storage->forks = impl->storage->forks;
+    result.impl->forks = impl->forks;
+    if (!isCertain)
+      result.protect(impl->storage->owner);
+  }
+  result.impl->forks.push_back(fork);
+  return result;
+}
+
+TensorRef TensorRef::reshape(const Shape &to) const {
+  TensorRef viewed = view(to);
+  if (pick(shape(), nonUnitAxes(shape())) == pick(to, nonUnitAxes(to)))
+    return viewed;
+  if (viewed.impl->strides)
+    return fork(viewed, true);
+  bool isCertain = impl->strides && isStatic(shape()) && isStatic(to);
+  std::optional<Shape> strides;
+  if (isCertain)
+    strides = contiguousStrides(to);
+  return fork(TensorRef(viewed.read(), strides), isCertain);
+}
+
+TensorRef TensorRef::contiguous(const Axes &order) const {
+  Shape strides = stridesInOrder(shape(), order);
+  if (impl->strides && sameStrides(shape(), *impl->strides, strides))
+    return fork(alias(), true);
+  return fork(TensorRef(read(), strides), impl->strides && isStatic(shape()));
+}

@@ -1,0 +1,74 @@
+//===- TensorRef.h - A tensor with identity ---------------------*- C++ -*-===//
+
+#ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_TENSORREF_H
+#define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_TENSORREF_H
+
+#include "Builder/Tensor.h"
+
+#include <memory>
+
+namespace braze::rules {
+
+/// What a Python variable holds: a storage cell and a chain of views of it.
+/// Reads and writes go through the chain, and so come out as pure primitives.
+/// Copies of a TensorRef are the same tensor.
+///
+/// It also follows the strides that eager PyTorch would give it, if the
+/// program's arguments were contiguous. They decide only whether `reshape` and
+/// `contiguous` share storage, and never a physical layout.
+class TensorRef {
+public:
+  /// An op's result, whose strides `inheritStrides` will settle.
+  explicit TensorRef(Tensor value);
+  /// New storage with these strides, which may be unknown.
+  TensorRef(Tensor value, std::optional<Shape> strides);
+
+  const Shape &shape() const;
+  int64_t rank() const { return std::ssize(shape()); }
+  Size size(int64_t axis) const;
+  DType dtype() const;
+
+  Tensor read() const;
+  /// Converts and broadcasts `value`, and stores it.
+  void write(Tensor value) const;
+  /// Makes writes fail; `owner` is such as "an argument".
+  void protect(std::string_view owner) const;
+
+  bool isSame(const TensorRef &other) const { return impl == other.impl; }
+  bool sharesStorage(const TensorRef &other) const;
+  /// Turns this tensor into `other`, as `unsqueeze_` does.
+  void become(const TensorRef &other) const;
+  /// Gives a fresh result the strides that follow from its op's operands.
+  void inheritStrides(const std::vector<TensorRef> &operands,
+                      bool isPointwise) const;
+
+  // Views. Axes are already wrapped, and slices in range.
+  TensorRef alias() const;
+  TensorRef view(const Shape &shape) const;
+  TensorRef permute(const Axes &permutation) const;
+  TensorRef slice(int64_t axis, Size start, Size length, int64_t step) const;
+  TensorRef expand(const Shape &shape) const;
+
+  // A view where the strides allow one, else a copy.
+  TensorRef reshape(const Shape &shape) const;
+  /// Dense, with axes in `order` from outermost to innermost.
+  TensorRef contiguous(const Axes &order) const;
+
+private:
+  struct Fork;
+  struct Storage;
+  struct View;
+  struct Impl;
+
+  TensorRef derive(View view, Shape shape, std::optional<Shape> strides) const;
+  TensorRef fork(TensorRef result, bool isCertain) const;
+
+  std::shared_ptr<Impl> impl;
+};
+
+/// The strides of a dense tensor whose axes lie in `order`.
+Shape stridesInOrder(const Shape &shape, const Axes &order);
+
+} // namespace braze::rules
+
+#endif // BRAZE_CONVERSION_ATENTOPRIM_BUILDER_TENSORREF_H

@@ -1,0 +1,232 @@
+//===- Evaluator.cpp - Partial evaluation of the aten dialect -------------===//
+
+#include "Evaluator.h"
+
+#include "Builder/RuleSet.h"
+#include "braze/Support/Diagnostics.h"
+
+using namespace braze;
+using namespace braze::rules;
+
+/// Loops are unrolled, so one that runs longer than this is refused.
+static constexpr int64_t mostIterations = 4096;
+
+static bool isPoisoned(ArrayRef<Object> objects) {
+  bool poisoned = false;
+  for (const Object &object : objects)
+    object.forEachLeaf(
+        [&](const Object &leaf) { poisoned |= leaf.is<Poison>(); });
+  return poisoned;
+}
+
+static Object fromAttribute(Attribute value) {
+  return TypeSwitch<Attribute, Object>(value)
+      .Case([](mlir::BoolAttr attr) { return attr.getValue(); })
+      .Case([](mlir::IntegerAttr attr) { return attr.getInt(); })
+      .Case([](mlir::FloatAttr attr) { return attr.getValueAsDouble(); })
+      .Case([](mlir::StringAttr attr) { return attr.str(); })
+      .Default(Object());
+}
+
+static Object makeContainer(Container container) {
+  return std::make_shared<Container>(std::move(container));
+}
+
+/// The name under which TorchScript's users know the op.
+static std::string getName(Operation &op) {
+  return TypeSwitch<Operation *, std::string>(&op)
+      .Case([](aten::CallOp call) { return call.getQualifiedName(); })
+      .Case([](aten::IfOp) { return "prim::If"; })
+      .Case([](aten::LoopOp) { return "prim::Loop"; })
+      .Case([](aten::RaiseOp) { return "the model"; })
+      .Default(op.getName().getStringRef().str());
+}
+
+/// C++ leaves the order of `a * b + c * d` open. This puts the ops from `first`
+/// on in an order that follows from their operands alone.
+static void orderOps(Block &block, Block::iterator first) {
+  SmallVector<Operation *> ops(
+      llvm::make_pointer_range(llvm::make_range(first, block.end())));
+  llvm::SmallPtrSet<Operation *, 16> waiting(llvm::from_range, ops);
+  auto place = [&](auto &self, Operation *op) -> void {
+    if (!waiting.erase(op))
+      return;
+    for (mlir::Region &region : op->getRegions())
+      orderOps(region.front(), region.front().begin());
+    op->walk([&](Operation *user) {
+      for (Value operand : user->getOperands())
+        self(self, operand.getDefiningOp());
+    });
+    op->moveBefore(&block, block.end());
+  };
+  for (Operation *op : ops)
+    if (op->use_empty() || !mlir::isMemoryEffectFree(op))
+      place(place, op);
+}
+
+void Evaluator::attempt(Location loc, StringRef name,
+                        function_ref<void()> action) {
+  try {
+    action();
+  } catch (const RuleError &error) {
+    (error.isInvalid ? emitInvalid : emitUnsupported)(loc, name, error.what());
+    anyFailed = true;
+    raised |= error.isInvalid;
+  }
+}
+
+std::vector<Object> Evaluator::lookUp(ValueRange values) {
+  Objects found;
+  for (Value value : values)
+    found.push_back(lookUp(value));
+  return found;
+}
+
+std::vector<Object> Evaluator::run(Block &block, ArrayRef<Object> arguments) {
+  for (auto [argument, object] : llvm::zip(block.getArguments(), arguments))
+    objects[argument] = object;
+  for (Operation &op : block.without_terminator()) {
+    Objects results(op.getNumResults(), Poison());
+    emitter.setLoc(op.getLoc());
+    if (!raised)
+      attempt(op.getLoc(), getName(op), [&] { results = evaluate(op); });
+    for (auto [result, object] : llvm::zip(op.getResults(), results))
+      objects[result] = object;
+  }
+  return lookUp(block.getTerminator()->getOperands());
+}
+
+std::vector<Object> Evaluator::evaluate(Operation &operation) {
+  using Kind = Container::Kind;
+  return TypeSwitch<Operation *, Objects>(&operation)
+      .Case([&](aten::CallOp op) { return evaluateCall(op); })
+      .Case([&](aten::IfOp op) { return evaluateIf(op); })
+      .Case([&](aten::LoopOp op) { return evaluateLoop(op); })
+      .Case([&](aten::TensorOp op) { return Objects{evaluateTensor(op)}; })
+      .Case([&](aten::ConstantOp op) {
+        return Objects{fromAttribute(op.getValue())};
+      })
+      .Case([&](aten::OpaqueOp op) {
+        return Objects{Opaque{op.getDescription().str()}};
+      })
+      .Case<aten::ListOp, aten::DictOp>([&](auto op) {
+        Kind kind = isa<aten::ListOp>(op) ? Kind::List : Kind::Dict;
+        return Objects{makeContainer(
+            {kind, lookUp(op.getElements()), {}, op.getFrozen()})};
+      })
+      .Case([&](aten::TupleOp op) {
+        Container tuple{Kind::Tuple, lookUp(op.getElements())};
+        if (mlir::ArrayAttr fields = op.getFieldsAttr())
+          for (StringRef field : fields.getAsValueRange<mlir::StringAttr>())
+            tuple.fields.push_back(field.str());
+        return Objects{makeContainer(tuple)};
+      })
+      .Case([&](aten::GuardOp op) {
+        if (Object holds = lookUp(op.getCondition()); !holds.is<Poison>())
+          emitter.assertAll(prim::Blame::Input,
+                            Emitter::unwrap(holds.toTensor().to(DType::Bool)),
+                            op.getMessage());
+        return Objects();
+      })
+      .Case([&](aten::RaiseOp op) {
+        if (Object message = lookUp(op.getMessage()); !message.is<Poison>())
+          invalid("{}", message.str());
+        return Objects();
+      })
+      .Case<prim::WeightOp, prim::ConstantOp>([&](Operation *op) {
+        emitter.clone(*op, tensors);
+        return Objects();
+      })
+      .Default([](Operation *) -> Objects {
+        unsupported("it is not part of the aten stage");
+      });
+}
+
+Object Evaluator::evaluateTensor(aten::TensorOp op) {
+  Value input = tensors.lookupOrNull(op.getInput());
+  if (!input)
+    return Poison();
+  std::optional<Shape> strides;
+  if (!op.getStrided())
+    strides = contiguousStrides(prim::shapeOf(input));
+  TensorRef tensor(Emitter::wrap(input), strides);
+  tensor.protect(isa<mlir::BlockArgument>(input)
+                     ? "an argument of the model"
+                     : "a parameter, buffer or constant of the model");
+  return tensor;
+}
+
+std::vector<Object> Evaluator::evaluateCall(aten::CallOp op) {
+  const RuleSet &rules = RuleSet::get();
+  ArrayRef<int64_t> writes = op.getWrites().value_or(ArrayRef<int64_t>());
+  if (!rules.knows(op.getCallee(), writes))
+    unsupported("it has no rule");
+  Objects operands = lookUp(op.getArguments());
+  if (isPoisoned(operands))
+    return Objects(op.getNumResults(), Poison());
+  for (const Object &operand : operands)
+    if (operand.is<Opaque>())
+      unsupported("it uses {}", operand.str());
+
+  Block *block = emitter.getInsertionBlock();
+  Operation *last = block->empty() ? nullptr : &block->back();
+  Object result = rules.call(op.getCallee(), operands, writes);
+  orderOps(*block, last ? std::next(last->getIterator()) : block->begin());
+
+  bool unpacks = op.getBaseName().ends_with("Unpack");
+  if (op.getNumResults() <= 1 && !unpacks)
+    return {result};
+  const Objects *results = result.getSequence();
+  expect(results && results->size() == op.getNumResults(),
+         "expected {} values, got {}", op.getNumResults(), result.str());
+  return *results;
+}
+
+/// The op that ends a branch which always raises.
+static aten::RaiseOp findRaise(mlir::Region &branch) {
+  auto raises = branch.getOps<aten::RaiseOp>();
+  return raises.empty() ? aten::RaiseOp() : *raises.begin();
+}
+
+std::vector<Object> Evaluator::evaluateIf(aten::IfOp op) {
+  Object condition = lookUp(op.getCondition());
+  if (condition.is<Poison>())
+    return Objects(op.getNumResults(), Poison());
+  if (const auto *known = condition.get<bool>())
+    return run(op->getRegion(*known ? 0 : 1).front(), {});
+
+  // A branch that only raises is a check.
+  for (bool survivor : {false, true}) {
+    aten::RaiseOp raise = findRaise(op->getRegion(survivor ? 1 : 0));
+    if (!raise)
+      continue;
+    auto text = raise.getMessage().getDefiningOp<aten::ConstantOp>();
+    emitter.setLoc(raise.getLoc());
+    emitter.assertAll(prim::Blame::Execution,
+                      Emitter::unwrap(eq(condition.toTensor(), survivor)),
+                      text ? fromAttribute(text.getValue()).str()
+                           : "the model raised an exception");
+    return run(op->getRegion(survivor ? 0 : 1).front(), {});
+  }
+  unsupported("its condition is known only at run time");
+}
+
+std::vector<Object> Evaluator::evaluateLoop(aten::LoopOp op) {
+  Object limit = lookUp(op.getLimit());
+  Objects state = join({lookUp(op.getCondition())}, lookUp(op.getInits()));
+  for (int64_t step = 0; !isPoisoned({limit, state[0]}); ++step) {
+    Object proceeds =
+        Scalar(state[0].toTensor() & (Tensor(step) < limit.toTensor()));
+    if (!proceeds.is<bool>())
+      unsupported("its number of iterations is known only at run time");
+    if (!*proceeds.get<bool>())
+      return {state.begin() + 1, state.end()};
+    if (step == mostIterations)
+      unsupported("it runs more than {} times", mostIterations);
+    state[0] = step;
+    state = run(op.getBody().front(), state);
+    if (raised)
+      break;
+  }
+  return Objects(op.getNumResults(), Poison());
+}

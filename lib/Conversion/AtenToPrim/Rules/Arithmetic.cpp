@@ -1,0 +1,183 @@
+//===- Arithmetic.cpp - Arithmetic and the elementary functions -----------===//
+
+#include "Rules/Rules.h"
+
+#include <cfloat>
+#include <cmath>
+
+using namespace braze;
+using namespace braze::rules;
+
+static Tensor scaled(Tensor x, std::optional<Scalar> alpha) {
+  if (!alpha || alpha->asDouble() == 1.0)
+    return x;
+  expect(isFloat(x.dtype()) || !isFloat(alpha->dtype()),
+         "alpha cannot be a float for an integer tensor");
+  return x * alpha->to(x.dtype());
+}
+
+static Tensor checkDivisor(Tensor divisor) {
+  if (!isFloat(divisor.dtype()))
+    requireAll(ne(divisor, 0), "integer division by zero");
+  return divisor;
+}
+
+/// Whether truncating division and floor division disagree.
+static Tensor roundsUp(Tensor truncatedRemainder, Tensor divisor) {
+  return ne(truncatedRemainder, 0) & ne(truncatedRemainder < 0, divisor < 0);
+}
+
+Tensor rules::floorDivide(Tensor lhs, Tensor rhs) {
+  if (std::optional<Size> left = lhs.asSize(), right = rhs.asSize();
+      left && right && lhs.rank() + rhs.rank() == 0 && isKnownLess(0, *right))
+    return Tensor(floorDiv(*left, *right)).to(lhs.dtype());
+  Tensor rest = lhs % checkDivisor(rhs);
+  Tensor correction = roundsUp(rest, rhs).to(lhs.dtype());
+  if (!isFloat(lhs.dtype()))
+    return lhs / rhs - correction;
+
+  // Flooring the rounded quotient would give 1 // 0.1 = 10, where Python has 9.
+  Tensor quotient = (lhs - rest) / rhs - correction;
+  Tensor whole = floor(quotient);
+  whole = where(quotient - whole > 0.5, whole + 1, whole);
+  return where(eq(rhs, 0), lhs / rhs,
+               where(eq(quotient, 0), lhs / rhs * 0, whole));
+}
+
+static Tensor divide(Tensor lhs, Tensor rhs,
+                     const std::optional<std::string> &rounding) {
+  if (!rounding) {
+    DType dtype = resultType({lhs, rhs, 1.0});
+    return lhs.to(dtype) / rhs.to(dtype);
+  }
+  DType dtype = resultType({lhs, rhs});
+  if (rounding == "floor")
+    return floorDivide(lhs.to(dtype), rhs.to(dtype));
+  expect(rounding == "trunc", "unknown rounding mode '{}'", *rounding);
+  return trunc(lhs.to(dtype) / checkDivisor(rhs.to(dtype)));
+}
+
+static Tensor raise(Tensor base, Tensor exponent) {
+  DType dtype = resultType({base, exponent});
+  base = base.to(dtype);
+  std::optional<double> known =
+      exponent.isWeak() ? exponent.asDouble() : std::nullopt;
+  expect(isFloat(dtype) || known.value_or(0) >= 0,
+         "integers cannot be raised to a negative power");
+  // PyTorch has the same special cases, which differ from pow() at -0 and -inf.
+  if (known == 0.0)
+    return full(base.shape(), 1, dtype);
+  if (known == 1.0)
+    return base;
+  if (known == 2.0 || known == 3.0)
+    return known == 2.0 ? base * base : base * base * base;
+  if (known == 0.5)
+    return sqrt(base);
+  if (known == -0.5 || known == -1.0 || known == -2.0)
+    return 1 / raise(base, -*known);
+  return power(base, exponent.to(dtype));
+}
+
+Tensor rules::clamp(Tensor x, std::optional<Tensor> low,
+                    std::optional<Tensor> high) {
+  expect(low || high, "expected a lower or an upper bound");
+  DType dtype = resultType({x, low.value_or(x), high.value_or(x)});
+  auto convert = [&](Tensor bound) {
+    // Unlike other numbers, a bound beyond the dtype's range does not wrap.
+    if (bound.isWeak() && !isFloat(dtype))
+      bound = minimum(maximum(bound, getLowest(dtype)), getHighest(dtype));
+    return bound.to(dtype);
+  };
+  x = x.to(dtype);
+  if (low)
+    x = maximum(x, convert(*low));
+  return high ? minimum(x, convert(*high)) : x;
+}
+
+static Tensor nanToNum(Tensor x, std::optional<Scalar> nan,
+                       std::optional<Scalar> positive,
+                       std::optional<Scalar> negative) {
+  if (!isFloat(x.dtype()))
+    return x;
+  double largest = x.dtype() == DType::Float32 ? FLT_MAX : DBL_MAX;
+  // Each test is on `x`: a replacement may itself be NaN or infinite.
+  Tensor y = where(ne(x, x), nan.value_or(0.0), x);
+  y = where(eq(x, HUGE_VAL), positive.value_or(largest), y);
+  return where(eq(x, -HUGE_VAL), negative.value_or(-largest), y);
+}
+
+void rules::addArithmeticRules(RuleSet &rules) {
+  using Alpha = std::optional<Scalar>;
+  rules.pointwise("add", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
+    return x + scaled(y, alpha);
+  });
+  rules.pointwise("sub", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
+    return x - scaled(y, alpha);
+  });
+  rules.pointwise("rsub", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
+    return y - scaled(x, alpha);
+  });
+  rules.pointwise("mul", Promote::Common,
+                  [](Tensor x, Tensor y) { return x * y; });
+  rules.pointwise("div", Promote::None, divide);
+  rules.pointwise("floor_divide", Promote::Common, floorDivide);
+  rules.pointwise("fmod", Promote::Common,
+                  [](Tensor x, Tensor y) { return x % checkDivisor(y); });
+  rules.pointwise("remainder", Promote::Common, [](Tensor x, Tensor y) {
+    Tensor rest = x % checkDivisor(y);
+    return where(roundsUp(rest, y), rest + y, rest);
+  });
+  rules.pointwise("pow", Promote::None, raise);
+  rules.pointwise("square", Promote::None,
+                  [](Tensor x) { return raise(x, 2); });
+  rules.pointwise("neg", Promote::None, [](Tensor x) { return -x; });
+  rules.pointwise("sign", Promote::None, [](Tensor x) {
+    DType dtype = x.dtype();
+    return isUnsigned(dtype) ? (x > 0).to(dtype)
+                             : (x > 0).to(dtype) - (x < 0).to(dtype);
+  });
+  rules.pointwise("minimum", Promote::Common, minimum);
+  rules.pointwise("maximum", Promote::Common, maximum);
+  rules.pointwise("clamp", Promote::None, clamp);
+  rules.alias("clamp_min", "clamp");
+  rules.pointwise("clamp_max", Promote::None,
+                  [](Tensor x, Tensor high) { return clamp(x, {}, high); });
+  rules.pointwise("nan_to_num", Promote::None, nanToNum);
+
+  using Unary = std::pair<const char *, Tensor (*)(Tensor)>;
+  for (auto [name, function] :
+       {Unary{"abs", abs}, Unary{"floor", floor}, Unary{"ceil", ceil},
+        Unary{"round", round}, Unary{"trunc", trunc}})
+    rules.pointwise(name, Promote::None, function);
+  for (auto [name, function] :
+       {Unary{"sqrt", sqrt}, Unary{"exp", exp}, Unary{"expm1", expm1},
+        Unary{"log", log}, Unary{"log1p", log1p}, Unary{"tanh", tanh},
+        Unary{"erf", erf}, Unary{"sin", sin}, Unary{"cos", cos}})
+    rules.pointwise(name, Promote::IntToFloat, function);
+  rules.pointwise("rsqrt", Promote::IntToFloat,
+                  [](Tensor x) { return 1 / sqrt(x); });
+  rules.pointwise("reciprocal", Promote::IntToFloat,
+                  [](Tensor x) { return 1 / x; });
+
+  rules.alias("absolute", "abs");
+  rules.alias("clip", "clamp");
+  rules.alias("divide", "div");
+  rules.alias("true_divide", "div");
+  rules.alias("multiply", "mul");
+  rules.alias("negative", "neg");
+  rules.alias("subtract", "sub");
+  rules.alias("min.other", "minimum");
+  rules.alias("max.other", "maximum");
+
+  // Where TorchScript's arithmetic on numbers has other names or result types.
+  rules.alias("floordiv", "floor_divide");
+  rules.alias("prim::abs", "abs");
+  rules.alias("prim::min", "minimum");
+  rules.alias("prim::max", "maximum");
+  rules.pointwise("pow.int", Promote::IntToFloat, power);
+  rules.pointwise("floor.float", Promote::None,
+                  [](Tensor x) { return floor(x).to(DType::Int64); });
+  rules.pointwise("ceil.float", Promote::None,
+                  [](Tensor x) { return ceil(x).to(DType::Int64); });
+  rules.pointwise("round.int", Promote::IntToFloat, [](Tensor x) { return x; });
+}

@@ -1,0 +1,75 @@
+//===- Joining.cpp - Joining, repeating, padding and flipping -------------===//
+
+#include "Rules/Rules.h"
+
+using namespace braze;
+using namespace braze::rules;
+
+Tensor rules::stack(const Tensors &parts, int64_t axis) {
+  Tensors rows;
+  for (Tensor part : parts)
+    rows.push_back(unsqueeze(part, axis));
+  return concat(rows, axis);
+}
+
+Tensor rules::flip(Tensor x, const Axes &axes) {
+  for (int64_t axis : x.rank() ? axes : Axes())
+    x = slice(x, axis, x.size(axis) - 1, x.size(axis), -1);
+  return x;
+}
+
+static Tensor cat(const Tensors &parts, int64_t axis) {
+  // An empty vector joins a tensor of any rank, and still counts for the dtype.
+  Tensors kept;
+  for (Tensor part : parts)
+    if (part.shape() != Shape{0})
+      kept.push_back(part.to(resultType(parts)));
+  return kept.empty() ? concat(parts, 0) : concat(kept, axis);
+}
+
+static Tensor tile(Tensor x, const Shape &counts) {
+  expect(std::ssize(counts) >= x.rank(),
+         "expected a count for each of {} dimensions", x.rank());
+  Shape sizes = join(Shape(counts.size() - x.rank(), 1), x.shape());
+  Shape spaced, repeated, merged;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    spaced = join(spaced, {1, sizes[i]});
+    repeated = join(repeated, {counts[i], sizes[i]});
+    merged.push_back(counts[i] * sizes[i]);
+  }
+  return reshape(broadcastTo(reshape(x, spaced), repeated), merged);
+}
+
+/// `amounts` holds a pair for each axis from the last; a negative one crops.
+static Tensor padWithConstant(Tensor x, const Shape &amounts,
+                              std::optional<Scalar> value) {
+  expect(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
+         "expected a pair of amounts for at most {} dimensions", x.rank());
+  Shape starts(x.rank(), 0), shape = x.shape();
+  for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
+    int64_t axis = x.rank() - 1 - i;
+    Size before = amounts[2 * i], after = amounts[2 * i + 1];
+    Size kept = shape[axis] + min(before, 0) + min(after, 0);
+    requireShape({kept});
+    x = slice(x, axis, max(-before, 0), kept);
+    starts[axis] = max(before, 0);
+    shape[axis] = shape[axis] + before + after;
+  }
+  return updateSlice(full(shape, value.value_or(0), x.dtype()), x, starts);
+}
+
+void rules::addJoiningRules(RuleSet &rules) {
+  rules.add("cat", cat);
+  rules.alias("concat", "cat");
+  rules.alias("concatenate", "cat");
+  rules.add("stack", stack);
+  rules.add("repeat", tile);
+  rules.add("flip", flip);
+  rules.add("constant_pad_nd", padWithConstant);
+  rules.add("pad", [](Tensor x, const Shape &amounts, const std::string &mode,
+                      std::optional<Scalar> value) {
+    if (mode != "constant")
+      unsupported("it pads in mode '{}'", mode);
+    return padWithConstant(x, amounts, value);
+  });
+}

@@ -1,0 +1,61 @@
+//===- Logic.cpp - Comparisons, masks and bits ----------------------------===//
+
+#include "Rules/Rules.h"
+
+#include <cmath>
+
+using namespace braze;
+using namespace braze::rules;
+
+static Tensor truth(Tensor x) { return x.to(DType::Bool); }
+
+static Tensor isInfinite(Tensor x) {
+  return isFloat(x.dtype()) ? eq(abs(x), HUGE_VAL) : ne(x, x);
+}
+
+void rules::addLogicRules(RuleSet &rules) {
+  using Binary = std::pair<const char *, Tensor (*)(Tensor, Tensor)>;
+  for (auto [name, function] :
+       {Binary{"eq", eq}, Binary{"ne", ne}, Binary{"lt", operator<},
+        Binary{"le", operator<=}, Binary{"gt", operator>},
+        Binary{"ge", operator>=}, Binary{"bitwise_and", operator&},
+        Binary{"bitwise_or", operator|}, Binary{"bitwise_xor", operator^}})
+    rules.pointwise(name, Promote::Common, function);
+  rules.add("eq", [](const Object &x, const Object &y) { return x.equals(y); });
+  rules.add("ne",
+            [](const Object &x, const Object &y) { return !x.equals(y); });
+  rules.alias("__and__", "bitwise_and");
+  rules.alias("__or__", "bitwise_or");
+  rules.alias("__xor__", "bitwise_xor");
+  rules.pointwise("bitwise_not", Promote::None, [](Tensor x) { return ~x; });
+
+  rules.pointwise("logical_and", Promote::None,
+                  [](Tensor x, Tensor y) { return truth(x) & truth(y); });
+  rules.pointwise("logical_or", Promote::None,
+                  [](Tensor x, Tensor y) { return truth(x) | truth(y); });
+  rules.pointwise("logical_xor", Promote::None,
+                  [](Tensor x, Tensor y) { return truth(x) ^ truth(y); });
+  rules.pointwise("logical_not", Promote::None,
+                  [](Tensor x) { return ~truth(x); });
+  rules.alias("__not__", "logical_not");
+
+  rules.pointwise("isnan", Promote::None, [](Tensor x) { return ne(x, x); });
+  rules.pointwise("isinf", Promote::None, isInfinite);
+  rules.pointwise("isfinite", Promote::None,
+                  [](Tensor x) { return eq(x, x) & ~isInfinite(x); });
+
+  rules.pointwise("where", Promote::None, [](Tensor mask, Tensor x, Tensor y) {
+    return where(mask.dtype() == DType::UInt8 ? truth(mask) : mask, x, y);
+  });
+  rules.add("masked_fill", [](Tensor x, Tensor mask, Tensor value) {
+    expect(value.rank() == 0, "expected a value of rank 0");
+    return where(mask, value.to(x.dtype()), x);
+  });
+  for (bool isUpper : {false, true}) {
+    rules.add(isUpper ? "triu" : "tril", [=](Tensor x, Size diagonal) {
+      expect(x.rank() >= 2, "expected a rank of 2 or more");
+      Tensor offset = iota(x.shape(), -1) - iota(x.shape(), -2);
+      return where(isUpper ? offset >= diagonal : offset <= diagonal, x, false);
+    });
+  }
+}

@@ -1,0 +1,51 @@
+//===- Metadata.cpp - Numbers from tensors, and back ----------------------===//
+
+#include "Rules/Rules.h"
+
+using namespace braze;
+using namespace braze::rules;
+
+void rules::addMetadataRules(RuleSet &rules) {
+  rules.add("size", [](const TensorRef &x) { return x.shape(); });
+  rules.add("size",
+            [](const TensorRef &x, int64_t axis) { return x.size(axis); });
+  rules.alias("prim::shape", "size");
+  rules.add("dim", [](const TensorRef &x) { return x.rank(); });
+  rules.add("numel", [](const TensorRef &x) { return product(x.shape()); });
+  rules.add("len.Tensor", [](const TensorRef &x) { return x.size(0); });
+  rules.add("prim::dtype",
+            [](const TensorRef &x) { return int64_t(x.dtype()); });
+  rules.add("is_floating_point",
+            [](const TensorRef &x) { return isFloat(x.dtype()); });
+
+  // A program sees dense CPU tensors under no_grad, wherever it runs.
+  rules.add("prim::device",
+            [](const TensorRef &) { return std::string("cpu"); });
+  rules.add("prim::type", [](const std::string &device) {
+    return device.substr(0, device.find(':'));
+  });
+  rules.add("device", [](const std::string &name) { return name; });
+  rules.add("prim::layout", [](const TensorRef &) { return int64_t(0); });
+  rules.add("prim::is_cpu", [](const TensorRef &) { return true; });
+  for (const char *name :
+       {"is_complex", "prim::is_cuda", "prim::is_meta", "prim::is_nested",
+        "prim::is_quantized", "prim::is_sparse", "prim::requires_grad"})
+    rules.add(name, [](const TensorRef &) { return false; });
+  for (const char *name : {"is_autocast_enabled", "is_grad_enabled"})
+    rules.add(name, [] { return false; });
+
+  rules.add("prim::NumToTensor", [](Scalar x) { return Tensor(x); });
+  for (const char *name : {"item", "ScalarImplicit"})
+    rules.add(name, [](Tensor x) { return Scalar(x); });
+  for (const char *name : {"Int", "IntImplicit"}) {
+    rules.add(name, [](Tensor x) {
+      if (isFloat(x.dtype()))
+        requireAll(abs(x) < 0x1p63,
+                   "a float is too large for an integer, or NaN");
+      return Scalar(x.to(DType::Int64));
+    });
+  }
+  for (const char *name : {"Float", "FloatImplicit"})
+    rules.add(name, [](Tensor x) { return Scalar(x.to(DType::Float64)); });
+  rules.add("Bool", [](Tensor x) { return Scalar(x.to(DType::Bool)); });
+}

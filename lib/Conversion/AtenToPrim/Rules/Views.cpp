@@ -1,0 +1,237 @@
+//===- Views.cpp - Operators whose results share storage ------------------===//
+
+#include "Rules/Rules.h"
+
+#include <algorithm>
+
+using namespace braze;
+using namespace braze::rules;
+
+using Views = std::vector<TensorRef>;
+
+/// Fills in the size that is given as -1, if one is.
+static Shape inferShape(Shape shape, const Shape &from) {
+  auto unknown = std::ranges::find(shape, Size(-1));
+  if (unknown == shape.end())
+    return shape;
+  *unknown = 1;
+  requireShape(shape);
+  // Cancelling equal sizes first keeps the quotient a plain product.
+  Shape remaining = from;
+  Size divisor = 1;
+  for (Size size : shape) {
+    auto twin = std::ranges::find(remaining, size);
+    if (twin == remaining.end())
+      divisor = divisor * size;
+    else
+      remaining.erase(twin);
+  }
+  expect(product(shape) != 0, "a size of -1 is ambiguous beside a size of 0");
+  *unknown = floorDiv(product(remaining), divisor);
+  return shape;
+}
+
+/// `shape`, with `middle` in the place of axes `first` to `last`.
+static Shape splice(const Shape &shape, int64_t first, int64_t last,
+                    const Shape &middle) {
+  return join(join(pick(shape, axisRange(0, first)), middle),
+              pick(shape, axisRange(last + 1, std::ssize(shape))));
+}
+
+/// Counts a position that may be negative from the front.
+static Size fromFront(Size position, Size size) {
+  if (position.isKnownNonNegative())
+    return position;
+  if (isKnownLess(position, 0))
+    return position + size;
+  return position + size * min(max(-position, 0), 1);
+}
+
+static TensorRef sliceView(const TensorRef &x, int64_t axis,
+                           std::optional<Size> start, std::optional<Size> end,
+                           int64_t step) {
+  expect(step > 0, "a slice's step must be positive");
+  Size size = x.size(axis);
+  auto bound = [&](Size position) {
+    // TorchScript writes an open end as the largest integer.
+    if (position.isConstant() && position.getOffset() > INT64_MAX / 2)
+      return size;
+    return min(max(fromFront(position, size), 0), size);
+  };
+  Size first = bound(start.value_or(0));
+  Size length = max(bound(end.value_or(size)) - first, 0);
+  return x.slice(wrapAxis(axis, x.rank()), first,
+                 floorDiv(length - 1, step) + 1, step);
+}
+
+static TensorRef selectView(const TensorRef &x, int64_t axis, Size index) {
+  Size size = x.size(axis);
+  axis = wrapAxis(axis, x.rank());
+  requireAtMost(0, min(index + size, size - 1 - index),
+                "index {} is out of bounds for size {}", {index, size});
+  return x.slice(axis, fromFront(index, size), 1, 1)
+      .view(splice(x.shape(), axis, axis, {}));
+}
+
+static TensorRef narrow(const TensorRef &x, int64_t axis, Size start,
+                        Size length) {
+  Size size = x.size(axis);
+  start = fromFront(start, size);
+  requireAtMost(0, min(min(start, length), size - start - length),
+                "a range of {} elements from {} does not fit the tensor",
+                {length, start});
+  return x.slice(wrapAxis(axis, x.rank()), start, length, 1);
+}
+
+static Views splitBySizes(const TensorRef &x, const Shape &sizes,
+                          int64_t axis) {
+  Views parts;
+  Size start = 0;
+  for (Size size : sizes) {
+    parts.push_back(narrow(x, axis, start, size));
+    start = start + size;
+  }
+  requireEqual(start, x.size(axis), "parts that sum to {} cannot split {}");
+  return parts;
+}
+
+static Views splitInto(const TensorRef &x, int64_t count, Size each,
+                       int64_t axis) {
+  Shape sizes(count, each);
+  sizes.back() = x.size(axis) - each * (count - 1);
+  return splitBySizes(x, sizes, axis);
+}
+
+static Views split(const TensorRef &x, Size each, int64_t axis) {
+  expect(each != 0 || x.size(axis) == 0, "cannot split into parts of size 0");
+  return splitInto(x, getStatic(max(ceilDiv(x.size(axis), each), 1)), each,
+                   axis);
+}
+
+static TensorRef squeeze(const TensorRef &x, const Axes &axes) {
+  Axes dropped;
+  for (int64_t axis : axes) {
+    axis = wrapAxis(axis, x.rank());
+    if (x.rank() == 0)
+      continue;
+    Size size = x.size(axis);
+    if (size == 1)
+      dropped.push_back(axis);
+    else
+      requireAtMost(1, max(size - 1, 1 - size),
+                    "squeeze() was compiled to keep a dimension whose size is "
+                    "now 1; name the dimensions to drop");
+  }
+  return x.view(pick(x.shape(), otherAxes(dropped, x.rank())));
+}
+
+static TensorRef transposeView(const TensorRef &x, int64_t first,
+                               int64_t second) {
+  first = wrapAxis(first, x.rank());
+  second = wrapAxis(second, x.rank());
+  Axes permutation = axisRange(0, x.rank());
+  if (first != second)
+    std::swap(permutation[first], permutation[second]);
+  return x.permute(permutation);
+}
+
+static TensorRef expand(const TensorRef &x, Shape shape,
+                        Ignored /*isImplicit*/ = {}) {
+  int64_t added = std::ssize(shape) - x.rank();
+  for (int64_t axis = std::max<int64_t>(added, 0); axis < std::ssize(shape);
+       ++axis)
+    if (shape[axis] == -1)
+      shape[axis] = x.size(axis - added);
+  return x.expand(shape);
+}
+
+static void addReshapingRules(RuleSet &rules) {
+  rules.add("view", [](const TensorRef &x, const Shape &shape) {
+    return x.view(inferShape(shape, x.shape()));
+  });
+  rules.add("reshape", [](const TensorRef &x, const Shape &shape) {
+    return x.reshape(inferShape(shape, x.shape()));
+  });
+  rules.add("view_as", [](const TensorRef &x, const TensorRef &like) {
+    return x.view(like.shape());
+  });
+  rules.add("reshape_as", [](const TensorRef &x, const TensorRef &like) {
+    return x.reshape(like.shape());
+  });
+  rules.add("flatten", [](const TensorRef &x, int64_t first, int64_t last) {
+    first = wrapAxis(first, x.rank());
+    last = wrapAxis(last, x.rank());
+    expect(first <= last, "the first dimension cannot follow the last");
+    if (x.rank() == 0)
+      return x.view({1});
+    Size merged = product(pick(x.shape(), axisRange(first, last + 1)));
+    return x.reshape(splice(x.shape(), first, last, {merged}));
+  });
+  rules.add("unflatten",
+            [](const TensorRef &x, int64_t axis, const Shape &sizes) {
+              Shape parts = inferShape(sizes, {x.size(axis)});
+              axis = wrapAxis(axis, x.rank());
+              return x.view(splice(x.shape(), axis, axis, parts));
+            });
+  rules.add("unsqueeze", [](const TensorRef &x, int64_t axis) {
+    axis = wrapAxis(axis, x.rank() + 1);
+    return x.view(splice(x.shape(), axis, axis - 1, {1}));
+  });
+  rules.add("squeeze", squeeze);
+  rules.add("squeeze", [](const TensorRef &x, std::optional<int64_t> axis) {
+    return squeeze(x, axis ? Axes{*axis} : axisRange(0, x.rank()));
+  });
+  rules.add("expand", expand);
+  rules.alias("broadcast_to", "expand");
+  rules.add("expand_as", [](const TensorRef &x, const TensorRef &like) {
+    return x.expand(like.shape());
+  });
+  rules.add("detach", [](const TensorRef &x) { return x.alias(); });
+  rules.alias("alias", "detach");
+  rules.alias("prim::data", "detach");
+}
+
+static void addPermutingRules(RuleSet &rules) {
+  rules.add("permute", [](const TensorRef &x, Axes axes) {
+    for (int64_t &axis : axes)
+      axis = wrapAxis(axis, x.rank());
+    return x.permute(axes);
+  });
+  rules.add("transpose", transposeView);
+  rules.alias("swapaxes", "transpose");
+  rules.add("t", [](const TensorRef &x) {
+    expect(x.rank() <= 2, "expected a rank of at most 2");
+    return transposeView(x, 0, -1);
+  });
+  rules.add("mT", [](const TensorRef &x) { return transposeView(x, -2, -1); });
+  rules.add("numpy_T", [](const TensorRef &x) {
+    Axes axes = axisRange(0, x.rank());
+    return x.permute({axes.rbegin(), axes.rend()});
+  });
+}
+
+static void addSlicingRules(RuleSet &rules) {
+  rules.add("slice", sliceView);
+  rules.add("select", selectView);
+  rules.add("narrow", narrow);
+  rules.add("split", split);
+  rules.add("split", splitBySizes);
+  rules.add("split_with_sizes", splitBySizes);
+  rules.add("chunk", [](const TensorRef &x, int64_t count, int64_t axis) {
+    expect(count > 0, "expected at least one chunk");
+    Size each = ceilDiv(x.size(axis), count);
+    return each == 0 ? splitInto(x, count, 0, axis) : split(x, each, axis);
+  });
+  rules.add("unbind", [](const TensorRef &x, int64_t axis) {
+    Views rows;
+    for (int64_t i = 0; i < getStatic(x.size(axis)); ++i)
+      rows.push_back(selectView(x, axis, i));
+    return rows;
+  });
+}
+
+void rules::addViewRules(RuleSet &rules) {
+  addReshapingRules(rules);
+  addPermutingRules(rules);
+  addSlicingRules(rules);
+}

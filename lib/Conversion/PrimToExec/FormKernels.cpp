@@ -1,0 +1,180 @@
+//===- FormKernels.cpp - Outlines fused primitives as kernels -------------===//
+
+#include "Fusion.h"
+#include "braze/Conversion/Passes.h"
+#include "braze/Dialect/Exec/IR/Exec.h"
+#include "braze/Dialect/Prim/IR/Builder.h"
+#include "mlir/IR/AttrTypeSubElements.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace braze {
+#define GEN_PASS_DEF_FORMKERNELSPASS
+#include "braze/Conversion/Passes.h.inc"
+} // namespace braze
+
+using namespace braze;
+
+namespace {
+/// A kernel under construction, and what its caller passes.
+struct Outline {
+  Outline(Operation *root, const llvm::DenseSet<Operation *> &roots);
+
+  /// Names the symbols `p0`, `p1`, ..., so that kernels compare equal whatever
+  /// their callers' symbols are.
+  void parameterize();
+
+  mlir::OwningOpRef<exec::KernelOp> kernel;
+  SmallVector<Value> arguments;
+  Shape sizes;
+  /// The op that the kernel is named for, and blamed on.
+  Operation *lead;
+};
+
+struct FormKernelsPass : braze::impl::FormKernelsPassBase<FormKernelsPass> {
+  void runOnOperation() override;
+
+private:
+  exec::KernelOp intern(Outline &outline);
+
+  /// By the text of their bodies.
+  llvm::StringMap<exec::KernelOp> kernels;
+};
+} // namespace
+
+Outline::Outline(Operation *root, const llvm::DenseSet<Operation *> &roots)
+    : lead(root) {
+  OpBuilder builder(root->getContext());
+  kernel = exec::KernelOp::create(builder, root->getLoc(), "kernel", Shape(),
+                                  prim::SizeAttr(), prim::SizeAttr());
+  Block *block = builder.createBlock(&kernel->getBody());
+  auto addArgument = [&](Value value) {
+    arguments.push_back(value);
+    return block->addArgument(value.getType(), value.getLoc());
+  };
+
+  mlir::IRMapping mapping;
+  auto copy = [&](auto &self, Value value) -> void {
+    if (mapping.contains(value))
+      return;
+    Operation *op = value.getDefiningOp();
+    if (!op || !isFusible(op) || roots.contains(op)) {
+      mapping.map(value, addArgument(value));
+      return;
+    }
+    for (Value operand : op->getOperands())
+      self(self, operand);
+    builder.clone(*op, mapping);
+    if (isAnchor(op))
+      lead = op;
+  };
+
+  // The base of an update has an argument to itself.
+  bool isInPlace = isa<prim::UpdateSliceOp, prim::ScatterOp>(root);
+  Value base = isInPlace ? addArgument(root->getOperand(0)) : Value();
+  for (Value operand : root->getOperands().drop_front(isInPlace))
+    copy(copy, operand);
+  Operation *last = builder.clone(*root, mapping);
+  if (isInPlace)
+    last->setOperand(0, base);
+  if (auto check = dyn_cast<prim::AssertOp>(last)) {
+    check.setBlame(prim::Blame::Execution);
+    check.setMessage("");
+  }
+  prim::YieldOp::create(builder, root->getLoc(), last->getResults());
+
+  kernel->walk([](prim::CompositeOp composite) {
+    if (composite.getFusion() != prim::Fusion::Anchor)
+      composite.expand();
+  });
+  parameterize();
+}
+
+void Outline::parameterize() {
+  llvm::SmallDenseMap<const Size::Atom *, Size> renamed;
+  Shape parameters;
+  kernel->walk([&](Operation *op) {
+    prim::forEachUnknown(op, [&](const Size::Atom *atom) {
+      std::string name = "p" + std::to_string(sizes.size());
+      Size parameter = Size::of(Size::Atom::get(atom->kind, name, 0, 0));
+      if (renamed.try_emplace(atom, parameter).second) {
+        sizes.push_back(Size::of(atom));
+        parameters.push_back(parameter);
+      }
+    });
+  });
+  if (sizes.empty())
+    return;
+
+  auto rename = [&](Size size) {
+    return size.substitute(
+        [&](const Size::Atom *atom) { return renamed.lookup(atom); });
+  };
+  mlir::AttrTypeReplacer replacer;
+  replacer.addReplacement([&](prim::TensorType type) {
+    return type.withShape(llvm::map_to_vector(type.getDims(), rename));
+  });
+  replacer.addReplacement([&](prim::SizeAttr size) {
+    return prim::SizeAttr::get(size.getContext(), rename(size.getValue()));
+  });
+  replacer.addReplacement([&](prim::SizesAttr list) {
+    return prim::SizesAttr::get(list.getContext(),
+                                llvm::map_to_vector(list.getValues(), rename));
+  });
+  replacer.recursivelyReplaceElementsIn(*kernel, /*replaceAttrs=*/true,
+                                        /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
+  kernel->setParameters(parameters);
+}
+
+exec::KernelOp FormKernelsPass::intern(Outline &outline) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  outline.kernel->print(
+      stream, mlir::OpPrintingFlags().enableDebugInfo(false).assumeVerified());
+  exec::KernelOp &kernel = kernels[text];
+  if (kernel)
+    return kernel;
+
+  StringRef name = outline.lead->getName().stripDialect();
+  if (auto composite = dyn_cast<prim::CompositeOp>(outline.lead))
+    name = composite.getName();
+  else if (outline.lead->hasTrait<prim::Elementwise>())
+    name = "map";
+  else if (outline.lead->hasTrait<prim::View>())
+    name = "copy";
+  kernel = outline.kernel.release();
+  kernel.setSymName((name + "_" + Twine(kernels.size() - 1)).str());
+  kernel->setLoc(outline.lead->getLoc());
+  getOperation().push_back(kernel);
+  return kernel;
+}
+
+void FormKernelsPass::runOnOperation() {
+  kernels.clear();
+  for (auto function :
+       llvm::to_vector(getOperation().getOps<mlir::func::FuncOp>())) {
+    prim::eraseDeadOps(function.front());
+    llvm::DenseSet<Operation *> roots = chooseKernelRoots(function.front());
+    SmallVector<Operation *> ordered;
+    function.walk([&](Operation *op) {
+      if (roots.contains(op))
+        ordered.push_back(op);
+    });
+
+    for (Operation *root : ordered) {
+      Outline outline(root, roots);
+      auto check = dyn_cast<prim::AssertOp>(root);
+      OpBuilder builder(root);
+      root->replaceAllUsesWith(exec::DispatchOp::create(
+          builder, outline.lead->getLoc(), root->getResultTypes(),
+          intern(outline).getSymName(), outline.sizes, outline.arguments,
+          check ? check.getBlameAttr() : nullptr,
+          check ? check.getMessageAttr() : nullptr));
+      roots.erase(root);
+      root->erase();
+    }
+    prim::eraseDeadOps(function.front());
+  }
+}
