@@ -1,0 +1,69 @@
+//===- ABI.h - What generated code and drivers rely on ----------*- C++ -*-===//
+
+#ifndef BRAZE_RUNTIME_ABI_H
+#define BRAZE_RUNTIME_ABI_H
+
+// Saved models hold code that was built against these declarations, so nothing
+// here may change, and structs grow only at their ends.
+
+#include <cstdint>
+
+extern "C" {
+
+struct BrazeCall;
+
+/// All that generated code can reach; it imports no symbol. Device addresses
+/// are integers. Once a call has failed, the services that take it do nothing
+/// and return 0, so host code needs no error paths.
+struct BrazeServices {
+  /// Runs `count` rows of a launch table. A row is the kernel's number, its
+  /// number of arguments, and then words: its tasks, its work and each
+  /// argument. A word is a pair `slot, offset`, and means `slots[slot] +
+  /// offset`.
+  void (*launch)(BrazeCall *call, const int64_t *table, int64_t count,
+                 const int64_t *slots);
+  /// Makes a segment of the arena at least this large; its contents are lost.
+  int64_t (*reserve)(BrazeCall *call, int64_t segment, int64_t bytes);
+  int64_t (*allocateResult)(BrazeCall *call, int64_t index, int64_t bytes,
+                            const int64_t *shape);
+  void (*copy)(BrazeCall *call, int64_t target, int64_t source, int64_t bytes);
+  int64_t (*read)(BrazeCall *call, int64_t source);
+  /// Fails the call at `site` if `value` is negative.
+  void (*require)(BrazeCall *call, int64_t value, int64_t site, int64_t first,
+                  int64_t second);
+
+  double (*floor)(double);
+  double (*ceil)(double);
+  double (*round)(double);
+  double (*trunc)(double);
+  double (*exp)(double);
+  double (*expm1)(double);
+  double (*log)(double);
+  double (*log1p)(double);
+  double (*tanh)(double);
+  double (*erf)(double);
+  double (*sin)(double);
+  double (*cos)(double);
+  double (*pow)(double, double);
+  double (*fmod)(double, double);
+};
+
+/// The part of a call's context that generated code sees.
+struct BrazeCall {
+  const BrazeServices *services;
+  /// Not 0 once the call has failed.
+  int64_t failed;
+};
+
+/// Exported by host code as `entry_<name>`. The arguments are the address of
+/// the prepared weights, the address of each input, and the value of each of
+/// the inputs' symbols in the order of their first appearance.
+using BrazeEntry = void(BrazeCall *call, const int64_t *arguments);
+
+/// Exported by CPU code as `kernel_<number>`; runs the tasks in [begin, end).
+/// The arguments are its buffers, its sizes and, for a check, its site.
+using BrazeCpuKernel = void(BrazeCall *call, const int64_t *arguments,
+                            int64_t begin, int64_t end);
+}
+
+#endif // BRAZE_RUNTIME_ABI_H

@@ -1,0 +1,43 @@
+//===- HostMemory.h - Aligned memory on the host ----------------*- C++ -*-===//
+
+#ifndef BRAZE_RUNTIME_HOSTMEMORY_H
+#define BRAZE_RUNTIME_HOSTMEMORY_H
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace braze::runtime {
+
+/// Aligned to a cache line; large blocks ask for huge pages. Null if there is
+/// no memory.
+void *allocateHost(int64_t bytes);
+void freeHost(void *data);
+
+/// Owns a block from `allocateHost`, whose contents start undefined.
+class HostMemory {
+public:
+  HostMemory() = default;
+  /// Throws an `Error` if there is no memory.
+  explicit HostMemory(int64_t bytes);
+  HostMemory(HostMemory &&other) noexcept { *this = std::move(other); }
+  HostMemory &operator=(HostMemory &&other) noexcept {
+    std::swap(block, other.block);
+    std::swap(bytes, other.bytes);
+    return *this;
+  }
+  ~HostMemory() { freeHost(block); }
+
+  char *data() const { return block; }
+  int64_t size() const { return bytes; }
+  /// The caller must pass the block to `freeHost`.
+  void *release() { return std::exchange(block, nullptr); }
+
+private:
+  char *block = nullptr;
+  int64_t bytes = 0;
+};
+
+} // namespace braze::runtime
+
+#endif // BRAZE_RUNTIME_HOSTMEMORY_H

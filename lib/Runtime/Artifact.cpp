@@ -1,0 +1,180 @@
+//===- Artifact.cpp - What the sections of a .braze file hold -------------===//
+
+#include "braze/Runtime/Artifact.h"
+
+#include "Container.h"
+
+#include <cstring>
+#include <deque>
+#include <set>
+
+using namespace braze;
+using namespace braze::runtime;
+
+// Each record's fields, in the order of the file, for reading and writing
+// alike. Format 1 is frozen: anything new goes in a section of its own.
+template <typename T, typename Record>
+concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
+
+static void visitFields(auto &codec, Is<Dimension> auto &x) {
+  codec(x.size, x.symbol);
+}
+static void visitFields(auto &codec, Is<TensorSpec> auto &x) {
+  codec(x.name, x.dtype, x.shape);
+}
+static void visitFields(auto &codec, Is<Signature> auto &x) {
+  codec(x.name, x.inputs, x.outputs, x.inputStructure, x.outputStructure,
+        x.needsContiguousInputs);
+}
+static void visitFields(auto &codec, Is<Site> auto &x) {
+  codec(x.blamesInput, x.message, x.place);
+}
+static void visitFields(auto &codec, Is<Program> auto &x) {
+  codec(x.hostCode, x.deviceCode, x.kernelCount, x.sites);
+}
+static void visitFields(auto &codec, Is<Variant> auto &x) {
+  codec(x.device, x.arch, x.program);
+}
+static void visitFields(auto &codec, Is<Variant::Preparation> auto &x) {
+  codec(x.arch, x.signature, x.program);
+}
+
+namespace {
+template <typename T>
+concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
+
+class Encoder {
+public:
+  void operator()(const auto &...fields) { (encode(fields), ...); }
+
+  std::string bytes;
+
+private:
+  template <typename T>
+  void encode(const T &field) {
+    if constexpr (Number<T>) {
+      auto word = int64_t(field);
+      bytes.append(reinterpret_cast<const char *>(&word), sizeof(word));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      encode(field.size());
+      bytes += field;
+    } else if constexpr (std::ranges::range<T>) {
+      encode(field.size());
+      for (const auto &element : field)
+        encode(element);
+    } else {
+      visitFields(*this, field);
+    }
+  }
+};
+
+class Decoder {
+public:
+  Decoder(const std::string &path, const HostMemory &bytes)
+      : path(path), rest(bytes.data(), bytes.size()) {}
+
+  void operator()(auto &...fields) { (decode(fields), ...); }
+
+private:
+  std::string_view take(uint64_t count) {
+    if (count > rest.size())
+      refuseFile(path, "a section ends early");
+    return std::exchange(rest, rest.substr(count)).substr(0, count);
+  }
+
+  int64_t takeWord() {
+    int64_t word = 0;
+    std::memcpy(&word, take(sizeof(word)).data(), sizeof(word));
+    return word;
+  }
+
+  template <typename T>
+  void decode(T &field) {
+    if constexpr (std::is_same_v<T, DType>) {
+      std::optional<DType> dtype = dtypeFromCode(takeWord());
+      if (!dtype)
+        refuseFile(path, "it has an unknown element type; upgrade Braze");
+      field = *dtype;
+    } else if constexpr (Number<T>) {
+      field = T(takeWord());
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      field = take(takeWord());
+    } else if constexpr (std::ranges::range<T>) {
+      for (uint64_t count = takeWord(); count > 0; --count)
+        decode(field.emplace_back());
+    } else {
+      visitFields(*this, field);
+    }
+  }
+
+  const std::string &path;
+  std::string_view rest;
+};
+} // namespace
+
+std::string TensorSpec::str() const {
+  std::string sizes;
+  for (const Dimension &dimension : shape)
+    sizes += (sizes.empty() ? "" : ", ") + (dimension.symbol.empty()
+                                                ? std::to_string(dimension.size)
+                                                : dimension.symbol);
+  return std::string(getInfo(dtype).name) + "[" + sizes + "]";
+}
+
+Artifact Artifact::read(const std::string &path) {
+  Artifact artifact;
+  std::set<std::pair<std::string, uint32_t>> seen;
+  for (auto &[tag, isRequired, number, bytes] : readSections(path)) {
+    Decoder decode(path, bytes);
+    auto variant = [&]() -> Variant & {
+      if (number >= artifact.variants.size())
+        refuseFile(path, "a section belongs to no variant");
+      return artifact.variants[number];
+    };
+    if (!seen.emplace(tag, number).second)
+      refuseFile(path, "a section is repeated");
+    if (tag == "SIGN")
+      decode(artifact.entries);
+    else if (tag == "META")
+      artifact.metadata.assign(bytes.data(), bytes.size());
+    else if (tag == "CODE")
+      decode(artifact.variants.emplace_back());
+    else if (tag == "PREP")
+      decode(variant().preparation);
+    else if (tag == "WGHT")
+      variant().weights = std::move(bytes);
+    else if (isRequired)
+      refuseFile(path, "it needs a feature of a later release; upgrade Braze");
+  }
+
+  bool isComplete = !artifact.entries.empty() && !artifact.variants.empty();
+  for (const Variant &variant : artifact.variants)
+    isComplete &= variant.weights.data() != nullptr;
+  if (!isComplete)
+    refuseFile(path, "a section is missing");
+  return artifact;
+}
+
+void Artifact::write(const std::string &path,
+                     const std::string &newMetadata) const {
+  std::deque<Encoder> encoders;
+  auto encode = [&](const auto &record) -> std::string_view {
+    encoders.emplace_back()(record);
+    return encoders.back().bytes;
+  };
+  std::vector<SectionOf<std::string_view>> sections{
+      {"SIGN", true, 0, encode(entries)}};
+  if (!newMetadata.empty())
+    sections.push_back({"META", false, 0, newMetadata});
+  for (uint32_t i = 0; i < variants.size(); ++i) {
+    const Variant &variant = variants[i];
+    sections.push_back({"CODE", true, i, encode(variant)});
+    sections.push_back({"PREP", false, i, encode(variant.preparation)});
+    sections.push_back(
+        {"WGHT",
+         true,
+         i,
+         {variant.weights.data(), size_t(variant.weights.size())}});
+  }
+  writeSections(path, sections);
+}

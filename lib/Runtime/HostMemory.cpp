@@ -1,0 +1,34 @@
+//===- HostMemory.cpp - Aligned memory on the host ------------------------===//
+
+#include "braze/Runtime/HostMemory.h"
+
+#include "braze/Runtime/Error.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+using namespace braze;
+using namespace braze::runtime;
+
+void *runtime::allocateHost(int64_t bytes) {
+  constexpr int64_t cacheLine = 64, hugePage = int64_t(2) << 20;
+  bool isLarge = bytes >= 2 * hugePage;
+  void *data = nullptr;
+  if (bytes < 0 ||
+      posix_memalign(&data, isLarge ? hugePage : cacheLine, bytes ? bytes : 1))
+    return nullptr;
+  if (isLarge)
+    madvise(data, bytes / hugePage * hugePage, MADV_HUGEPAGE);
+  return data;
+}
+
+void runtime::freeHost(void *data) { std::free(data); }
+
+HostMemory::HostMemory(int64_t bytes)
+    : block(static_cast<char *>(allocateHost(bytes))), bytes(bytes) {
+  if (!block)
+    throw Error(Error::Kind::DeviceMemory,
+                fmt::format("cannot allocate {} bytes", bytes));
+}
