@@ -1,0 +1,81 @@
+//===- ElementEmitter.h - Single elements of fused tensors ------*- C++ -*-===//
+
+#ifndef BRAZE_CODEGEN_ELEMENTEMITTER_H
+#define BRAZE_CODEGEN_ELEMENTEMITTER_H
+
+#include "braze/Codegen/KernelFrame.h"
+
+namespace braze::codegen {
+
+/// Computes the element of any value in a kernel at any index, by asking the
+/// same of its operands. Views thus become index arithmetic, and reductions
+/// loops. Generators choose the outer loops and leave the rest to this.
+class ElementEmitter {
+public:
+  ElementEmitter(exec::KernelOp kernel, KernelFrame &frame);
+
+  exec::KernelOp getKernel() const { return kernel; }
+  KernelFrame &getFrame() const { return frame; }
+  LoopNest &getNest() const { return nest; }
+  /// The width of the kernel's vectors, which its widest float decides.
+  unsigned getLanes() const { return lanes; }
+  /// A rough count of the cycles that the whole kernel takes.
+  Size estimateWork() const;
+
+  Val element(Value value, ArrayRef<Size> index);
+  /// An element of an index tensor, as an index into an axis of size `extent`.
+  Size indexElement(Value value, ArrayRef<Size> index, Size extent);
+  /// Where an element of a view of an argument lies.
+  Value addressOf(Value value, ArrayRef<Size> index);
+
+  /// A tuned generator hands in the anchor's element that it has computed. It
+  /// then stands for the anchor at whatever index is asked for.
+  void provide(Value anchor, Val element) { provided = {anchor, element}; }
+
+  Val loadOutput(ArrayRef<Size> index);
+  void storeOutput(ArrayRef<Size> index, Val element);
+
+  Val combine(prim::BinaryKind kind, Val lhs, Val rhs);
+  Val identity(prim::BinaryKind kind, DType dtype);
+
+  struct Reduction {
+    prim::BinaryKind kind;
+    DType dtype;
+    Shape extents;
+    /// The lanes of the result.
+    unsigned lanes = 1;
+    /// Whether a scalar result may be summed in vectors along the last extent.
+    bool mayVectorize = false;
+  };
+  /// Folds `step` over every index below the extents, from the identity.
+  Val reduce(const Reduction &reduction,
+             function_ref<Val(Val total, const Index &)> step);
+
+private:
+  Val compute(Operation *op, ArrayRef<Size> index);
+  Val computeElementwise(Operation *op, ArrayRef<Val> operands);
+  Val computeUnary(prim::UnaryKind kind, Val x);
+  Val computeReduce(prim::ReduceOp op, ArrayRef<Size> index);
+  Val computeWindow(prim::ReduceWindowOp op, ArrayRef<Size> index);
+  Val computeMatmul(prim::MatmulOp op, ArrayRef<Size> index);
+  Val computeConvolution(prim::ConvolutionOp op, ArrayRef<Size> index);
+  /// The element at `index`, or `outside` if there is none.
+  Val paddedElement(Value value, Index index, Val outside);
+  Val reduceLanes(prim::BinaryKind kind, Val x);
+  /// Looks through views and composites.
+  Value resolve(Value value, Index &index);
+
+  exec::KernelOp kernel;
+  KernelFrame &frame;
+  LoopNest &nest;
+  CodeBuilder &builder;
+  unsigned lanes;
+  std::pair<Value, Val> provided;
+};
+
+/// The generator that takes any kernel. A back end works with this alone.
+void generateLoops(ElementEmitter &emitter);
+
+} // namespace braze::codegen
+
+#endif // BRAZE_CODEGEN_ELEMENTEMITTER_H

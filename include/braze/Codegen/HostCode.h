@@ -1,0 +1,17 @@
+//===- HostCode.h - The module that drives a device -------------*- C++ -*-===//
+
+#ifndef BRAZE_CODEGEN_HOSTCODE_H
+#define BRAZE_CODEGEN_HOSTCODE_H
+
+#include "braze/Support/LLVM.h"
+
+namespace braze::codegen {
+
+/// Made by `generate-host-code`. It exports one `BrazeEntry` for each function.
+inline constexpr llvm::StringLiteral hostModuleName = "host";
+/// On that module: for each check, `[blames the input, message, place]`.
+inline constexpr llvm::StringLiteral sitesAttrName = "exec.sites";
+
+} // namespace braze::codegen
+
+#endif // BRAZE_CODEGEN_HOSTCODE_H

@@ -1,0 +1,38 @@
+//===- KernelFrame.h - What a back end gives a kernel generator -*- C++ -*-===//
+
+#ifndef BRAZE_CODEGEN_KERNELFRAME_H
+#define BRAZE_CODEGEN_KERNELFRAME_H
+
+#include "braze/Codegen/LoopNest.h"
+#include "braze/Dialect/Exec/IR/Exec.h"
+
+namespace braze::codegen {
+
+/// The function that one kernel becomes. A back end sets up the buffers and the
+/// sizes, and says what running in parallel means on its device.
+class KernelFrame {
+public:
+  virtual ~KernelFrame() = default;
+
+  virtual LoopNest &getNest() = 0;
+  /// The address of a buffer, numbered as in a launch.
+  virtual Value getBuffer(unsigned index) = 0;
+  /// The width of a vector register; 0 asks for scalar code.
+  virtual int64_t getVectorBytes() const = 0;
+
+  /// Adds `count` tasks, which may run in any order and at once, also with
+  /// those of other calls to this. Together they take about `work` cycles.
+  virtual void parallel(Size count, Size work,
+                        function_ref<void(Size task)> body) = 0;
+  /// Fails the call at the kernel's site, unless it has failed already.
+  virtual void fail(Val firstDetail, Val secondDetail) = 0;
+
+  /// The functions of floats that have no inline expansion: the rounding ones,
+  /// `sin`, `cos`, all elementary ones of float64, and `pow` and `rem`.
+  virtual Val callMath(prim::UnaryKind kind, Val x) = 0;
+  virtual Val callMath(prim::BinaryKind kind, Val lhs, Val rhs) = 0;
+};
+
+} // namespace braze::codegen
+
+#endif // BRAZE_CODEGEN_KERNELFRAME_H

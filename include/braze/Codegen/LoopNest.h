@@ -1,0 +1,103 @@
+//===- LoopNest.h - Loops whose indices are size expressions ----*- C++ -*-===//
+
+#ifndef BRAZE_CODEGEN_LOOPNEST_H
+#define BRAZE_CODEGEN_LOOPNEST_H
+
+#include "braze/Codegen/CodeBuilder.h"
+#include "braze/Support/Shape.h"
+
+#include <unordered_map>
+
+namespace braze::codegen {
+
+/// The loops around the insertion point. Their counters are `Size` indices with
+/// known extents, so address arithmetic simplifies before any of it is emitted,
+/// and each value is computed once, in the outermost loop that can have it.
+///
+/// An index may vary across the lanes of a vector. What depends on it is then a
+/// vector, and memory is read whole where the lanes turn out adjacent.
+class LoopNest {
+public:
+  using Body = function_ref<Vals(Size index, Vals carried)>;
+
+  /// The builder's block is the outermost scope.
+  explicit LoopNest(CodeBuilder &builder);
+
+  CodeBuilder &getBuilder() const { return builder; }
+
+  void bindSymbol(Size symbol, Val value);
+  /// An index that holds `value`, which must lie in [0, extent).
+  Size bind(Val value, Size extent);
+  /// An index that holds `value` if that is in range, and else the last one.
+  Size bindClamped(Val value, Size extent);
+  /// The index that is 0, 1, ... in the lanes of a vector.
+  static Size lane(unsigned lanes);
+
+  /// Runs over [begin, end), which must lie in [0, extent).
+  Vals loop(Size begin, Size end, Size extent, ArrayRef<Val> inits, Body body);
+  /// Runs over [0, extent), unrolled if that is at most `mostUnrolled`.
+  Vals loop(Size extent, ArrayRef<Val> inits, Body body,
+            int64_t mostUnrolled = 1);
+  void loop(Size extent, function_ref<void(Size)> body,
+            int64_t mostUnrolled = 1);
+  void when(Val condition, function_ref<void()> body);
+
+  /// The number of blocks into which `vectorLoop` divides `extent`.
+  static Size countBlocks(Size extent, unsigned lanes, int64_t blockVectors);
+  /// Runs over [0, extent) in whole vectors and then over the rest, or over one
+  /// `block` of `blockVectors`, the last of which takes the rest.
+  Vals vectorLoop(Size extent, unsigned lanes, ArrayRef<Val> inits, Body body);
+  void vectorLoop(Size extent, unsigned lanes, function_ref<void(Size)> body);
+  void vectorLoop(Size extent, unsigned lanes, int64_t blockVectors, Size block,
+                  function_ref<void(Size)> body);
+
+  Val evaluate(Size size);
+  /// `offset` must be the same in every lane.
+  Value address(Value base, DType dtype, Size offset);
+  Val load(Value base, DType dtype, Size offset);
+  void store(Value base, Size offset, Val value);
+
+  unsigned countLanes(ArrayRef<Size> sizes) const;
+  /// The outermost scope in which all of these are known.
+  unsigned depthOf(ArrayRef<Size> sizes) const;
+  unsigned depthOf(ArrayRef<Val> values) const;
+  /// Runs `build` at the end of what scope `depth` holds so far.
+  Val at(unsigned depth, function_ref<Val()> build);
+  /// The result of `build` for this key, computed once in a scope.
+  Val memoize(const void *tag, ArrayRef<Size> index, function_ref<Val()> build);
+
+private:
+  using Key = std::pair<const void *, Index>;
+  struct KeyHash {
+    size_t operator()(const Key &key) const {
+      return llvm::hash_combine(key.first,
+                                llvm::hash_combine_range(key.second));
+    }
+  };
+  struct Scope {
+    Block *block;
+    std::unordered_map<Key, Val, KeyHash> values;
+  };
+  struct Binding {
+    Val value;
+    unsigned depth = 0;
+    /// For an index that varies, its value in each lane.
+    Index lanes;
+  };
+
+  unsigned countLanes(const Size::Atom *unknown) const;
+  Size inLane(Size size, unsigned lane) const;
+  /// Splits off the terms of `size` that need its innermost scope.
+  std::pair<Size, Size> splitInnermost(Size size) const;
+  Vals finishVectorLoop(Size extent, unsigned lanes, ArrayRef<Val> inits,
+                        Body body);
+
+  CodeBuilder &builder;
+  std::vector<Scope> scopes;
+  DenseMap<const Size::Atom *, Binding> bindings;
+  std::unordered_map<Key, Size, KeyHash> clamped;
+};
+
+} // namespace braze::codegen
+
+#endif // BRAZE_CODEGEN_LOOPNEST_H

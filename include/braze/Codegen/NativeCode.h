@@ -1,0 +1,29 @@
+//===- NativeCode.h - From generated loops to a shared object ---*- C++ -*-===//
+
+#ifndef BRAZE_CODEGEN_NATIVECODE_H
+#define BRAZE_CODEGEN_NATIVECODE_H
+
+#include "braze/Codegen/Backend.h"
+
+namespace braze::codegen {
+
+struct NativeTarget {
+  /// LLVM's name for the instructions that may be used.
+  std::string cpu = "x86-64";
+  /// The processor to schedule for.
+  std::string tune = "generic";
+};
+
+/// Adds passes that take what `CodeBuilder` builds to the LLVM dialect.
+void addLowerToLLVMPasses(mlir::OpPassManager &module);
+
+/// Compiles modules of the LLVM dialect, on all cores. The binary is one shared
+/// object that imports no symbol.
+FailureOr<std::string> compileNative(ModuleOp parent,
+                                     ArrayRef<ModuleOp> modules,
+                                     const NativeTarget &target,
+                                     CodeFormat format);
+
+} // namespace braze::codegen
+
+#endif // BRAZE_CODEGEN_NATIVECODE_H

@@ -1,0 +1,29 @@
+//===- Pipelines.h - The passes that lead to each stage ---------*- C++ -*-===//
+
+#ifndef BRAZE_COMPILER_PIPELINES_H
+#define BRAZE_COMPILER_PIPELINES_H
+
+#include "braze/Codegen/Backend.h"
+
+namespace braze {
+
+/// Registers every back end, pass and pipeline, once, and adds the dialects.
+void registerCompiler(mlir::DialectRegistry &registry);
+
+// Each pipeline takes the previous one's output.
+
+/// aten to prim.
+void addPrimPipeline(mlir::OpPassManager &module);
+/// prim to legal: what the device supports, laid out as it likes. The work on
+/// weights moves to `@prepare`. `backend` is the one for `device` and `arch`.
+void addLegalPipeline(mlir::OpPassManager &module, StringRef device,
+                      StringRef arch, const codegen::Backend &backend);
+/// legal to exec.
+void addExecPipeline(mlir::OpPassManager &module);
+/// exec to the modules `@device` and `@host`.
+void addCodePipeline(mlir::OpPassManager &module,
+                     const codegen::Backend &backend);
+
+} // namespace braze
+
+#endif // BRAZE_COMPILER_PIPELINES_H

@@ -1,0 +1,138 @@
+//===- CpuFrame.cpp - A kernel as a function of a range of tasks ----------===//
+
+#include "CpuFrame.h"
+
+#include "braze/Runtime/ABI.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace braze;
+using namespace braze::codegen;
+using namespace braze::cpu;
+using prim::UnaryKind;
+
+/// The range of tasks that one call of the function runs.
+static Size getFirstTask() { return Size::symbol("first_task"); }
+static Size getEndTask() { return Size::symbol("end_task"); }
+
+static CodeBuilder &enter(CodeBuilder &builder, mlir::func::FuncOp function) {
+  builder.setInsertionPointToEnd(function.addEntryBlock());
+  return builder;
+}
+
+mlir::FunctionType CpuFrame::getFunctionType(MLIRContext *context) {
+  mlir::Builder types(context);
+  Type pointer = mlir::LLVM::LLVMPointerType::get(context);
+  return types.getFunctionType(
+      {pointer, pointer, types.getI64Type(), types.getI64Type()}, {});
+}
+
+CpuFrame::CpuFrame(exec::KernelOp kernel, mlir::func::FuncOp function,
+                   const Target &target)
+    : kernel(kernel), target(target), builder(kernel.getLoc()),
+      nest(enter(builder, function)), call(function.getArgument(0)),
+      arguments(function.getArgument(1)) {
+  nest.bindSymbol(getFirstTask(),
+                  {builder, function.getArgument(2), DType::Int64});
+  nest.bindSymbol(getEndTask(),
+                  {builder, function.getArgument(3), DType::Int64});
+  int64_t next = 0;
+  while (next < kernel.getNumBuffers())
+    buffers.push_back(builder.loadPointer(getArgumentAddress(next++)));
+  for (Size parameter : kernel.getParameters())
+    nest.bindSymbol(parameter,
+                    builder.load(getArgumentAddress(next++), DType::Int64));
+}
+
+Value CpuFrame::getArgumentAddress(int64_t index) {
+  return builder.advance(arguments, DType::Int64, index);
+}
+
+void CpuFrame::finish() {
+  builder.make<mlir::func::ReturnOp>();
+  kernel.setTasks(tasks);
+  kernel.setWork(totalWork);
+}
+
+void CpuFrame::parallel(Size count, Size work, function_ref<void(Size)> body) {
+  // These tasks are numbered after those that the kernel has so far.
+  nest.loop(max(getFirstTask() - tasks, 0), min(getEndTask() - tasks, count),
+            count, {}, [&](Size task, const Vals &) {
+              body(task);
+              return Vals();
+            });
+  tasks = tasks + count;
+  totalWork = totalWork + work;
+}
+
+void CpuFrame::fail(Val firstDetail, Val secondDetail) {
+  int64_t position =
+      kernel.getNumBuffers() + std::ssize(kernel.getParameters());
+  Val site = builder.load(getArgumentAddress(position), DType::Int64);
+  builder.callService(call, offsetof(BrazeServices, require),
+                      {call, builder.integer(-1).get(), site.get(),
+                       firstDetail.get(), secondDetail.get()});
+}
+
+Val CpuFrame::callByLane(size_t service, ArrayRef<Val> operands) {
+  unsigned lanes = 1;
+  for (Val operand : operands)
+    lanes = std::max(lanes, operand.getLanes());
+  Vals results;
+  for (unsigned i = 0; i < lanes; ++i) {
+    auto widened = llvm::map_to_vector(
+        operands, [&](Val x) { return x.lane(i).to(DType::Float64).get(); });
+    results.push_back(
+        builder.callService(call, service, widened, DType::Float64)
+            .to(operands[0].getDType()));
+  }
+  return builder.fromLanes(results);
+}
+
+template <typename Op>
+static Val applyIntrinsic(Val x) {
+  return {x.getBuilder(), x.getBuilder().make<Op>(x.get()), x.getDType()};
+}
+
+Val CpuFrame::callMath(UnaryKind kind, Val x) {
+  auto round = [&](Val (*instruction)(Val), size_t service) {
+    return target.hasRounding ? instruction(x) : callByLane(service, x);
+  };
+  switch (kind) {
+  case UnaryKind::Floor:
+    return round(applyIntrinsic<mlir::LLVM::FFloorOp>,
+                 offsetof(BrazeServices, floor));
+  case UnaryKind::Ceil:
+    return round(applyIntrinsic<mlir::LLVM::FCeilOp>,
+                 offsetof(BrazeServices, ceil));
+  case UnaryKind::Round:
+    return round(applyIntrinsic<mlir::LLVM::RoundEvenOp>,
+                 offsetof(BrazeServices, round));
+  case UnaryKind::Trunc:
+    return round(applyIntrinsic<mlir::LLVM::FTruncOp>,
+                 offsetof(BrazeServices, trunc));
+  case UnaryKind::Exp:
+    return callByLane(offsetof(BrazeServices, exp), x);
+  case UnaryKind::Expm1:
+    return callByLane(offsetof(BrazeServices, expm1), x);
+  case UnaryKind::Log:
+    return callByLane(offsetof(BrazeServices, log), x);
+  case UnaryKind::Log1p:
+    return callByLane(offsetof(BrazeServices, log1p), x);
+  case UnaryKind::Tanh:
+    return callByLane(offsetof(BrazeServices, tanh), x);
+  case UnaryKind::Erf:
+    return callByLane(offsetof(BrazeServices, erf), x);
+  case UnaryKind::Sin:
+    return callByLane(offsetof(BrazeServices, sin), x);
+  default:
+    return callByLane(offsetof(BrazeServices, cos), x);
+  }
+}
+
+Val CpuFrame::callMath(prim::BinaryKind kind, Val lhs, Val rhs) {
+  return callByLane(kind == prim::BinaryKind::Pow
+                        ? offsetof(BrazeServices, pow)
+                        : offsetof(BrazeServices, fmod),
+                    {lhs, rhs});
+}

@@ -1,0 +1,91 @@
+//===- Target.cpp - What the generators know of a processor ---------------===//
+
+#include "Target.h"
+
+#include "braze/Runtime/Driver.h"
+
+#include "llvm/TargetParser/Host.h"
+
+#include <unistd.h>
+
+using namespace braze;
+using namespace braze::cpu;
+
+static llvm::Expected<Target> parseLevel(StringRef arch) {
+  constexpr int64_t kibibyte = 1024;
+  const Target levels[] = {
+      {{"x86-64-v4"}, 64, 32, true, true, 1024 * kibibyte},
+      {{"x86-64-v3"}, 32, 16, true, true, 512 * kibibyte},
+      {{"x86-64-v2"}, 16, 16, true, false, 256 * kibibyte},
+      {{"x86-64"}, 16, 16, false, false, 256 * kibibyte},
+  };
+  for (Target level : levels) {
+    if (arch == level.native.cpu)
+      return level;
+    if (arch == "native" &&
+        runtime::getCpuDriver().supports(level.native.cpu.c_str())) {
+      level.native.tune = llvm::sys::getHostCPUName();
+      if (int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+        level.cacheBytes = bytes;
+      return level;
+    }
+  }
+  return llvm::createStringError(
+      "the cpu has no architecture '" + arch +
+      "'; it has native, x86-64, x86-64-v2, x86-64-v3 and x86-64-v4");
+}
+
+llvm::Expected<Target> Target::parse(StringRef arch) {
+  auto [instructions, geometry] = arch.split(':');
+  llvm::Expected<Target> target = parseLevel(instructions);
+  if (!target || geometry.empty())
+    return target;
+  llvm::Expected<Target> emulated = parseLevel(geometry);
+  if (!emulated)
+    return emulated;
+  target->vectorBytes = emulated->vectorBytes;
+  target->registers = emulated->registers;
+  return target;
+}
+
+int64_t Target::getTileRows(int64_t vectors) const {
+  // More rows than this run out of registers for their addresses.
+  constexpr int64_t mostRows = 8;
+  // Beside the sums: a row of the panel, one element of the left side and,
+  // without FMA, a product.
+  int64_t spare = registers - vectors - (hasFma ? 1 : 2);
+  return std::clamp<int64_t>(spare / vectors, 1, mostRows);
+}
+
+int64_t Target::choosePanelVectors(Size rows, Size columns, DType dtype) const {
+  // Sizes that are not known are taken to be large.
+  constexpr int64_t large = 1536, mostVectors = 8;
+  int64_t height = rows.getConstant().value_or(large);
+  int64_t width =
+      llvm::divideCeil(columns.getConstant().value_or(large), getLanes(dtype));
+
+  // In half cycles for each step of a tile: two multiplications and two loads a
+  // cycle, and four cycles before a sum can be added to again. Loads break
+  // ties.
+  auto costOfTile = [](int64_t m, int64_t n) {
+    return m && n ? double(std::max<int64_t>({m * n, m + n, 8})) +
+                        double(m + n) / 8
+                  : 0;
+  };
+  auto cost = [&](int64_t vectors) {
+    int64_t tileRows = getTileRows(vectors), whole = height / tileRows;
+    auto costOfPanel = [&](int64_t n) {
+      return double(whole) * costOfTile(tileRows, n) +
+             costOfTile(height % tileRows, n);
+    };
+    int64_t panels = width / vectors;
+    return double(panels) * costOfPanel(vectors) + costOfPanel(width % vectors);
+  };
+  // Wider than this, a panel that several tiles share outgrows the cache.
+  int64_t widest = height <= 2 ? mostVectors : registers / 8;
+  int64_t best = 1;
+  for (int64_t vectors = 2; vectors <= std::min(widest, width); ++vectors)
+    if (cost(vectors) < cost(best))
+      best = vectors;
+  return best;
+}

@@ -1,0 +1,34 @@
+//===- Target.h - What the generators know of a processor -------*- C++ -*-===//
+
+#ifndef BRAZE_BACKENDS_CPU_TARGET_H
+#define BRAZE_BACKENDS_CPU_TARGET_H
+
+#include "braze/Codegen/NativeCode.h"
+
+namespace braze::cpu {
+
+struct Target {
+  /// `arch` is "native" or an x86-64 level. For testing, `<arch>:<level>` takes
+  /// the vectors and registers from the second, which LLVM then emulates.
+  static llvm::Expected<Target> parse(StringRef arch);
+
+  int64_t getLanes(DType dtype) const {
+    return vectorBytes / getInfo(dtype).bytes;
+  }
+  /// The most rows that a tile of `vectors` columns can keep in registers.
+  int64_t getTileRows(int64_t vectors) const;
+  /// The vectors in each panel of the packed right side of a contraction.
+  int64_t choosePanelVectors(Size rows, Size columns, DType dtype) const;
+
+  codegen::NativeTarget native;
+  int64_t vectorBytes;
+  int64_t registers;
+  bool hasRounding;
+  bool hasFma;
+  /// The second-level cache of one core.
+  int64_t cacheBytes;
+};
+
+} // namespace braze::cpu
+
+#endif // BRAZE_BACKENDS_CPU_TARGET_H

@@ -1,0 +1,159 @@
+//===- ElementReductions.cpp - Elements that take a loop ------------------===//
+
+#include "braze/Codegen/ElementEmitter.h"
+
+using namespace braze;
+using namespace braze::codegen;
+using namespace braze::prim;
+
+Val ElementEmitter::reduceLanes(BinaryKind kind, Val x) {
+  unsigned count = x.getLanes(), half = count / 2;
+  if (count == 1)
+    return x;
+  Val folded =
+      reduceLanes(kind, combine(kind, x.lanes(0, half), x.lanes(half, half)));
+  return count % 2 ? combine(kind, folded, x.lane(count - 1)) : folded;
+}
+
+Val ElementEmitter::reduce(const Reduction &reduction,
+                           function_ref<Val(Val, const Index &)> step) {
+  // Windows up to 5x5 are unrolled whole, and larger ones by the row.
+  constexpr int64_t mostUnrolledInAll = 25, mostUnrolledInRow = 7;
+  const Shape &extents = reduction.extents;
+  Axes axes = nonUnitAxes(extents);
+  bool isShort = isKnownAtMost(product(extents), mostUnrolledInAll);
+  bool vectorizes = reduction.mayVectorize && reduction.lanes == 1 &&
+                    lanes > 1 && !axes.empty() &&
+                    !isKnownLess(extents[axes.back()], 4);
+
+  // The first total takes whole vectors, and the second what they leave over.
+  Val start = identity(reduction.kind, reduction.dtype);
+  Vals totals{start.splat(vectorizes ? lanes : reduction.lanes)};
+  if (vectorizes)
+    totals.push_back(start);
+
+  Index index(extents.size(), 0);
+  auto stepInLanes = [&](Size i, Vals carried) {
+    index[axes.back()] = i;
+    unsigned width = nest.countLanes(i);
+    if (width == lanes)
+      carried[0] = step(carried[0], index).splat(lanes);
+    else
+      carried[1] =
+          combine(reduction.kind, carried[1],
+                  reduceLanes(reduction.kind, step(start, index).splat(width)));
+    return carried;
+  };
+  auto descend = [&](auto &self, size_t level, const Vals &carried) -> Vals {
+    if (level == axes.size())
+      return {step(carried[0], index)};
+    Size extent = extents[axes[level]];
+    bool isLast = level + 1 == axes.size();
+    if (isLast && vectorizes)
+      return nest.vectorLoop(extent, lanes, carried, stepInLanes);
+    return nest.loop(
+        extent, carried,
+        [&](Size i, const Vals &inner) {
+          index[axes[level]] = i;
+          return self(self, level + 1, inner);
+        },
+        isLast || isShort ? mostUnrolledInRow : 1);
+  };
+  totals = descend(descend, 0, totals);
+  if (!vectorizes)
+    return totals[0];
+  return combine(reduction.kind, reduceLanes(reduction.kind, totals[0]),
+                 totals[1]);
+}
+
+Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
+  Shape shape = shapeOf(op.getInput());
+  Axes axes = op.getAxes().vec(), spread = nonUnitAxes(shape);
+  Axes order =
+      invertPermutation(join(otherAxes(axes, std::ssize(shape)), axes));
+  Reduction reduction{
+      op.getKind(), dtypeOf(op), pick(shape, axes), nest.countLanes(index),
+      !spread.empty() && llvm::is_contained(axes, spread.back())};
+
+  // A long float32 sum would lose more digits than PyTorch's cascade does.
+  constexpr int64_t mostNarrowSteps = 128;
+  int64_t accumulators = reduction.mayVectorize ? std::max(lanes, 8U) : 1;
+  if (op.getKind() == BinaryKind::Add && isFloat(reduction.dtype) &&
+      !isKnownAtMost(product(reduction.extents),
+                     mostNarrowSteps * accumulators))
+    reduction.dtype = DType::Float64;
+
+  Val total = reduce(reduction, [&](Val sum, const Index &inner) {
+    Val next = element(op.getInput(), pick(join(index.vec(), inner), order));
+    return combine(op.getKind(), sum, next.to(reduction.dtype));
+  });
+  return total.to(dtypeOf(op));
+}
+
+Val ElementEmitter::paddedElement(Value value, Index index, Val outside) {
+  Val isInside;
+  for (auto [position, extent] : llvm::zip(index, shapeOf(value))) {
+    if (position.isKnownNonNegative() && isKnownLess(position, extent))
+      continue;
+    Val wanted = nest.evaluate(position);
+    position = nest.bindClamped(wanted, extent);
+    Val found = nest.evaluate(position);
+    isInside = nest.at(std::max(nest.depthOf({wanted, found}),
+                                isInside ? nest.depthOf(isInside) : 0),
+                       [&] {
+                         return isInside ? isInside & eq(wanted, found)
+                                         : eq(wanted, found);
+                       });
+  }
+  Val inside = element(value, index);
+  return isInside ? select(isInside, inside, outside) : inside;
+}
+
+Val ElementEmitter::computeWindow(ReduceWindowOp op, ArrayRef<Size> index) {
+  Shape window(op.getWindow().begin(), op.getWindow().end());
+  Val outside = identity(op.getKind(), dtypeOf(op));
+  return reduce({op.getKind(), dtypeOf(op), window, nest.countLanes(index)},
+                [&](Val total, Index tap) {
+                  for (size_t i = 0; i < tap.size(); ++i)
+                    tap[i] = index[i] * op.getStrides()[i] +
+                             tap[i] * op.getDilations()[i] - op.getPadding()[i];
+                  return combine(op.getKind(), total,
+                                 paddedElement(op.getInput(), tap, outside));
+                });
+}
+
+Val ElementEmitter::computeMatmul(MatmulOp op, ArrayRef<Size> index) {
+  int64_t rhsRank = typeOf(op.getRhs()).getRank();
+  return reduce(
+      {BinaryKind::Add,
+       dtypeOf(op),
+       {shapeOf(op.getLhs()).back()},
+       nest.countLanes(index)},
+      [&](Val sum, const Index &k) {
+        Val lhs = element(op.getLhs(), join(index.drop_back().vec(), k));
+        Val rhs = element(
+            op.getRhs(), withSize(index.take_back(rhsRank), rhsRank - 2, k[0]));
+        return multiplyAdd(lhs, rhs, sum);
+      });
+}
+
+Val ElementEmitter::computeConvolution(ConvolutionOp op, ArrayRef<Size> index) {
+  ArrayRef<Size> filter = typeOf(op.getFilter()).getDims();
+  Size feature = index.back(), channels = filter[filter.size() - 2];
+  Size group =
+      floorDiv(feature, floorDiv(filter.back(), int64_t(op.getGroups())));
+  Val zero = builder.number(0, dtypeOf(op));
+  return reduce(
+      {BinaryKind::Add, dtypeOf(op), filter.drop_back(),
+       nest.countLanes(index)},
+      [&](Val sum, const Index &tap) {
+        Index source{index.front()};
+        for (size_t i = 0; i + 1 < tap.size(); ++i)
+          source.push_back(index[i + 1] * op.getStrides()[i] +
+                           tap[i] * op.getDilations()[i] - op.getPadding()[i]);
+        source.push_back(group * channels + tap.back());
+        Val input = paddedElement(op.getInput(), source, zero);
+        return multiplyAdd(input, element(op.getFilter(), join(tap, {feature})),
+                           sum);
+      });
+}

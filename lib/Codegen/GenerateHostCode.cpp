@@ -1,0 +1,339 @@
+//===- GenerateHostCode.cpp - Native code that drives a device ------------===//
+
+#include "braze/Codegen/CodeBuilder.h"
+#include "braze/Codegen/HostCode.h"
+#include "braze/Codegen/Passes.h"
+#include "braze/Dialect/Exec/IR/Exec.h"
+#include "braze/Runtime/ABI.h"
+#include "braze/Support/SourceSite.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace braze::codegen {
+#define GEN_PASS_DEF_GENERATEHOSTCODEPASS
+#include "braze/Codegen/Passes.h.inc"
+} // namespace braze::codegen
+
+using namespace braze;
+using namespace braze::codegen;
+
+namespace {
+/// What the functions of one host module share.
+struct HostModule {
+  struct Kernel {
+    exec::KernelOp op;
+    int64_t number;
+  };
+
+  int64_t addSite(prim::Blame blame, StringRef message, Location loc) {
+    mlir::Builder builder(module.getContext());
+    sites.push_back(builder.getArrayAttr(
+        {builder.getBoolAttr(blame == prim::Blame::Input),
+         builder.getStringAttr(message),
+         builder.getStringAttr(SourceSite::fromLocation(loc).str())}));
+    return std::ssize(sites) - 1;
+  }
+
+  ModuleOp module;
+  llvm::StringMap<Kernel> kernels;
+  SmallVector<Attribute> sites;
+  unsigned tables = 0;
+};
+
+/// A number that is `slots[slot] + offset` at run time. Slot 0 holds 0.
+struct Word {
+  int64_t slot, offset;
+};
+
+class EntryGenerator {
+public:
+  EntryGenerator(HostModule &host, mlir::func::FuncOp source)
+      : host(host), source(source), builder(source.getLoc()) {}
+
+  LogicalResult generate();
+
+private:
+  LogicalResult generateBlock(Block &block);
+  LogicalResult generateOp(Operation *op);
+  LogicalResult addLaunch(exec::LaunchOp op);
+  LogicalResult generateLoop(prim::ForOp op);
+  /// Emits the pending launches as one table.
+  void flush();
+  /// Calls a service, in order with the launches.
+  Val callService(size_t offset, SmallVector<Value> arguments,
+                  std::optional<DType> result = std::nullopt);
+
+  Val evaluate(Size size);
+  Val evaluate(Word word);
+  Word store(Val value);
+  Word toWord(Size size);
+
+  HostModule &host;
+  mlir::func::FuncOp source;
+  CodeBuilder builder;
+  Value call, slots;
+  Word weights{};
+  /// The value of each slot, for use in this code.
+  Vals slotValues;
+  DenseMap<Value, Word> buffers;
+  /// The sizes computed so far that are in scope.
+  std::vector<std::pair<Size, Val>> sizes;
+  DenseMap<Value, Word> stored;
+  SmallVector<int64_t> table;
+  int64_t rows = 0;
+};
+} // namespace
+
+Val EntryGenerator::evaluate(Size size) {
+  if (size.isConstant())
+    return builder.integer(size.getOffset());
+  for (auto [known, value] : sizes)
+    if (known == size)
+      return value;
+
+  Val none = builder.integer(0, DType::Bool), overflow = none;
+  Val value = builder.computeSize(
+      size, [&](Size part) { return evaluate(part); },
+      [](const Size::Atom *) { return Val(); }, &overflow);
+  if (overflow.get() != none.get()) {
+    builder.when(overflow, [&] {
+      int64_t site = host.addSite(prim::Blame::Execution,
+                                  "a size overflows 64 bits", builder.getLoc());
+      Value negative = builder.integer(-1).get();
+      builder.callService(
+          call, offsetof(BrazeServices, require),
+          {call, negative, builder.integer(site).get(), negative, negative});
+    });
+  }
+  return sizes.emplace_back(size, value).second;
+}
+
+Val EntryGenerator::evaluate(Word word) {
+  return slotValues[word.slot] + builder.integer(word.offset);
+}
+
+Word EntryGenerator::store(Val value) {
+  auto [entry, isNew] =
+      stored.try_emplace(value.get(), Word{std::ssize(slotValues), 0});
+  if (isNew) {
+    builder.store(builder.advance(slots, DType::Int64, entry->second.slot),
+                  value);
+    slotValues.push_back(value);
+  }
+  return entry->second;
+}
+
+Word EntryGenerator::toWord(Size size) {
+  Size variable = size - size.getOffset();
+  return {variable == 0 ? 0 : store(evaluate(variable)).slot, size.getOffset()};
+}
+
+void EntryGenerator::flush() {
+  if (!rows)
+    return;
+  mlir::LLVM::GlobalOp global;
+  {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(host.module.getBody());
+    global = builder.make<mlir::LLVM::GlobalOp>(
+        mlir::LLVM::LLVMArrayType::get(builder.getI64Type(), table.size()),
+        /*isConstant=*/true, mlir::LLVM::Linkage::Private,
+        "launches_" + std::to_string(host.tables++),
+        builder.getI64TensorAttr(table));
+  }
+  Value address = builder.make<mlir::LLVM::AddressOfOp>(global);
+  builder.callService(call, offsetof(BrazeServices, launch),
+                      {call, address, builder.integer(rows).get(), slots});
+  table.clear();
+  rows = 0;
+}
+
+Val EntryGenerator::callService(size_t offset, SmallVector<Value> arguments,
+                                std::optional<DType> result) {
+  flush();
+  arguments.insert(arguments.begin(), call);
+  return builder.callService(call, offset, arguments, result);
+}
+
+LogicalResult EntryGenerator::addLaunch(exec::LaunchOp op) {
+  auto [kernel, number] = host.kernels.at(op.getKernel());
+  std::optional<Size> tasks = kernel.getTasks(), work = kernel.getWork();
+  if (!tasks || !work)
+    return kernel.emitOpError("has no code yet");
+  auto forThisLaunch = [&](Size size) {
+    return toWord(size.substitute([&](const Size::Atom *parameter) {
+      ArrayRef<Size> all = kernel.getParameters();
+      return op.getSizes()[llvm::find(all, Size::of(parameter)) - all.begin()];
+    }));
+  };
+
+  SmallVector<Word> words{forThisLaunch(*tasks), forThisLaunch(*work)};
+  for (Value buffer : op.getArguments())
+    words.push_back(buffers.at(buffer));
+  for (Size size : op.getSizes())
+    words.push_back(toWord(size));
+  if (std::optional<prim::Blame> blame = op.getBlame())
+    words.push_back(
+        {0, host.addSite(*blame, op.getMessage().value_or(""), op.getLoc())});
+  table.append({number, std::ssize(words) - 2});
+  for (auto [slot, offset] : words)
+    table.append({slot, offset});
+  ++rows;
+  return success();
+}
+
+LogicalResult EntryGenerator::generateLoop(prim::ForOp op) {
+  flush();
+  // After a failure, the count may be anything.
+  Val count = evaluate(op.getCount()), zero = builder.integer(0);
+  Val hasFailed = builder.load(
+      builder.advance(call, DType::Int8, offsetof(BrazeCall, failed)),
+      DType::Int64);
+  LogicalResult result = success();
+  builder.loop(zero, select(ne(hasFailed, 0), zero, count), {},
+               [&](Val step, const Vals &) {
+                 auto outerSizes = sizes;
+                 auto outerStored = stored;
+                 sizes.emplace_back(op.getSymbol(), step);
+                 result = generateBlock(op.getBody().front());
+                 sizes = outerSizes;
+                 stored = outerStored;
+                 return Vals();
+               });
+  return result;
+}
+
+LogicalResult EntryGenerator::generateOp(Operation *operation) {
+  auto size = [&](Size value) { return evaluate(value).get(); };
+  auto address = [&](Value buffer) {
+    return evaluate(buffers.at(buffer)).get();
+  };
+  LogicalResult result = success();
+  TypeSwitch<Operation *>(operation)
+      .Case([&](exec::WeightsOp op) { buffers[op] = weights; })
+      .Case([&](exec::ViewOp op) {
+        Word base = buffers.at(op.getBase());
+        std::optional<int64_t> offset = op.getOffset().getConstant();
+        buffers[op] = offset ? Word{base.slot, base.offset + *offset}
+                             : store(evaluate(base) + evaluate(op.getOffset()));
+      })
+      .Case([&](exec::SegmentOp op) {
+        buffers[op] = store(callService(
+            offsetof(BrazeServices, reserve),
+            {size(int64_t(op.getIndex())), size(op.getBytes())}, DType::Int64));
+      })
+      .Case([&](exec::ResultOp op) {
+        auto type = cast<prim::TensorType>(op.getTensor());
+        Value shape = builder.allocateLocal(DType::Int64, type.getRank() + 1);
+        for (auto [axis, extent] : llvm::enumerate(type.getDims()))
+          builder.store(builder.advance(shape, DType::Int64, int64_t(axis)),
+                        evaluate(extent));
+        buffers[op] = store(callService(
+            offsetof(BrazeServices, allocateResult),
+            {size(int64_t(op.getIndex())), size(type.getNumBytes()), shape},
+            DType::Int64));
+      })
+      .Case([&](exec::CopyOp op) {
+        callService(offsetof(BrazeServices, copy),
+                    {address(op.getTarget()), address(op.getSource()),
+                     size(op.getBytes())});
+      })
+      .Case([&](exec::ReadOp op) {
+        sizes.emplace_back(op.getSymbol(),
+                           callService(offsetof(BrazeServices, read),
+                                       {address(op.getSource())},
+                                       DType::Int64));
+      })
+      .Case([&](prim::RequireOp op) {
+        Shape details = join(op.getDetails().vec(), {0, 0});
+        int64_t site =
+            host.addSite(op.getBlame(), op.getMessage(), op.getLoc());
+        callService(offsetof(BrazeServices, require),
+                    {size(op.getNonNegative()), size(site), size(details[0]),
+                     size(details[1])});
+      })
+      .Case([&](exec::LaunchOp op) { result = addLaunch(op); })
+      .Case([&](prim::ForOp op) { result = generateLoop(op); })
+      .Default([&](Operation *op) {
+        result = op->emitOpError("cannot run on the host");
+      });
+  return result;
+}
+
+LogicalResult EntryGenerator::generateBlock(Block &block) {
+  for (Operation &op : block.without_terminator()) {
+    builder.setLoc(op.getLoc());
+    if (failed(generateOp(&op)))
+      return failure();
+  }
+  flush();
+  return success();
+}
+
+LogicalResult EntryGenerator::generate() {
+  auto tensors = exec::getArgumentTensors(source);
+  if (failed(tensors) || failed(prim::verifySymbols(source.front(), *tensors)))
+    return failure();
+
+  Type pointer = builder.getPointerType();
+  builder.setInsertionPointToEnd(host.module.getBody());
+  auto entry = builder.make<mlir::func::FuncOp>(
+      ("entry_" + source.getName()).str(),
+      builder.getFunctionType({pointer, pointer}, {}));
+  builder.setInsertionPointToEnd(entry.addEntryBlock());
+  call = entry.getArgument(0);
+  // A stand-in, until the number of slots is known.
+  slots = builder.allocateLocal(DType::Int64, 1);
+  store(builder.integer(0));
+
+  int64_t position = 0;
+  auto nextArgument = [&] {
+    return builder.load(
+        builder.advance(entry.getArgument(1), DType::Int64, position++),
+        DType::Int64);
+  };
+  weights = store(nextArgument());
+  for (Value buffer : source.getArguments())
+    buffers[buffer] = store(nextArgument());
+  for (prim::TensorType tensor : *tensors)
+    for (Size size : tensor.getDims())
+      if (!size.isConstant() &&
+          !llvm::is_contained(llvm::make_first_range(sizes), size))
+        sizes.emplace_back(size, nextArgument());
+
+  if (failed(generateBlock(source.front())))
+    return failure();
+  builder.make<mlir::func::ReturnOp>();
+  slots.replaceAllUsesWith(
+      builder.allocateLocal(DType::Int64, std::ssize(slotValues)));
+  slots.getDefiningOp()->erase();
+  return success();
+}
+
+namespace {
+struct GenerateHostCodePass
+    : codegen::impl::GenerateHostCodePassBase<GenerateHostCodePass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto builder = OpBuilder::atBlockEnd(module.getBody());
+    HostModule host{ModuleOp::create(builder, module.getLoc(), hostModuleName)};
+    for (auto kernel : module.getOps<exec::KernelOp>())
+      host.kernels.try_emplace(kernel.getSymName(),
+                               HostModule::Kernel{kernel, host.kernels.size()});
+
+    for (auto function :
+         llvm::make_early_inc_range(module.getOps<mlir::func::FuncOp>())) {
+      if (failed(EntryGenerator(host, function).generate())) {
+        signalPassFailure();
+        return;
+      }
+      function.erase();
+    }
+    for (auto &kernel : host.kernels)
+      kernel.second.op.erase();
+    host.module->setAttr(sitesAttrName, builder.getArrayAttr(host.sites));
+  }
+};
+} // namespace

@@ -1,0 +1,237 @@
+//===- LoopGenerator.cpp - Plain loops for any kernel ---------------------===//
+
+#include "braze/Codegen/ElementEmitter.h"
+
+using namespace braze;
+using namespace braze::codegen;
+using namespace braze::prim;
+
+namespace {
+using Visitor = function_ref<void(const Index &)>;
+
+/// A long row is cut into tasks of this many vectors.
+constexpr int64_t taskVectors = 128;
+
+class LoopGenerator {
+public:
+  explicit LoopGenerator(ElementEmitter &emitter)
+      : emitter(emitter), kernel(emitter.getKernel()),
+        frame(emitter.getFrame()), nest(emitter.getNest()),
+        work(emitter.estimateWork()) {}
+
+  void generate();
+
+private:
+  /// Visits every index below `shape`, in parallel, and in vectors of `lanes`
+  /// along its last axis.
+  void forEachIndex(const Shape &shape, unsigned lanes, Visitor visit,
+                    bool keepsRows = false);
+
+  void generateMap(Value output);
+  void generateConcat(ConcatOp op);
+  void generateUpdate(UpdateSliceOp op);
+  void generateScatter(ScatterOp op);
+  void generateScan(ScanOp op);
+  void generateCheck(AssertOp op);
+
+  ElementEmitter &emitter;
+  exec::KernelOp kernel;
+  KernelFrame &frame;
+  LoopNest &nest;
+  /// What has not been handed to `parallel` yet.
+  Size work;
+};
+} // namespace
+
+void LoopGenerator::forEachIndex(const Shape &shape, unsigned lanes,
+                                 Visitor visit, bool keepsRows) {
+  if (product(shape) == 0)
+    return;
+  Axes axes = nonUnitAxes(shape);
+  if (axes.empty() || (lanes == 1 && !keepsRows)) {
+    frame.parallel(product(shape), std::exchange(work, 0),
+                   [&](Size task) { visit(delinearize(task, shape)); });
+    return;
+  }
+  int64_t last = axes.back();
+  Shape tasks = withSize(
+      shape, last,
+      keepsRows ? 1 : LoopNest::countBlocks(shape[last], lanes, taskVectors));
+  frame.parallel(product(tasks), std::exchange(work, 0), [&](Size task) {
+    Index index = delinearize(task, tasks);
+    auto visitAt = [&](Size i) { visit(withSize(index, last, i)); };
+    if (keepsRows)
+      nest.vectorLoop(shape[last], lanes, visitAt);
+    else
+      nest.vectorLoop(shape[last], lanes, taskVectors, index[last], visitAt);
+  });
+}
+
+void LoopGenerator::generateMap(Value output) {
+  Shape shape = shapeOf(output);
+  bool isFlat = true, sharesReductions = false, reducesRows = false;
+  for (Operation &op : kernel.getBlock().without_terminator()) {
+    auto broadcast = dyn_cast<BroadcastOp>(op);
+    isFlat &= op.hasTrait<Elementwise>() || isa<ReshapeOp>(op) ||
+              isGenerated(&op) || (broadcast && broadcast.getAxes().empty());
+    if (auto reduce = dyn_cast<ReduceOp>(op)) {
+      Shape input = shapeOf(reduce.getInput());
+      Axes spread = nonUnitAxes(input);
+      if (reduce.getType().getNumElements() != product(shape))
+        sharesReductions = true;
+      else if (!spread.empty() && !isKnownLess(input[spread.back()], 4))
+        reducesRows |= llvm::is_contained(reduce.getAxes(), spread.back());
+    }
+  }
+
+  // Where each element is the sum of a row, the vectors run along that row.
+  unsigned lanes = reducesRows && !sharesReductions ? 1 : emitter.getLanes();
+  Shape loops = isFlat ? Shape{product(shape)} : shape;
+  forEachIndex(
+      loops, lanes,
+      [&](const Index &position) {
+        Index index = reshapeIndex(position, loops, shape);
+        emitter.storeOutput(index, emitter.element(output, index));
+      },
+      sharesReductions);
+}
+
+void LoopGenerator::generateConcat(ConcatOp op) {
+  auto axis = int64_t(op.getAxis());
+  Size start = 0;
+  for (Value part : op.getInputs()) {
+    forEachIndex(shapeOf(part), emitter.getLanes(), [&](const Index &index) {
+      emitter.storeOutput(withSize(index, axis, index[axis] + start),
+                          emitter.element(part, index));
+    });
+    start = start + shapeOf(part)[axis];
+  }
+}
+
+void LoopGenerator::generateUpdate(UpdateSliceOp op) {
+  forEachIndex(
+      shapeOf(op.getUpdate()), emitter.getLanes(), [&](const Index &index) {
+        Index target;
+        for (auto [i, start, step] :
+             llvm::zip(index, op.getStarts(), op.getSteps()))
+          target.push_back(start + i * step);
+        emitter.storeOutput(target, emitter.element(op.getUpdate(), index));
+      });
+}
+
+/// Updates that differ along a *carried* axis, one that an iota indexes, never
+/// collide. Tasks divide the first such axis and each runs the rest in order,
+/// so the result needs no atomics and is the same on any number of threads.
+void LoopGenerator::generateScatter(ScatterOp op) {
+  // A task that shares its rows with others writes at least this much of each.
+  constexpr int64_t leastRunBytes = 256;
+  Shape shape = shapeOf(op.getUpdates()), base = shapeOf(op.getBase());
+  Axes axes = nonUnitAxes(shape), carried;
+  for (Value indices : op.getIndices())
+    if (std::optional<int64_t> axis = matchIotaAxis(indices))
+      carried.push_back(*axis);
+  auto lanesAlong = [&](int64_t axis) {
+    bool isVector = axis == axes.back() && llvm::is_contained(carried, axis);
+    return isVector ? emitter.getLanes() : 1;
+  };
+
+  int64_t split = carried.empty() ? -1 : *llvm::min_element(carried);
+  int64_t blockSize = 1;
+  Size tasks = 1;
+  if (split >= 0) {
+    Size run = product(ArrayRef(shape).drop_front(split + 1)) *
+               lanesAlong(split) * getInfo(dtypeOf(op)).bytes;
+    blockSize =
+        ceilDiv(leastRunBytes, run.getConstant().value_or(leastRunBytes))
+            .getOffset();
+    tasks = LoopNest::countBlocks(shape[split], lanesAlong(split), blockSize);
+  }
+
+  Index index(shape.size(), 0);
+  auto update = [&] {
+    Index target;
+    for (auto [indices, extent] : llvm::zip(op.getIndices(), base))
+      target.push_back(emitter.indexElement(indices, index, extent));
+    Val value = emitter.element(op.getUpdates(), index);
+    if (std::optional<BinaryKind> kind = op.getKind())
+      value = emitter.combine(*kind, emitter.loadOutput(target), value);
+    emitter.storeOutput(target, value);
+  };
+  frame.parallel(tasks, work, [&](Size task) {
+    auto descend = [&](auto &self, size_t level) -> void {
+      if (level == axes.size())
+        return update();
+      int64_t axis = axes[level];
+      auto visit = [&](Size i) {
+        index[axis] = i;
+        self(self, level + 1);
+      };
+      if (axis == split)
+        nest.vectorLoop(shape[axis], lanesAlong(axis), blockSize, task, visit);
+      else
+        nest.vectorLoop(shape[axis], lanesAlong(axis), visit);
+    };
+    descend(descend, 0);
+  });
+}
+
+void LoopGenerator::generateScan(ScanOp op) {
+  auto axis = int64_t(op.getAxis());
+  Shape shape = shapeOf(op);
+  bool isInnermost = product(ArrayRef(shape).drop_front(axis + 1)) == 1;
+  forEachIndex(withSize(shape, axis, 1), isInnermost ? 1 : emitter.getLanes(),
+               [&](const Index &line) {
+                 Val start = emitter.identity(op.getKind(), dtypeOf(op))
+                                 .splat(nest.countLanes(line));
+                 nest.loop(shape[axis], start, [&](Size i, const Vals &total) {
+                   Index index = withSize(line, axis, i);
+                   Val next =
+                       emitter.combine(op.getKind(), total[0],
+                                       emitter.element(op.getInput(), index));
+                   emitter.storeOutput(index, next);
+                   return Vals{next};
+                 });
+               });
+}
+
+/// One task sweeps in vectors, and looks for the first culprit only if there is
+/// one.
+void LoopGenerator::generateCheck(AssertOp op) {
+  Value condition = op.getCondition();
+  Shape shape = shapeOf(condition);
+  frame.parallel(1, work, [&](Size) {
+    Val allHold = emitter.reduce(
+        {BinaryKind::And, DType::Bool, shape, 1, /*mayVectorize=*/true},
+        [&](Val all, const Index &index) {
+          return all & emitter.element(condition, index);
+        });
+    nest.when(~allHold, [&] {
+      nest.loop(product(shape), [&](Size position) {
+        Index index = delinearize(position, shape);
+        nest.when(~emitter.element(condition, index), [&] {
+          Vals details(2, nest.evaluate(0));
+          for (auto [detail, tensor] : llvm::zip(details, op.getDetails()))
+            detail = emitter.element(tensor, index);
+          frame.fail(details[0], details[1]);
+        });
+      });
+    });
+  });
+}
+
+void LoopGenerator::generate() {
+  Operation *root = kernel.getRoot();
+  if (!root)
+    return generateMap(kernel.getOutput());
+  TypeSwitch<Operation *>(root)
+      .Case([&](ConcatOp op) { generateConcat(op); })
+      .Case([&](UpdateSliceOp op) { generateUpdate(op); })
+      .Case([&](ScatterOp op) { generateScatter(op); })
+      .Case([&](ScanOp op) { generateScan(op); })
+      .Case([&](AssertOp op) { generateCheck(op); })
+      .Default([&](Operation *) { generateMap(kernel.getOutput()); });
+}
+
+void codegen::generateLoops(ElementEmitter &emitter) {
+  LoopGenerator(emitter).generate();
+}

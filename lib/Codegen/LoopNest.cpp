@@ -1,0 +1,279 @@
+//===- LoopNest.cpp - Loops whose indices are size expressions ------------===//
+
+#include "braze/Codegen/LoopNest.h"
+
+using namespace braze;
+using namespace braze::codegen;
+
+static constexpr std::string_view laneName = "lane";
+
+LoopNest::LoopNest(CodeBuilder &builder) : builder(builder) {
+  scopes.push_back({builder.getInsertionBlock()});
+}
+
+void LoopNest::bindSymbol(Size symbol, Val value) {
+  bindings[symbol.getAtom()] = {value};
+}
+
+Size LoopNest::bind(Val value, Size extent) {
+  if (extent == 1)
+    return 0;
+  Binding binding{value, depthOf(value)};
+  for (unsigned i = 0; i < value.getLanes() && value.getLanes() > 1; ++i)
+    binding.lanes.push_back(
+        bind(at(binding.depth, [&] { return value.lane(i); }), extent));
+  Size index = Size::index("i" + std::to_string(bindings.size()), extent);
+  bindings[index.getAtom()] = binding;
+  return index;
+}
+
+Size LoopNest::bindClamped(Val value, Size extent) {
+  Key key{value.get().getAsOpaquePointer(), {extent}};
+  if (auto found = clamped.find(key); found != clamped.end())
+    return found->second;
+  Val last = evaluate(extent - 1);
+  Val inRange =
+      at(depthOf({value, last}), [&] { return unsignedMin(value, last); });
+  return clamped[key] = bind(inRange, extent);
+}
+
+Size LoopNest::lane(unsigned lanes) {
+  return lanes == 1 ? 0 : Size::index(laneName, lanes);
+}
+
+//===----------------------------------------------------------------------===//
+// Scopes
+//===----------------------------------------------------------------------===//
+
+unsigned LoopNest::depthOf(ArrayRef<Size> sizes) const {
+  unsigned depth = 0;
+  for (Size size : sizes)
+    size.forEachUnknown([&](const Size::Atom *unknown) {
+      if (auto found = bindings.find(unknown); found != bindings.end())
+        depth = std::max(depth, found->second.depth);
+    });
+  return depth;
+}
+
+unsigned LoopNest::depthOf(ArrayRef<Val> values) const {
+  for (unsigned depth = scopes.size() - 1; depth > 0; --depth)
+    for (Val value : values)
+      if (value.get().getParentBlock() == scopes[depth].block)
+        return depth;
+  return 0;
+}
+
+Val LoopNest::at(unsigned depth, function_ref<Val()> build) {
+  if (depth + 1 >= scopes.size())
+    return build();
+  auto first = scopes.begin() + depth + 1;
+  std::vector<Scope> inner(std::make_move_iterator(first),
+                           std::make_move_iterator(scopes.end()));
+  scopes.erase(first, scopes.end());
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPoint(scopes.back().block->findAncestorOpInBlock(
+      *inner.front().block->getParentOp()));
+  Val result = build();
+  std::ranges::move(inner, std::back_inserter(scopes));
+  return result;
+}
+
+Val LoopNest::memoize(const void *tag, ArrayRef<Size> index,
+                      function_ref<Val()> build) {
+  Key key{tag, index};
+  for (Scope &scope : scopes)
+    if (auto found = scope.values.find(key); found != scope.values.end())
+      return found->second;
+  Val value = build();
+  scopes[depthOf(value)].values.emplace(std::move(key), value);
+  return value;
+}
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+Vals LoopNest::loop(Size begin, Size end, Size extent, ArrayRef<Val> inits,
+                    Body body) {
+  if (isKnownAtMost(end, begin))
+    return Vals(inits);
+  if (end - begin == 1 && isKnownAtMost(end, extent))
+    return body(begin, Vals(inits));
+  Val first = evaluate(begin), last = evaluate(end);
+  return builder.loop(first, last, inits, [&](Val counter, Vals carried) {
+    scopes.push_back({builder.getInsertionBlock()});
+    Vals next = body(bind(counter, extent), std::move(carried));
+    scopes.pop_back();
+    return next;
+  });
+}
+
+Vals LoopNest::loop(Size extent, ArrayRef<Val> inits, Body body,
+                    int64_t mostUnrolled) {
+  if (!extent.isConstant() || extent.getOffset() > mostUnrolled)
+    return loop(0, extent, extent, inits, body);
+  Vals carried(inits);
+  for (int64_t i = 0; i < extent.getOffset(); ++i)
+    carried = body(i, carried);
+  return carried;
+}
+
+/// Adapts a body that carries nothing.
+static auto carryingNothing(function_ref<void(Size)> body) {
+  return [body](Size index, const Vals &) {
+    body(index);
+    return Vals();
+  };
+}
+
+void LoopNest::loop(Size extent, function_ref<void(Size)> body,
+                    int64_t mostUnrolled) {
+  loop(extent, {}, carryingNothing(body), mostUnrolled);
+}
+
+void LoopNest::when(Val condition, function_ref<void()> body) {
+  builder.when(condition, [&] {
+    scopes.push_back({builder.getInsertionBlock()});
+    body();
+    scopes.pop_back();
+  });
+}
+
+Size LoopNest::countBlocks(Size extent, unsigned lanes, int64_t blockVectors) {
+  return max(ceilDiv(floorDiv(extent, lanes), blockVectors), 1);
+}
+
+/// A known rest is one narrow vector, and any other a scalar loop. Neither
+/// needs a mask.
+Vals LoopNest::finishVectorLoop(Size extent, unsigned lanes,
+                                ArrayRef<Val> inits, Body body) {
+  Size done = floorDiv(extent, lanes) * lanes;
+  std::optional<int64_t> rest = (extent - done).getConstant();
+  if (!rest)
+    return loop(done, extent, extent, inits, body);
+  return *rest ? body(done + lane(*rest), Vals(inits)) : Vals(inits);
+}
+
+Vals LoopNest::vectorLoop(Size extent, unsigned lanes, ArrayRef<Val> inits,
+                          Body body) {
+  Vals carried = loop(
+      floorDiv(extent, lanes), inits,
+      [&](Size i, const Vals &values) {
+        return body(i * lanes + lane(lanes), values);
+      },
+      /*mostUnrolled=*/2);
+  return finishVectorLoop(extent, lanes, carried, body);
+}
+
+void LoopNest::vectorLoop(Size extent, unsigned lanes,
+                          function_ref<void(Size)> body) {
+  vectorLoop(extent, lanes, {}, carryingNothing(body));
+}
+
+void LoopNest::vectorLoop(Size extent, unsigned lanes, int64_t blockVectors,
+                          Size block, function_ref<void(Size)> body) {
+  Size blocks = countBlocks(extent, lanes, blockVectors);
+  if (blocks == 1) {
+    vectorLoop(extent, lanes, body);
+    return;
+  }
+  Size vectors = floorDiv(extent, lanes), first = block * blockVectors;
+  loop(first, min(first + blockVectors, vectors), vectors, {},
+       carryingNothing([&](Size i) { body(i * lanes + lane(lanes)); }));
+  if (mod(extent, lanes) != 0)
+    when(eq(evaluate(block), evaluate(blocks - 1)),
+         [&] { finishVectorLoop(extent, lanes, {}, carryingNothing(body)); });
+}
+
+//===----------------------------------------------------------------------===//
+// Indices and memory
+//===----------------------------------------------------------------------===//
+
+unsigned LoopNest::countLanes(const Size::Atom *unknown) const {
+  if (unknown->kind == Size::Atom::Kind::Index && unknown->name == laneName)
+    return unknown->lhs.getOffset();
+  return bindings.at(unknown).value.getLanes();
+}
+
+unsigned LoopNest::countLanes(ArrayRef<Size> sizes) const {
+  unsigned lanes = 1;
+  for (Size size : sizes)
+    size.forEachUnknown([&](const Size::Atom *unknown) {
+      lanes = std::max(lanes, countLanes(unknown));
+    });
+  return lanes;
+}
+
+Size LoopNest::inLane(Size size, unsigned lane) const {
+  return size.substitute([&](const Size::Atom *unknown) -> std::optional<Size> {
+    if (countLanes(unknown) == 1)
+      return std::nullopt;
+    auto found = bindings.find(unknown);
+    return found == bindings.end() ? Size(lane) : found->second.lanes[lane];
+  });
+}
+
+std::pair<Size, Size> LoopNest::splitInnermost(Size size) const {
+  unsigned depth = depthOf(size);
+  Size inner = 0;
+  for (const Size::Term &term : size.getTerms())
+    if (Size part = Size::of(term); depthOf(part) == depth)
+      inner = inner + part;
+  return {size - inner, inner};
+}
+
+Val LoopNest::evaluate(Size size) {
+  return memoize(nullptr, size, [&] {
+    return at(depthOf(size), [&] {
+      if (unsigned lanes = countLanes(size); lanes > 1) {
+        Size first = inLane(size, 0), steps = size - first;
+        if (first != 0 && steps == lane(lanes))
+          return evaluate(steps) + evaluate(first);
+        Vals values;
+        for (unsigned i = 0; i < lanes; ++i)
+          values.push_back(evaluate(inLane(size, i)));
+        return builder.fromLanes(values);
+      }
+      if (auto [outer, inner] = splitInnermost(size); outer != 0 && inner != 0)
+        return evaluate(inner) + evaluate(outer);
+      return builder.computeSize(
+          size, [&](Size part) { return evaluate(part); },
+          [&](const Size::Atom *unknown) {
+            return bindings.at(unknown).value;
+          });
+    });
+  });
+}
+
+Value LoopNest::address(Value base, DType dtype, Size offset) {
+  // The constant comes last, where it becomes the instruction's displacement.
+  Size variable = offset - offset.getOffset();
+  if (variable != 0) {
+    auto [outer, inner] = splitInnermost(variable);
+    base = builder.advance(address(base, dtype, outer), dtype, evaluate(inner));
+  }
+  return builder.advance(base, dtype, offset.getOffset());
+}
+
+Val LoopNest::load(Value base, DType dtype, Size offset) {
+  unsigned lanes = countLanes(offset);
+  Size first = lanes == 1 ? offset : inLane(offset, 0);
+  if (offset - first == lane(lanes))
+    return builder.load(address(base, dtype, first), dtype, lanes);
+  Vals values;
+  for (unsigned i = 0; i < lanes; ++i)
+    values.push_back(load(base, dtype, inLane(offset, i)));
+  return builder.fromLanes(values);
+}
+
+void LoopNest::store(Value base, Size offset, Val value) {
+  unsigned lanes = countLanes(offset);
+  Size first = lanes == 1 ? offset : inLane(offset, 0);
+  if (offset - first == lane(lanes)) {
+    Value target = address(base, value.getDType(), first);
+    builder.store(target, value.splat(lanes));
+    return;
+  }
+  for (unsigned i = 0; i < lanes; ++i)
+    store(base, inLane(offset, i), value.lane(i));
+}

@@ -1,0 +1,122 @@
+//===- Pipelines.cpp - The stages, and the passes that lead to each -------===//
+
+#include "braze/Compiler/Pipelines.h"
+
+#include "braze/Backends/CPU/CpuBackend.h"
+#include "braze/Codegen/NativeCode.h"
+#include "braze/Codegen/Passes.h"
+#include "braze/Conversion/Passes.h"
+#include "braze/Dialect/Aten/IR/Aten.h"
+#include "braze/Dialect/Exec/IR/Exec.h"
+#include "braze/Dialect/Exec/Transforms/Passes.h"
+#include "braze/Dialect/Prim/Transforms/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace braze;
+using codegen::Backend;
+using mlir::OpPassManager;
+using mlir::func::FuncOp;
+
+void braze::addPrimPipeline(OpPassManager &module) {
+  module.addPass(createConvertAtenToPrimPass());
+  module.addNestedPass<FuncOp>(prim::createVerifyPrimPass());
+}
+
+void braze::addLegalPipeline(OpPassManager &module, StringRef device,
+                             StringRef arch, const Backend &backend) {
+  OpPassManager &function = module.nest<FuncOp>();
+  function.addPass(
+      codegen::createLegalizeForDevicePass({device.str(), arch.str()}));
+  function.addPass(prim::createSinkTransposesPass());
+  backend.addGraphPasses(module);
+  module.addNestedPass<FuncOp>(mlir::createCSEPass());
+  module.addNestedPass<FuncOp>(prim::createVerifyPrimPass());
+  module.addPass(createHoistWeightsPass());
+}
+
+void braze::addExecPipeline(OpPassManager &module) {
+  module.addPass(createFormKernelsPass());
+  module.addPass(exec::createAssignBuffersPass());
+  OpPassManager &function = module.nest<FuncOp>();
+  function.addPass(exec::createPlanArenaPass());
+  function.addPass(exec::createVerifyExecPass());
+}
+
+void braze::addCodePipeline(OpPassManager &module, const Backend &backend) {
+  backend.addKernelPasses(module);
+  module.addPass(codegen::createGenerateHostCodePass());
+  codegen::addLowerToLLVMPasses(module.nest<ModuleOp>());
+}
+
+namespace {
+struct DeviceOptions : mlir::PassPipelineOptions<DeviceOptions> {
+  Option<std::string> device{*this, "device", llvm::cl::desc("The back end"),
+                             llvm::cl::init("cpu")};
+  Option<std::string> arch{*this, "arch", llvm::cl::desc("Its architecture"),
+                           llvm::cl::init("native")};
+};
+} // namespace
+
+static void registerForDevice(StringRef name, StringRef summary,
+                              void (*build)(OpPassManager &, StringRef,
+                                            StringRef, const Backend &)) {
+  mlir::registerPassPipeline(
+      name, summary,
+      [build](OpPassManager &module, StringRef text,
+              function_ref<LogicalResult(const Twine &)> report) {
+        DeviceOptions options;
+        if (failed(options.parseFromString(text)))
+          return failure();
+        auto backend = Backend::create(options.device, options.arch);
+        if (!backend)
+          return report(llvm::toString(backend.takeError()));
+        build(module, options.device, options.arch, **backend);
+        return success();
+      },
+      [](function_ref<void(const mlir::detail::PassOptions &)> describe) {
+        describe(DeviceOptions());
+      });
+}
+
+static bool registerPassesAndPipelines() {
+  cpu::registerBackend();
+  prim::registerPrimTransformsPasses();
+  exec::registerExecTransformsPasses();
+  codegen::registerCodegenPasses();
+  registerConversionPasses();
+  mlir::registerCSEPass();
+
+  mlir::PassPipelineRegistration<> toPrim("braze-to-prim", "From aten to prim",
+                                          addPrimPipeline);
+  registerForDevice("braze-to-legal", "From prim to what a device supports",
+                    addLegalPipeline);
+  mlir::PassPipelineRegistration<> toExec(
+      "braze-to-exec", "From legal primitives to kernels and buffers",
+      addExecPipeline);
+  registerForDevice(
+      "braze-to-code", "From exec to device and host code",
+      [](OpPassManager &module, StringRef, StringRef, const Backend &backend) {
+        addCodePipeline(module, backend);
+      });
+  return true;
+}
+
+void braze::registerCompiler(mlir::DialectRegistry &registry) {
+  [[maybe_unused]] static const bool isRegistered =
+      registerPassesAndPipelines();
+  registry.insert<aten::AtenDialect, exec::ExecDialect, prim::PrimDialect,
+                  mlir::arith::ArithDialect, mlir::cf::ControlFlowDialect,
+                  mlir::func::FuncDialect, mlir::LLVM::LLVMDialect,
+                  mlir::scf::SCFDialect, mlir::vector::VectorDialect>();
+  mlir::registerBuiltinDialectTranslation(registry);
+  mlir::registerLLVMDialectTranslation(registry);
+}
