@@ -1,0 +1,292 @@
+//===- Importer.cpp - Translates TorchScript graphs -----------------------===//
+
+#include "Constants.h"
+#include "SourceFrames.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+using namespace braze;
+using namespace braze::torchscript;
+namespace jit = torch::jit;
+
+namespace {
+/// What a graph's value stands for. Modules exist only here: their attributes
+/// are read, and their methods inlined, during the import.
+struct Operand {
+  Value value;
+  c10::intrusive_ptr<c10::ivalue::Object> module;
+  std::string path;
+};
+using Operands = SmallVector<Operand>;
+
+/// One call of a function.
+struct Activation {
+  explicit Activation(SourceSite caller) : caller(std::move(caller)) {}
+
+  SourceSite caller;
+  DenseMap<const jit::Value *, Operand> operands;
+};
+
+class Importer {
+public:
+  Importer(const Request &request, mlir::func::FuncOp function)
+      : request(request), function(function), builder(function.getContext()),
+        constants(function.front(), request.inputs) {
+    builder.setInsertionPointToEnd(&function.front());
+  }
+
+  Imported run();
+
+private:
+  Operand wrap(const c10::IValue &value, const std::string &path);
+  SmallVector<Value> unwrap(ArrayRef<Operand> operands);
+  SourceSite getSite(const jit::Node &node, const Activation &activation) const;
+
+  Operands inlineCall(jit::Function &callee, ArrayRef<Operand> arguments,
+                      SourceSite caller);
+  Operands importBlock(jit::Block &block, ArrayRef<Operand> arguments,
+                       Activation &activation);
+  void importRegion(jit::Block &block, mlir::Region &region,
+                    Activation &activation);
+  /// For the nodes that leave no op behind.
+  std::optional<Operands> resolve(jit::Node &node, const Operands &inputs,
+                                  const Activation &activation);
+  Operation *translate(jit::Node &node, ValueRange inputs,
+                       Activation &activation);
+  Value extractGuards(Value result);
+
+  const Request &request;
+  mlir::func::FuncOp function;
+  OpBuilder builder;
+  Constants constants;
+};
+} // namespace
+
+static Operands toOperands(ValueRange values) {
+  return llvm::map_to_vector(values,
+                             [](Value value) { return Operand{value}; });
+}
+
+Operand Importer::wrap(const c10::IValue &value, const std::string &path) {
+  if (value.isObject())
+    return {{}, value.toObject(), path};
+  return {constants.get(value, path)};
+}
+
+SmallVector<Value> Importer::unwrap(ArrayRef<Operand> operands) {
+  return llvm::map_to_vector(operands, [&](const Operand &operand) {
+    return operand.module ? constants.get(operand.module, {}) : operand.value;
+  });
+}
+
+SourceSite Importer::getSite(const jit::Node &node,
+                             const Activation &activation) const {
+  SourceFrames frames(node.sourceRange(), request.wrapperFile);
+  return {frames.isWhole ? frames.stack
+                         : join(frames.stack, activation.caller.stack),
+          activation.caller.module};
+}
+
+Operands Importer::inlineCall(jit::Function &callee,
+                              ArrayRef<Operand> arguments, SourceSite caller) {
+  callee.ensure_defined();
+  Activation activation{std::move(caller)};
+  return importBlock(*jit::toGraphFunction(callee).graph()->block(), arguments,
+                     activation);
+}
+
+Operands Importer::importBlock(jit::Block &block, ArrayRef<Operand> arguments,
+                               Activation &activation) {
+  auto define = [&](c10::ArrayRef<jit::Value *> values, ArrayRef<Operand> as) {
+    for (auto [value, operand] : llvm::zip(values, as))
+      activation.operands[value] = operand;
+  };
+  auto lookUp = [&](c10::ArrayRef<jit::Value *> values) {
+    Operands operands;
+    for (const jit::Value *value : values)
+      operands.push_back(activation.operands.lookup(value));
+    return operands;
+  };
+
+  define(block.inputs(), arguments);
+  for (jit::Node *node : block.nodes()) {
+    Operands inputs = lookUp(node->inputs());
+    if (std::optional<Operands> outputs = resolve(*node, inputs, activation))
+      define(node->outputs(), *outputs);
+    else
+      define(node->outputs(),
+             toOperands(
+                 translate(*node, unwrap(inputs), activation)->getResults()));
+  }
+  return lookUp(block.outputs());
+}
+
+void Importer::importRegion(jit::Block &block, mlir::Region &region,
+                            Activation &activation) {
+  OpBuilder::InsertionGuard guard(builder);
+  Block *body = builder.createBlock(&region);
+  for (size_t i = 0; i < block.inputs().size(); ++i)
+    body->addArgument(builder.getType<aten::ValueType>(), region.getLoc());
+  SmallVector<Value> results =
+      unwrap(importBlock(block, toOperands(body->getArguments()), activation));
+  aten::YieldOp::create(builder, region.getLoc(), results);
+}
+
+std::optional<Operands> Importer::resolve(jit::Node &node,
+                                          const Operands &inputs,
+                                          const Activation &activation) {
+  switch (node.kind()) {
+  case c10::prim::Constant:
+    if (node.output()->type()->cast<c10::FunctionType>())
+      return Operands{{}};
+    if (std::optional<c10::IValue> value = jit::toIValue(node.output()))
+      return Operands{wrap(*value, {})};
+    break;
+  case c10::prim::Uninitialized:
+    return Operands{wrap({}, {})};
+  case c10::prim::GetAttr:
+    if (const Operand &owner = inputs[0]; owner.module) {
+      const std::string &name = node.s(c10::attr::name);
+      bool isWrapper = !request.wrapped.empty() &&
+                       owner.module == request.arguments[0].toObject();
+      std::string path = owner.path.empty() ? name : owner.path + "." + name;
+      return Operands{wrap(owner.module->getAttr(name), isWrapper ? "" : path)};
+    }
+    break;
+  case c10::prim::CallFunction: {
+    jit::Function *callee =
+        node.input(0)->type()->expectRef<c10::FunctionType>().function();
+    return inlineCall(*callee, ArrayRef(inputs).drop_front(),
+                      getSite(node, activation));
+  }
+  case c10::prim::CallMethod:
+    if (const Operand &owner = inputs[0]; owner.module) {
+      jit::Function &method =
+          owner.module->type()->getMethod(node.s(c10::attr::name));
+      if (method.isGraphFunction())
+        return inlineCall(method, inputs,
+                          {getSite(node, activation).stack, owner.path});
+    }
+    break;
+  case c10::prim::TupleUnpack:
+    // Traced submodules pass guards up in tuples.
+    if (auto tuple = inputs[0].value.getDefiningOp<aten::TupleOp>())
+      return toOperands(tuple.getElements());
+    break;
+  default:
+    break;
+  }
+  return std::nullopt;
+}
+
+/// The overload, and the operands that it writes.
+static std::pair<std::string, Axes> describeCall(const jit::Node &node) {
+  std::string name = node.kind().is_aten() ? node.kind().toUnqualString()
+                                           : node.kind().toQualString();
+  Axes writes;
+  if (const c10::FunctionSchema *schema = node.maybeSchema()) {
+    if (!schema->overload_name().empty())
+      name += "." + schema->overload_name();
+    for (auto [index, argument] : llvm::enumerate(schema->arguments()))
+      if (argument.alias_info() && argument.alias_info()->isWrite() &&
+          index < node.inputs().size())
+        writes.push_back(int64_t(index));
+  }
+  return {name, writes};
+}
+
+Operation *Importer::translate(jit::Node &node, ValueRange inputs,
+                               Activation &activation) {
+  Location loc = getSite(node, activation).toLocation(builder.getContext());
+  SmallVector<Type> types(node.outputs().size(),
+                          builder.getType<aten::ValueType>());
+  Operation *op = nullptr;
+  switch (node.kind()) {
+  case c10::prim::ListConstruct:
+    return aten::ListOp::create(builder, loc, inputs, /*frozen=*/false);
+  case c10::prim::TupleConstruct:
+    return aten::TupleOp::create(builder, loc, inputs,
+                                 getFieldNames(builder, node.output()->type()));
+  case c10::prim::DictConstruct:
+    return aten::DictOp::create(builder, loc, inputs, /*frozen=*/false);
+  case c10::prim::RaiseException:
+    return aten::RaiseOp::create(builder, loc, inputs[0]);
+  case c10::prim::If:
+    op = aten::IfOp::create(builder, loc, types, inputs[0]);
+    break;
+  case c10::prim::Loop:
+    op = aten::LoopOp::create(builder, loc, types, inputs[0], inputs[1],
+                              inputs.drop_front(2));
+    break;
+  default: {
+    auto [callee, writes] = describeCall(node);
+    return aten::CallOp::create(
+        builder, loc, types, callee, inputs,
+        writes.empty() ? nullptr : builder.getDenseI64ArrayAttr(writes));
+  }
+  }
+  for (auto [block, region] : llvm::zip(node.blocks(), op->getRegions()))
+    importRegion(*block, region, activation);
+  return op;
+}
+
+/// Checks each guard where it is computed, so that it fails before whatever the
+/// frozen value would break.
+Value Importer::extractGuards(Value result) {
+  if (request.guards.empty())
+    return result;
+  auto tuple = result.getDefiningOp<aten::TupleOp>();
+  TORCH_CHECK(tuple && tuple.getElements().size() >= request.guards.size(),
+              "the trace has lost its guards");
+  ValueRange elements = tuple.getElements();
+  for (auto [condition, message] :
+       llvm::zip(elements.take_back(request.guards.size()), request.guards)) {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointAfterValue(condition);
+    aten::GuardOp::create(builder, condition.getLoc(), condition, message);
+  }
+  return aten::TupleOp::create(builder, tuple.getLoc(),
+                               elements.drop_back(request.guards.size()),
+                               mlir::ArrayAttr());
+}
+
+Imported Importer::run() {
+  Operands arguments;
+  for (const c10::IValue &argument : request.arguments)
+    arguments.push_back(wrap(argument, {}));
+  Value result = extractGuards(
+      unwrap(inlineCall(*request.function, arguments, {})).front());
+  mlir::func::ReturnOp::create(builder, result.getLoc(), result);
+
+  Imported imported{{}, std::move(constants.weights)};
+  llvm::raw_string_ostream stream(imported.program);
+  function->getParentOp()->print(stream,
+                                 mlir::OpPrintingFlags().enableDebugInfo());
+  return imported;
+}
+
+Imported torchscript::import(const Request &request) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<aten::AtenDialect, mlir::func::FuncDialect>();
+  OpBuilder builder(&context);
+  Location loc = builder.getUnknownLoc();
+  mlir::OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
+  builder.setInsertionPointToEnd(module->getBody());
+
+  SmallVector<Type> types;
+  SmallVector<mlir::DictionaryAttr> names;
+  for (const Input &input : request.inputs) {
+    types.push_back(prim::getTensorType(&context, input.shape, input.dtype));
+    names.push_back(builder.getDictionaryAttr(builder.getNamedAttr(
+        prim::nameAttrName, builder.getStringAttr(input.name))));
+  }
+  auto function = mlir::func::FuncOp::create(
+      builder, loc, "forward",
+      builder.getFunctionType(types, builder.getType<aten::ValueType>()));
+  function.setAllArgAttrs(names);
+  function.addEntryBlock();
+  return Importer(request, function).run();
+}

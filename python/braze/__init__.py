@@ -1,0 +1,35 @@
+"""Braze, an ahead-of-time compiler for PyTorch models.
+
+Importing this package loads neither PyTorch nor LLVM; compiling does.
+"""
+
+from braze.compilation import compile, lower
+from braze.errors import (
+    ArtifactError,
+    BrazeError,
+    CaptureError,
+    DeviceMemoryError,
+    DeviceUnavailableError,
+    ExecutionError,
+    InputError,
+    InternalError,
+    UnsupportedOpError,
+)
+from braze.executable import Executable, TensorSpec, load
+
+__all__ = [
+    "ArtifactError",
+    "BrazeError",
+    "CaptureError",
+    "DeviceMemoryError",
+    "DeviceUnavailableError",
+    "Executable",
+    "ExecutionError",
+    "InputError",
+    "InternalError",
+    "TensorSpec",
+    "UnsupportedOpError",
+    "compile",
+    "load",
+    "lower",
+]

@@ -1,0 +1,77 @@
+"""The arguments that a model is compiled for."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from braze import _structure, _tensors
+from braze.errors import InputError
+
+
+def _positional_names(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    """The names of the parameters that can be given by position, as far as they are known."""
+    if isinstance(model, (torch._C.ScriptFunction, torch._C.ScriptMethod)):
+        schema: Any = model.schema
+        return [each.name for each in schema.arguments][isinstance(model, torch._C.ScriptMethod) :]
+    try:
+        signature = inspect.signature(
+            model.forward if isinstance(model, torch.nn.Module) else model
+        )
+    except (TypeError, ValueError):  # Built-in functions have none.
+        return []
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"the inputs do not fit the model's parameters: {error}") from None
+    return [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def _split(inputs: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise InputError(f"kwargs must be a mapping, got {type(kwargs).__name__}")
+    if isinstance(inputs, Mapping):
+        return (), {**inputs, **(kwargs or {})}
+    if isinstance(inputs, tuple) or _tensors.is_tensor(inputs):
+        return inputs if isinstance(inputs, tuple) else (inputs,), dict(kwargs or {})
+    raise InputError(
+        "inputs must be a tensor, a tuple of arguments or a mapping of keywords; for one "
+        f"{type(inputs).__name__} argument, write (value,)"
+    )
+
+
+class Example:
+    """Arguments, taken apart into tensors and the structure that holds them."""
+
+    def __init__(self, model: Any, inputs: Any, kwargs: Mapping[str, Any] | None) -> None:
+        self._args, self._kwargs = args, kwargs = _split(inputs, kwargs)
+        parameters = _positional_names(model, args, kwargs)
+        names = [parameters[i] if i < len(parameters) else f"input{i}" for i in range(len(args))]
+        # Keywords that fill the next parameters can be given by position as well.
+        for name in parameters[len(args) :]:
+            if name not in kwargs:
+                break
+            names.append(name)
+        self._kwargs = {name: kwargs[name] for name in names[len(args) :]} | kwargs
+
+        leaves: _structure.Leaves = []
+        try:
+            named = dict(zip(names, args, strict=False)) | self._kwargs
+            self.structure = _structure.describe(named, "", leaves) | {"positional": len(names)}
+        except TypeError as error:
+            raise InputError(f"input {error}") from None
+        self.arrays = [(name, _tensors.to_array(tensor, name)) for name, tensor in leaves]
+        self.shapes: list[list[int | str]] = [list(array.shape) for _, array in self.arrays]
+
+    def copy_tensors(self) -> tuple[torch.Tensor, ...]:
+        """Contiguous tensors that the model is free to change."""
+        return tuple(torch.from_numpy(array.copy()) for _, array in self.arrays)
+
+    def arguments_with(
+        self, tensors: Iterable[torch.Tensor]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args, kwargs = _structure.replace_tensors((self._args, self._kwargs), iter(tensors))
+        return args, kwargs

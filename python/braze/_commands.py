@@ -1,0 +1,114 @@
+"""The entry points of the three tools."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from braze import _runtime
+from braze._program import Program
+from braze._tensors import Array
+from braze.compilation import STAGES, compile_program, lower_program
+from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
+
+_DTYPES = {
+    "f32": "float32",
+    "f64": "float64",
+    "i1": "bool",
+    "bool": "bool",
+    "ui8": "uint8",
+    "u8": "uint8",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+}
+
+
+def _run_native(name: str) -> NoReturn:
+    program = Path(_runtime.__file__).parent / "bin" / name
+    os.execv(program, [name, *sys.argv[1:]])
+
+
+def braze_opt() -> NoReturn:
+    _run_native("braze-opt")
+
+
+def braze_run() -> NoReturn:
+    _run_native("braze-run")
+
+
+def _read_input(text: str) -> Array:
+    try:
+        if text.endswith(".npy"):
+            return np.asarray(np.load(text))
+        if match := re.fullmatch(rf"((?:\d+x)*)({'|'.join(_DTYPES)})", text):
+            shape = [int(size) for size in match[1].split("x")[:-1]]
+            return np.broadcast_to(np.zeros((), _DTYPES[match[2]]), shape)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot use --input {text}: {error}") from None
+    raise InputError(
+        f"--input takes a .npy file, or sizes and a dtype such as 1x3x224x224xf32; got '{text}'. "
+        f"The dtypes are {', '.join(_DTYPES)}"
+    )
+
+
+def _read_model(path: Path, inputs: list[str]) -> Program:
+    if path.suffix != ".mlir":
+        from braze._capture import capture
+
+        return capture(path, tuple(map(_read_input, inputs)), None, "script")
+    if inputs:
+        raise InputError("a .mlir file states its own inputs, so it takes no --input")
+    try:
+        return Program(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise CaptureError(f"cannot read {path}: {error}") from None
+
+
+def _compile(options: argparse.Namespace) -> None:
+    program = _read_model(options.model, options.input)
+    arch = "portable" if options.arch == ["portable"] else options.arch or "native"
+    if options.emit == "braze":
+        output = options.output or options.model.with_suffix(".braze")
+        compile_program(program, options.device, arch).save(output)
+        return
+    text = lower_program(program, options.emit, options.device, arch)
+    try:
+        if options.output:
+            options.output.write_text(text, encoding="utf-8")
+        else:
+            sys.stdout.write(text)
+    except OSError as error:
+        raise ArtifactError(f"cannot write {options.output or 'the output'}: {error}") from None
+
+
+def braze_compile() -> None:
+    parser = argparse.ArgumentParser(
+        prog="braze-compile", description="Compiles a TorchScript or MLIR file to native code."
+    )
+    parser.add_argument("model", type=Path, help="a .pt file, or a .mlir file without weights")
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        help="once for each argument: a .npy file, or a type such as 1x3x224x224xf32",
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, help="by default MODEL.braze, or standard output for text"
+    )
+    parser.add_argument("--emit", choices=("braze", *STAGES), default="braze")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "--arch", action="append", help="native, portable or an x86-64 level; may be repeated"
+    )
+    try:
+        _compile(parser.parse_args())
+    except BrazeError as error:
+        sys.exit(f"{type(error).__name__}: {error}")

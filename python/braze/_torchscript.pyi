@@ -1,0 +1,14 @@
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+def import_program(
+    callee: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    inputs: list[tuple[str, str, list[int | str], Tensor]],
+    guards: Sequence[str],
+    wrapped: str,
+    wrapper_file: str,
+) -> tuple[str, list[tuple[str, Tensor]]]: ...

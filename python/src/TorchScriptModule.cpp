@@ -1,0 +1,59 @@
+//===- TorchScriptModule.cpp - braze._torchscript -------------------------===//
+
+#include "braze/Import/TorchScript.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/jit/python/pybind_utils.h>
+
+using namespace braze;
+namespace py = pybind11;
+
+/// A name, a dtype's name, sizes or symbols, and the marker.
+using InputTuple =
+    std::tuple<std::string, std::string,
+               std::vector<std::variant<int64_t, std::string>>, at::Tensor>;
+
+static torchscript::Input toInput(const InputTuple &tuple) {
+  const auto &[name, dtypeName, sizes, marker] = tuple;
+  const auto *info = std::ranges::find(allDTypes, dtypeName, &DTypeInfo::name);
+  if (info == allDTypes.end())
+    throw py::type_error("input '" + name + "' has the dtype " + dtypeName +
+                         "; Braze has float32, float64, bool and the integers");
+  Shape shape;
+  for (const auto &size : sizes)
+    shape.push_back(size.index() == 0 ? Size(std::get<0>(size))
+                                      : Size::symbol(std::get<1>(size)));
+  return {name, info->dtype, shape, marker};
+}
+
+/// Raises TypeError if the arguments do not fit the function.
+static auto importProgram(const py::object &callee, const py::tuple &args,
+                          const py::dict &kwargs,
+                          const std::vector<InputTuple> &inputs,
+                          const std::vector<std::string> &guards,
+                          const std::string &wrapped,
+                          const std::string &wrapperFile) {
+  torchscript::Request request{nullptr, {}, {}, guards, wrapped, wrapperFile};
+  std::ranges::transform(inputs, std::back_inserter(request.inputs), toInput);
+  std::optional<c10::IValue> self;
+  if (py::isinstance<torch::jit::Method>(callee)) {
+    auto &method = callee.cast<torch::jit::Method &>();
+    request.function = &method.function();
+    self = method.owner()._ivalue();
+  } else {
+    request.function = callee.cast<torch::jit::StrongFunctionPtr &>().function_;
+  }
+  try {
+    request.arguments = torch::jit::createStackForSchema(
+        request.function->getSchema(), torch::jit::tuple_slice(args),
+        py::reinterpret_borrow<py::kwargs>(kwargs), self);
+  } catch (const std::exception &error) {
+    throw py::type_error(error.what());
+  }
+  auto [program, weights] = torchscript::import(request);
+  return std::pair(std::move(program), std::move(weights));
+}
+
+PYBIND11_MODULE(_torchscript, module) {
+  module.def("import_program", importProgram);
+}

@@ -1,0 +1,137 @@
+//===- braze-run.cpp - Runs a .braze file, with no Python or LLVM ---------===//
+
+#include "Npy.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+
+using namespace braze;
+using namespace braze::runtime;
+
+namespace {
+constexpr std::string_view usage = R"(usage: braze-run MODEL.braze [options]
+
+  --input X.npy    once for each input, in order
+  --output Y.npy   once for each output, in order; without it, their types print
+  --describe       print the model's device, inputs and outputs
+  --benchmark      call the model for about a second, and print the time of a call
+  --threads N      by default, every usable core
+)";
+
+struct Options {
+  std::string model;
+  std::vector<std::string> inputs, outputs;
+  int64_t threads = 0;
+  bool describes = false, benchmarks = false, helps = false;
+};
+
+[[noreturn]] void refuse(const std::string &complaint) {
+  throw Error(Error::Kind::Input, complaint + "; see braze-run --help");
+}
+
+Options parse(std::span<char *const> arguments) {
+  Options options;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    std::string_view argument = arguments[i];
+    std::string flag(argument.substr(0, argument.find('=')));
+    auto value = [&]() -> std::string {
+      if (flag != argument)
+        return std::string(argument.substr(flag.size() + 1));
+      if (++i == arguments.size())
+        refuse(flag + " needs a value");
+      return arguments[i];
+    };
+    if (flag == "--input") {
+      options.inputs.push_back(value());
+    } else if (flag == "--output") {
+      options.outputs.push_back(value());
+    } else if (flag == "--threads") {
+      std::string text = value();
+      const char *end = text.data() + text.size();
+      if (std::from_chars(text.data(), end, options.threads).ptr != end ||
+          options.threads < 1)
+        refuse("--threads needs a positive number");
+    } else if (argument == "--describe") {
+      options.describes = true;
+    } else if (argument == "--benchmark") {
+      options.benchmarks = true;
+    } else if (argument == "--help" || argument == "-h") {
+      options.helps = true;
+    } else if (argument.starts_with('-') || !options.model.empty()) {
+      refuse(fmt::format("unexpected argument '{}'", argument));
+    } else {
+      options.model = argument;
+    }
+  }
+  if (options.model.empty() && !options.helps)
+    refuse("expected a model");
+  return options;
+}
+
+void benchmark(const Model &model, std::span<const TensorView> inputs) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<double> times;
+  auto deadline = Clock::now() + std::chrono::seconds(1);
+  while (times.size() < 5 || Clock::now() < deadline) {
+    auto start = Clock::now();
+    model.run(inputs);
+    times.push_back(
+        std::chrono::duration<double, std::milli>(Clock::now() - start)
+            .count());
+  }
+  std::ranges::sort(times);
+  fmt::print("median {:.4g} ms, least {:.4g} ms, over {} calls\n",
+             times[times.size() / 2], times.front(), times.size());
+}
+
+void run(const Options &options) {
+  Model model(std::make_shared<Artifact>(Artifact::read(options.model)),
+              options.threads);
+  if (options.describes) {
+    fmt::print("{}", model.describe());
+    if (options.inputs.empty() && !options.benchmarks)
+      return;
+  }
+  const std::vector<TensorSpec> &specs = model.getSignature().outputs;
+  if (!options.outputs.empty() && options.outputs.size() != specs.size())
+    refuse(fmt::format("the model has {} outputs, and --output names {}",
+                       specs.size(), options.outputs.size()));
+
+  std::vector<NpyArray> arrays;
+  std::ranges::transform(options.inputs, std::back_inserter(arrays),
+                         NpyArray::read);
+  std::vector<TensorView> inputs;
+  std::ranges::transform(arrays, std::back_inserter(inputs),
+                         &NpyArray::getView);
+  std::vector<OwnedTensor> results = model.run(inputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!options.outputs.empty())
+      writeNpy(options.outputs[i], results[i]);
+    else if (!options.benchmarks)
+      fmt::print("{}: {}[{}]\n", specs[i].name, getInfo(results[i].dtype).name,
+                 fmt::join(results[i].shape, ", "));
+  }
+  if (options.benchmarks)
+    benchmark(model, inputs);
+}
+} // namespace
+
+int main(int argc, char **argv) {
+  try {
+    Options options = parse(std::span(argv, argc).subspan(1));
+    if (options.helps)
+      fmt::print("{}", usage);
+    else
+      run(options);
+    return 0;
+  } catch (const Error &error) {
+    std::fprintf(stderr, "%s: %s\n", error.getName(), error.what());
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "InternalError: %s\n", error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,72 @@
+"""Runs clang-tidy on each source whose inputs have changed since it last passed."""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "braze-tidy"
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+@functools.cache
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def find_inputs(build: Path) -> dict[Path, list[Path]]:
+    """For each source, the project's own files that Ninja saw it include."""
+    inputs = {}
+    for record in output_of("ninja", "-C", build, "-t", "deps").split("\n\n"):
+        paths = [Path(os.path.normpath(build / line.strip())) for line in record.splitlines()[1:]]
+        ours = [p for p in paths if p.is_relative_to(ROOT) and ".venv" not in p.parts]
+        for source in (p for p in ours if p.suffix == ".cpp"):
+            inputs[source] = [p for p in ours if p.suffix in (".cpp", ".h", ".inc")]
+    return inputs
+
+
+def check(build: Path, source: Path, key: str) -> bool:
+    stamp = PASSED / hashlib.sha256(key.encode()).hexdigest()
+    if stamp.exists():
+        return True
+    result = subprocess.run(
+        ["clang-tidy", "-p", build, "--quiet", source], capture_output=True, text=True
+    )
+    if result.returncode:
+        print(result.stdout, re.sub(r"\d+ warnings? generated.\n", "", result.stderr), flush=True)
+        return False
+    stamp.touch()
+    return True
+
+
+def main() -> None:
+    build = Path(sys.argv[1]).resolve()
+    PASSED.mkdir(parents=True, exist_ok=True)
+    inputs = find_inputs(build)
+    # Upstream's headers change only with the versions that these two files name.
+    common = [output_of("clang-tidy", "--version"), digest(ROOT / "pyproject.toml")]
+
+    jobs = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"])
+        if not source.is_relative_to(build):
+            settings = [p / ".clang-tidy" for p in source.parents if (p / ".clang-tidy").exists()]
+            parts = [entry["command"].replace(str(ROOT), ""), *common]
+            jobs[source] = "\n".join([*parts, *map(digest, [*settings, *inputs[source]])])
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda job: check(build, *job), jobs.items()))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
