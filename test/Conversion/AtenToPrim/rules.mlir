@@ -1,0 +1,113 @@
+// RUN: braze-opt %s --braze-to-prim | FileCheck %s
+
+// Promotion and broadcasting become explicit.
+// CHECK-LABEL: @add
+// CHECK: prim.convert %arg0 : (!prim.tensor<[n, 1], i64>) -> !prim.tensor<[n, 1], f32>
+// CHECK: prim.broadcast %{{.*}} axes [0]
+// CHECK: prim.broadcast %arg1 axes [1]
+// CHECK: prim.binary add %{{.*}} : !prim.tensor<[n, 3], f32>
+func.func @add(%a: !prim.tensor<[n, 1], i64>, %b: !prim.tensor<[3], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[n, 1], i64>
+  %y = aten.tensor %b : !prim.tensor<[3], f32>
+  %0 = aten.call "add.Tensor"(%x, %y)
+  return %0 : !aten.value
+}
+
+// CHECK-LABEL: @view
+// CHECK-NOT: prim.require
+// CHECK: prim.reshape %arg0 : (!prim.tensor<[n, m, 6], f32>) -> !prim.tensor<[3*m*n, 2], f32>
+func.func @view(%a: !prim.tensor<[n, m, 6], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[n, m, 6], f32>
+  %any = aten.constant -1
+  %two = aten.constant 2
+  %shape = aten.list[%any, %two]
+  %0 = aten.call "view"(%x, %shape)
+  return %0 : !aten.value
+}
+
+// What cannot be proved equal is checked at run time.
+// CHECK-LABEL: @unproved
+// CHECK: prim.require execution <min(-m+n, m-n)>, "a tensor has size {} along dimension 0
+func.func @unproved(%a: !prim.tensor<[n], f32>, %b: !prim.tensor<[m], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[n], f32>
+  %y = aten.tensor %b : !prim.tensor<[m], f32>
+  %0 = aten.call "mul"(%x, %y)
+  return %0 : !aten.value
+}
+
+// CHECK-LABEL: @mask
+// CHECK-SAME: -> !prim.tensor<[s0], f32>
+// CHECK: prim.to_size %{{.*}} as <s0>
+// CHECK: prim.scan add
+// CHECK: prim.scatter
+// CHECK: prim.gather %arg0
+func.func @mask(%a: !prim.tensor<[n], f32>, %b: !prim.tensor<[n], i1>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[n], f32>
+  %mask = aten.tensor %b : !prim.tensor<[n], i1>
+  %indices = aten.list[%mask]
+  %0 = aten.call "index.Tensor"(%x, %indices)
+  return %0 : !aten.value
+}
+
+// CHECK-LABEL: @scatter_add
+// CHECK: prim.assert execution %{{.*}}, "index {} is out of bounds for size {}"(%arg1, %{{.*}})
+// CHECK: %[[USED:.*]] = prim.slice %arg0
+// CHECK: prim.scatter by add %arg0[%arg1], %[[USED]]
+func.func @scatter_add(%a: !prim.tensor<[5], f32>, %b: !prim.tensor<[3], i64>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[5], f32>
+  %index = aten.tensor %b : !prim.tensor<[3], i64>
+  %axis = aten.constant 0
+  %0 = aten.call "scatter_add"(%x, %axis, %index, %x)
+  return %0 : !aten.value
+}
+
+// CHECK-LABEL: @nan_to_num
+// CHECK-DAG: prim.constant(-3.40282347E+38 : f32)
+// CHECK-DAG: prim.constant(3.40282347E+38 : f32)
+// CHECK-DAG: prim.compare ne %arg0, %arg0
+// CHECK-COUNT-3: prim.select
+func.func @nan_to_num(%a: !prim.tensor<[5], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[5], f32>
+  %0 = aten.call "nan_to_num"(%x)
+  return %0 : !aten.value
+}
+
+// A write through a view is pure, and the base's other names see it.
+// CHECK-LABEL: @copy_into_a_slice
+// CHECK: %[[NEW:.*]] = prim.update_slice %arg0, %{{.*}} starts <[1, 0]>
+// CHECK-NEXT: return %[[NEW]]
+func.func @copy_into_a_slice(%a: !prim.tensor<[4, n], f32>, %b: !prim.tensor<[n], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[4, n], f32>
+  %y = aten.tensor %b : !prim.tensor<[n], f32>
+  %zero = aten.constant 0
+  %one = aten.constant 1
+  %own = aten.call "clone"(%x)
+  %row = aten.call "select.int"(%own, %zero, %one)
+  %0 = aten.call "copy_"(%row, %y) writes [0]
+  return %own : !aten.value
+}
+
+// Known branches are taken, known loops run, and containers are described.
+// CHECK-LABEL: @python
+// CHECK-SAME: prim.structure = "{\22tuple\22:[\22tensor\22,\22number\22]}"
+// CHECK-COUNT-2: prim.unary tanh
+// CHECK-NOT: prim.unary
+func.func @python(%a: !prim.tensor<[n, 2], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[n, 2], f32>
+  %rank = aten.call "dim"(%x)
+  %two = aten.constant 2
+  %isMatrix = aten.call "eq.int"(%rank, %two)
+  %y = aten.if %isMatrix {
+    %last = aten.loop %rank while %isMatrix(%x) {
+    ^bb0(%i: !aten.value, %carried: !aten.value):
+      %next = aten.call "tanh"(%carried)
+      aten.yield %isMatrix, %next
+    }
+    aten.yield %last
+  } else {
+    %never = aten.call "mylib::unknown"(%x)
+    aten.yield %never
+  }
+  %0 = aten.tuple(%y, %rank)
+  return %0 : !aten.value
+}

@@ -1,0 +1,66 @@
+// RUN: braze-opt %s --exec-assign-buffers --split-input-file --verify-diagnostics | FileCheck %s
+
+!row = !prim.tensor<[4], f32>
+
+exec.kernel @negate <[]> {
+^bb0(%x: !row):
+  %0 = prim.unary neg %x : !row
+  prim.yield %0 : !row
+}
+
+exec.kernel @update <[]> {
+^bb0(%x: !row, %y: !row):
+  %0 = prim.update_slice %x, %y starts <[3]> steps [-1] : (!row, !row) -> !row
+  prim.yield %0 : !row
+}
+
+// CHECK-LABEL: @updates_in_place_in_the_result
+// CHECK: %[[RESULT:.*]] = exec.result 0
+// CHECK-NEXT: exec.launch @negate <[]>(%arg0, %[[RESULT]])
+// CHECK-NEXT: exec.launch @update <[]>(%[[RESULT]], %arg0)
+// CHECK-NEXT: return
+func.func @updates_in_place_in_the_result(%x: !row) -> !row {
+  %0 = exec.dispatch @negate <[]>(%x) : (!row) -> !row
+  %1 = exec.dispatch @update <[]>(%0, %x) : (!row, !row) -> !row
+  return %1 : !row
+}
+
+// CHECK-LABEL: @copies_a_base_that_lives_on
+// CHECK: %[[BASE:.*]] = exec.result 0
+// CHECK: %[[COPY:.*]] = exec.result 1
+// CHECK-NEXT: exec.copy %[[BASE]] to %[[COPY]], <16>
+// CHECK-NEXT: exec.launch @update <[]>(%[[COPY]], %arg0)
+func.func @copies_a_base_that_lives_on(%x: !row) -> (!row, !row) {
+  %0 = exec.dispatch @negate <[]>(%x) : (!row) -> !row
+  %1 = exec.dispatch @update <[]>(%0, %x) : (!row, !row) -> !row
+  return %0, %1 : !row, !row
+}
+
+// CHECK-LABEL: @swaps_through_temporaries
+// CHECK: exec.copy %arg0 to %[[A:.*]], <16>
+// CHECK: exec.copy %arg1 to %[[B:.*]], <16>
+// CHECK: prim.for
+// CHECK: exec.copy %[[B]] to %[[OLD_B:.*]], <16>
+// CHECK: exec.copy %[[A]] to %[[OLD_A:.*]], <16>
+// CHECK-NEXT: exec.copy %[[OLD_B]] to %[[A]]
+// CHECK-NEXT: exec.copy %[[OLD_A]] to %[[B]]
+func.func @swaps_through_temporaries(%x: !row, %y: !row) -> !row {
+  %0:2 = prim.for <t> to <3>(%x, %y) : (!row, !row) -> (!row, !row) {
+  ^bb0(%a: !row, %b: !row):
+    prim.yield %b, %a : !row, !row
+  }
+  return %0#0 : !row
+}
+
+// -----
+
+func.func @unfused() {
+  // expected-error @+1 {{is not part of a kernel}}
+  %0 = prim.iota : !prim.tensor<[2], i64>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{needs one block whose arguments are tensors}}
+func.func private @declared()

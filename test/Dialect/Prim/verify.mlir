@@ -1,0 +1,48 @@
+// RUN: braze-opt %s --prim-verify --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{from tensors to tensors}}
+func.func @f(%x: i32) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{has an argument of size 2*n}}
+func.func @f(%x: !prim.tensor<[2*n], f32>) {
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{is not a primitive}}
+  %0 = aten.constant 1
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{uses 'n', which is unbound}}
+  %0 = prim.iota : !prim.tensor<[n], i64>
+  return
+}
+
+// -----
+
+func.func @f(%x: !prim.tensor<[n], f32>, %count: !prim.tensor<[], i64>) {
+  // expected-error @+1 {{binds 'n' a second time}}
+  prim.to_size %count as <n> : !prim.tensor<[], i64>
+  return
+}
+
+// -----
+
+func.func @f() {
+  prim.for <t> to <3>() : () -> () {
+    prim.yield
+  }
+  // expected-error @+1 {{uses 't', which is unbound}}
+  %0 = prim.from_size <t> : !prim.tensor<[], i64>
+  return
+}

@@ -1,0 +1,62 @@
+"""Checks that a compiled model behaves as eager PyTorch does."""
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+import braze
+
+NAN, INF = float("nan"), float("inf")
+FLOATS = [torch.float32, torch.float64]
+INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
+DTYPES = [*FLOATS, *INTEGERS, torch.bool]
+EAGER_ERRORS = (IndexError, RuntimeError, ValueError, AssertionError, TypeError)
+
+both_frontends = pytest.mark.parametrize("frontend", ["trace", "script"])
+
+
+def sample(*shape, dtype=torch.float32):
+    if dtype.is_floating_point:
+        return torch.randn(shape, dtype=dtype)
+    if dtype == torch.bool:
+        return torch.rand(shape) < 0.5
+    return torch.randint(0 if dtype == torch.uint8 else -9, 10, shape, dtype=dtype)
+
+
+def run_eagerly(model, args):
+    with torch.no_grad():
+        return model(*tree_map_only(torch.Tensor, torch.clone, args))
+
+
+def assert_agrees(compiled, model, args):
+    """The same result; or, where PyTorch raises, an ExecutionError."""
+    try:
+        expected = run_eagerly(model, args)
+    except EAGER_ERRORS:
+        with pytest.raises(braze.ExecutionError):
+            compiled(*args)
+        return
+    torch.testing.assert_close(compiled(*args), expected, equal_nan=True)
+
+
+def agree(model, *calls, **options):
+    """Compiles for the first of `calls`, and checks them all, then the first again."""
+    run_eagerly(model, calls[0])
+    compiled = braze.compile(model, calls[0], **{"frontend": "trace", **options})
+    for args in (*calls, calls[0]):
+        assert_agrees(compiled, model, args)
+    return compiled
+
+
+def agree_on_each(functions, args, **options):
+    """Checks, in one compilation, each of the named functions that PyTorch accepts."""
+    valid = {}
+    for name, function in functions.items():
+        try:
+            run_eagerly(function, args)
+        except EAGER_ERRORS:
+            continue
+        valid[name] = function
+    assert valid
+    agree(lambda *x: {name: function(*x) for name, function in valid.items()}, args, **options)
+    return set(valid)

@@ -1,0 +1,148 @@
+"""braze-compile, braze-run, braze-opt and braze.lower."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from agreement import sample
+from torch import nn
+
+import braze
+
+
+def run(tool, *arguments, **options):
+    command = [Path(sys.executable).parent / tool, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def assert_fails(result, message):
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith(message)
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 4)
+
+    def forward(self, x, index):
+        y = self.layer(x)
+        return y[index], y > 0
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Model().eval().requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def folder(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tools")
+    torch.jit.script(model).save(folder / "model.pt")
+    np.save(folder / "index.npy", np.array([1, 0, 1]))
+    np.save(folder / "x.npy", np.ones((2, 3), np.float32))
+    result = run("braze-compile", "model.pt", "--input", "2x3xf32", "--input=index.npy", cwd=folder)
+    assert (result.returncode, result.stderr) == (0, "")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("dtype", "order", "version"),
+    [("<f4", "C", (1, 0)), (">f4", "F", (2, 0)), ("<f4", "F", (3, 0))],
+)
+def test_compile_and_run(model, folder, dtype, order, version):
+    x = sample(2, 3)
+    with open(folder / "any.npy", "wb") as file:
+        np.lib.format.write_array(file, x.numpy().astype(dtype, order=order), version)
+    files = ["--input=any.npy", "--input=index.npy", "--output=rows.npy", "--output=mask.npy"]
+    assert run("braze-run", "model.braze", *files, cwd=folder).returncode == 0
+    results = [torch.from_numpy(np.load(folder / name)) for name in ("rows.npy", "mask.npy")]
+    torch.testing.assert_close(results, model(x, torch.tensor([1, 0, 1])))
+
+
+def test_describe_and_benchmark(folder):
+    described = run("braze-run", "model.braze", "--describe", cwd=folder).stdout
+    assert "input  x: float32[2, 3]\n" in described
+    assert "output output1: bool[2, 4]\n" in described
+    inputs = "--input=x.npy", "--input=index.npy"
+    assert "median" in run("braze-run", "model.braze", *inputs, "--benchmark", cwd=folder).stdout
+
+
+def test_braze_run_reports_errors(folder):
+    np.save(folder / "far.npy", np.array([1, 0, 2]))
+    np.save(folder / "half.npy", np.ones(2, np.float16))
+    (folder / "short.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
+    for arguments, message in [
+        ("model.braze --input x.npy --input far.npy", "ExecutionError: index 2 is out of bounds"),
+        ("model.braze --input x.npy --input x.npy", "InputError: input 'index' must be int64[3]"),
+        ("model.braze --input x.npy", "InputError: the model takes 2 tensors, got 1"),
+        ("model.braze --input short.npy", "InputError: cannot read short.npy: it ends early"),
+        ("model.braze --input half.npy", "InputError: cannot read half.npy: its dtype"),
+        ("model.braze --input model.pt", "InputError: cannot read model.pt: it is not a .npy"),
+        ("model.braze --output y.npy", "InputError: the model has 2 outputs"),
+        ("model.braze --threads many", "InputError: --threads"),
+        ("model.pt", "ArtifactError: cannot load model.pt: it is not a .braze file"),
+        ("", "InputError: expected a model"),
+    ]:
+        assert_fails(run("braze-run", *arguments.split(), cwd=folder), message)
+
+
+def test_braze_compile_reports_errors(folder):
+    torch.jit.script(nn.ChannelShuffle(2)).save(folder / "unknown.pt")
+    (folder / "broken.mlir").write_text("func.func @f(")
+    for arguments, message in [
+        ("unknown.pt --input 1x4x2xf32", "UnsupportedOpError: 1 operator cannot be compiled"),
+        ("x.npy --input 1xf32", "CaptureError: cannot read x.npy as a TorchScript archive"),
+        ("model.pt --input 2x3", "InputError: --input takes"),
+        ("broken.mlir", "InputError: reading the MLIR"),
+    ]:
+        assert_fails(run("braze-compile", *arguments.split(), cwd=folder), message)
+
+
+def test_mlir_with_symbolic_sizes(tmp_path):
+    (tmp_path / "m.mlir").write_text("""
+func.func @f(%a: !prim.tensor<[m, k], f32>, %b: !prim.tensor<[k, n], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[m, k], f32>
+  %y = aten.tensor %b : !prim.tensor<[k, n], f32>
+  %last = aten.constant -1
+  %product = aten.call "matmul"(%x, %y)
+  %result = aten.call "softmax"(%product, %last)
+  return %result : !aten.value
+}""")
+    assert run("braze-compile", tmp_path / "m.mlir").returncode == 0
+    loaded = braze.load(tmp_path / "m.braze")
+    for m, k, n in [
+        (1, 1, 1),
+        (0, 3, 2),
+        (3, 0, 2),
+        (3, 2, 0),
+        (7, 13, 5),
+        (301, 9, 70),
+        (12, 4, 32),
+    ]:
+        a, b = sample(m, k), sample(k, n)
+        torch.testing.assert_close(loaded(a, b), (a @ b).softmax(-1))
+    with pytest.raises(braze.InputError, match="k = 3"):
+        loaded(sample(2, 3), sample(4, 2))
+
+
+@pytest.mark.parametrize(
+    ("stage", "pipeline", "following"),
+    [("aten", "prim", "prim"), ("prim", "legal", "legal"), ("legal", "exec", "exec")],
+)
+def test_braze_opt_takes_each_stage_to_the_next(model, stage, pipeline, following):
+    args = sample(2, 3), torch.tensor([1])
+    stepped = run("braze-opt", f"--braze-to-{pipeline}", input=braze.lower(model, args, to=stage))
+    reprinted = run("braze-opt", input=braze.lower(model, args, to=following))
+    assert (stepped.stderr, reprinted.stderr) == ("", "")
+    assert stepped.stdout == reprinted.stdout
+
+
+def test_generated_code_declares_no_outside_function(model):
+    text = braze.lower(model, (sample(2, 3), torch.tensor([1])), to="llvm")
+    declared = [line for line in text.splitlines() if line.startswith("declare")]
+    assert declared
+    assert all("@llvm." in line for line in declared)

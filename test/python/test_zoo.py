@@ -1,0 +1,31 @@
+"""Whole models, on inputs that they were not compiled with."""
+
+import pytest
+import torch
+import zoo
+
+import braze
+
+
+def assert_close_on_unseen_inputs(compiled, model, name):
+    for seed in (1, 2):
+        unseen = zoo.inputs(name, seed)
+        assert zoo.error(compiled(*unseen), model(*unseen)) <= zoo.TOLERANCE
+
+
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_traced(name):
+    model = zoo.model(name)
+    compiled = braze.compile(model, zoo.inputs(name), frontend="trace")
+    assert_close_on_unseen_inputs(compiled, model, name)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "mobilenet_v2", "vit_b_32", "lstm", "recommender", "policy"]
+)
+def test_scripted_and_saved(name, tmp_path):
+    model = zoo.model(name)
+    torch.jit.script(model).save(tmp_path / "model.pt")
+    assert_close_on_unseen_inputs(
+        braze.compile(tmp_path / "model.pt", zoo.inputs(name)), model, name
+    )

@@ -1,0 +1,100 @@
+//===- FileFormatTest.cpp - Reading and writing .braze files --------------===//
+
+#include "Container.h"
+#include "SavedModel.h"
+#include "braze/Runtime/Model.h"
+
+#include <fstream>
+#include <functional>
+
+using namespace braze;
+using namespace braze::runtime;
+
+namespace {
+class FileFormatTest : public SavedModel {
+protected:
+  using Sections = std::vector<SectionOf<std::string_view>>;
+
+  std::string readBytes() const {
+    std::ifstream file(path, std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
+  }
+  void writeBytes(const std::string &bytes) const {
+    std::ofstream(path, std::ios::binary) << bytes;
+  }
+  /// Rewrites the file with sound checksums.
+  void editSections(const std::function<void(Sections &)> &edit) const {
+    auto owned = readSections(path);
+    Sections sections;
+    for (const auto &[tag, isRequired, variant, bytes] : owned)
+      sections.push_back(
+          {tag, isRequired, variant, {bytes.data(), size_t(bytes.size())}});
+    edit(sections);
+    writeSections(path, sections);
+  }
+  /// Why the file is refused; empty if it loads.
+  std::string getRefusal() const {
+    try {
+      Model model(std::make_shared<Artifact>(Artifact::read(path)), 1);
+      return {};
+    } catch (const Error &error) {
+      EXPECT_EQ(error.getKind(), Error::Kind::Artifact);
+      return error.what();
+    }
+  }
+};
+
+TEST_F(FileFormatTest, KeepsEverythingThroughAReadAndAWrite) {
+  std::string original = readBytes();
+  Artifact artifact = Artifact::read(path);
+  EXPECT_EQ(artifact.metadata, "[1]");
+  EXPECT_EQ(artifact.entries.at(0).inputs.at(1).str(), "int64[n]");
+  EXPECT_EQ(artifact.variants.at(0).preparation.signature.inputs.at(0).name,
+            "table");
+  artifact.write(path, artifact.metadata);
+  EXPECT_EQ(readBytes(), original);
+}
+
+TEST_F(FileFormatTest, RefusesATruncatedFile) {
+  std::string whole = readBytes();
+  for (size_t size = 0; size < whole.size(); size += size < 64 ? 1 : 509) {
+    writeBytes(whole.substr(0, size));
+    EXPECT_NE(getRefusal(), "") << size;
+  }
+}
+
+TEST_F(FileFormatTest, AFlippedBitIsRefusedOrLiesInPadding) {
+  std::string whole = readBytes();
+  for (size_t i = 0; i < whole.size(); i += i < 256 ? 1 : 101) {
+    std::string damaged = whole;
+    damaged[i] ^= 4;
+    writeBytes(damaged);
+    if (getRefusal().empty()) {
+      Artifact::read(path).write(path, "[1]");
+      ASSERT_EQ(readBytes(), whole) << i;
+    }
+  }
+}
+
+TEST_F(FileFormatTest, SkipsAnUnknownSectionUnlessItIsRequired) {
+  editSections(
+      [](Sections &all) { all.push_back({"NEW1", false, 0, "later"}); });
+  EXPECT_EQ(getRefusal(), "");
+  editSections([](Sections &all) { all.back().isRequired = true; });
+  EXPECT_TRUE(getRefusal().ends_with("upgrade Braze"));
+}
+
+TEST_F(FileFormatTest, RefusesSectionsThatAreMissingOrShort) {
+  editSections([](Sections &all) { all.pop_back(); });
+  EXPECT_TRUE(getRefusal().ends_with("a section is missing"));
+  editSections([](Sections &all) { all.front().bytes.remove_suffix(9); });
+  EXPECT_TRUE(getRefusal().ends_with("a section ends early"));
+}
+
+TEST_F(FileFormatTest, RefusesCodeForAnotherProcessor) {
+  Artifact artifact = Artifact::read(path);
+  artifact.variants.at(0).arch = "x86-64-v9";
+  artifact.write(path, "");
+  EXPECT_TRUE(getRefusal().starts_with("the model needs x86-64-v9"));
+}
+} // namespace

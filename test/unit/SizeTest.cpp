@@ -1,0 +1,115 @@
+//===- SizeTest.cpp - Size expressions and shapes -------------------------===//
+
+#include "braze/Support/Shape.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+using namespace braze;
+
+namespace {
+class SizeTest : public testing::Test {
+protected:
+  Size n = Size::symbol("n"), m = Size::symbol("m"), v = Size::integer("v");
+};
+
+TEST_F(SizeTest, EqualPolynomialsAreIdentical) {
+  EXPECT_EQ((n + 1) * (m - 1), m * n + m - n - 1);
+  EXPECT_EQ(n + m - n - m, 0);
+  EXPECT_EQ(min(n, m), min(m, n));
+  EXPECT_EQ((m * 2 - n * m + 1).str(), "-m*n+2*m+1");
+}
+
+TEST_F(SizeTest, DivisionTakesOutMultiples) {
+  EXPECT_EQ(floorDiv(n * 8 + 11, 4), n * 2 + 2);
+  EXPECT_EQ(floorDiv(n * m + n, m + 1), n);
+  EXPECT_EQ(floorDiv(floorDiv(n, 2), 3), floorDiv(n, 6));
+  EXPECT_EQ(floorDiv(-7, 2), -4);
+  EXPECT_EQ(mod(-7, 2), 1);
+}
+
+TEST_F(SizeTest, ProvesOnlyWhatHolds) {
+  EXPECT_TRUE(isKnownAtMost(floorDiv(n, 8) * 8, n));
+  EXPECT_TRUE(isKnownLess(mod(v, 5), 5));
+  EXPECT_TRUE(isKnownAtMost(min(n, m), max(n, 3)));
+  EXPECT_TRUE(isKnownLess(INT64_MIN, INT64_MAX));
+  EXPECT_FALSE(isKnownLess(INT64_MAX, INT64_MIN));
+  EXPECT_FALSE(v.isKnownNonNegative());
+  EXPECT_FALSE(isKnownLess(0, n));
+  EXPECT_FALSE(isKnownDifferent(n, m));
+}
+
+TEST_F(SizeTest, IndicesSurviveReshapingWithoutDivision) {
+  Size i = Size::index("i", n), j = Size::index("j", m);
+  EXPECT_EQ(delinearize(i * m + j, Shape{n, m}), (Index{i, j}));
+
+  Shape shape{3, 5, 7};
+  Size flat = Size::index("flat", 105);
+  EXPECT_EQ(linearize(delinearize(flat, shape), shape), flat);
+
+  Size vector = Size::index("vector", 8), lane = Size::index("lane", 8);
+  EXPECT_EQ(delinearize(vector * 8 + lane, Shape{4, 16}),
+            (Index{floorDiv(vector, 2), mod(vector, 2) * 8 + lane}));
+}
+
+/// An expression, with its value at one point as plain arithmetic gives it.
+struct Sample {
+  Size size;
+  int64_t value;
+};
+
+Sample combine(unsigned choice, const Sample &a, const Sample &b) {
+  // Divisors must be positive.
+  Size divisor = max(b.size, 1);
+  int64_t positive = std::max<int64_t>(b.value, 1);
+  int64_t rest = (a.value % positive + positive) % positive;
+  switch (choice % 7) {
+  case 0:
+    return {a.size + b.size, a.value + b.value};
+  case 1:
+    return {a.size - b.size, a.value - b.value};
+  case 2:
+    return {a.size * b.size, a.value * b.value};
+  case 3:
+    return {floorDiv(a.size, divisor), (a.value - rest) / positive};
+  case 4:
+    return {mod(a.size, divisor), rest};
+  case 5:
+    return {min(a.size, b.size), std::min(a.value, b.value)};
+  default:
+    return {max(a.size, b.size), std::max(a.value, b.value)};
+  }
+}
+
+TEST_F(SizeTest, SimplificationKeepsTheValueOfRandomExpressions) {
+  std::mt19937 random(0); // NOLINT(bugprone-random-generator-seed)
+  auto below = [&](int64_t bound) { return int64_t(random() % bound); };
+  for (int round = 0; round < 20000; ++round) {
+    int64_t extent = below(9) + 1;
+    const std::vector<Sample> unknowns{{n, extent},
+                                       {m, below(20)},
+                                       {v, below(21) - 10},
+                                       {Size::index("i", n), below(extent)},
+                                       {Size::index("j", 4), below(4)}};
+    std::vector<Sample> pool = unknowns;
+    for (int64_t constant : {below(9), int64_t(4), int64_t(8), -below(5)})
+      pool.push_back({constant, constant});
+    for (int step = 0; step < 5; ++step) {
+      Sample recent = pool[pool.size() - 1 - below(2)];
+      Sample any = pool[below(std::ssize(pool))];
+      bool swaps = below(2);
+      pool.push_back(
+          combine(random(), swaps ? any : recent, swaps ? recent : any));
+    }
+
+    auto [size, value] = pool.back();
+    Size evaluated = size.recombine().substitute([&](const Size::Atom *atom) {
+      return std::ranges::find(unknowns, Size::of(atom), &Sample::size)->value;
+    });
+    ASSERT_EQ(evaluated.getConstant(), value) << size.str();
+    ASSERT_TRUE(value >= 0 || !size.isKnownNonNegative()) << size.str();
+  }
+}
+} // namespace
