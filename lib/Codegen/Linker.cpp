@@ -32,7 +32,9 @@ braze::codegen::linkSharedObject(ArrayRef<std::string> objects) {
   SmallString<128> folder;
   if (std::error_code code = sys::fs::createUniqueDirectory("braze", folder))
     return createStringError(code, "no temporary folder: " + code.message());
-  scope_exit cleanUp([&] { (void)sys::fs::remove_directories(folder); });
+  scope_exit cleanUp([&] {
+    consumeError(errorCodeToError(sys::fs::remove_directories(folder)));
+  });
 
   std::string output = (folder + "/code.so").str();
   std::vector<std::string> arguments{"ld.lld",      "-shared", "--no-undefined",

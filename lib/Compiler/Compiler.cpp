@@ -182,6 +182,7 @@ runtime::Variant Session::compileVariant(ModuleOp prim, StringRef arch,
       generate(*preparation, *portable, CodeFormat::Binary);
 
   std::vector<runtime::TensorView> views;
+  views.reserve(variant.preparation.signature.inputs.size());
   for (const runtime::TensorSpec &weight : variant.preparation.signature.inputs)
     views.push_back(weights(weight.name));
   runtime::prepareWeights(variant, views);

@@ -79,7 +79,7 @@ Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
   } else {
     std::string name = path;
     while (name.empty() || name[0] == '.' || !names.insert(name).second)
-      name = "constant" + std::to_string(weights.size()) + name;
+      name.insert(0, "constant" + std::to_string(weights.size()));
     weights.emplace_back(name, tensor);
     source = prim::WeightOp::create(builder, loc, type, name);
   }
