@@ -59,10 +59,15 @@ BrazeStatus brazeLoadModel(const char *path, int32_t threads,
 void brazeFreeModel(BrazeModel *model);
 
 /* Any number of threads may run one model at once. The caller owns `*results`,
-   which may outlive the model. */
+   which may outlive the model. A model that writes to an input does so through
+   its `data`. */
 BrazeStatus brazeRunModel(const BrazeModel *model,
                           const BrazeTensor *const *inputs, size_t count,
                           BrazeResults **results);
+/* The same, for an entry point by name; NULL means the first. */
+BrazeStatus brazeRunMethod(const BrazeModel *model, const char *method,
+                           const BrazeTensor *const *inputs, size_t count,
+                           BrazeResults **results);
 size_t brazeCountResults(const BrazeResults *results);
 /* Fills in `tensor`, which is contiguous and valid as long as `results`. */
 BrazeStatus brazeGetResult(const BrazeResults *results, size_t index,

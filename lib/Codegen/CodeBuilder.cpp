@@ -20,6 +20,13 @@ static SmallVector<Value> unwrap(ArrayRef<Val> values) {
   return llvm::map_to_vector(values, std::mem_fn(&Val::get));
 }
 
+static Vals wrapLike(ValueRange values, ArrayRef<Val> models) {
+  Vals wrapped;
+  for (auto [value, model] : llvm::zip(values, models))
+    wrapped.emplace_back(model.getBuilder(), value, model.getDType());
+  return wrapped;
+}
+
 Type CodeBuilder::getValType(DType dtype, unsigned lanes) {
   Type element =
       getIntegerType(dtype == DType::Bool ? 1 : 8 * getInfo(dtype).bytes);
@@ -118,12 +125,7 @@ Val CodeBuilder::callService(Value call, size_t offset, ValueRange arguments,
 
 Vals CodeBuilder::loop(Val begin, Val end, ArrayRef<Val> inits,
                        function_ref<Vals(Val, Vals)> body) {
-  auto wrap = [&](ValueRange values) {
-    Vals wrapped;
-    for (auto [value, init] : llvm::zip(values, inits))
-      wrapped.emplace_back(*this, value, init.getDType());
-    return wrapped;
-  };
+  auto wrap = [&](ValueRange values) { return wrapLike(values, inits); };
   Value step = integer(1).get();
   auto op =
       make<mlir::scf::ForOp>(begin.get(), end.get(), step, unwrap(inits),
@@ -136,6 +138,35 @@ Vals CodeBuilder::loop(Val begin, Val end, ArrayRef<Val> inits,
     value = value.splat(init.getLanes());
   make<mlir::scf::YieldOp>(unwrap(next));
   return wrap(op.getResults());
+}
+
+Vals CodeBuilder::loopWhile(ArrayRef<Val> inits,
+                            function_ref<Val(const Vals &)> condition,
+                            function_ref<Vals(Vals)> body) {
+  SmallVector<Value> values = unwrap(inits);
+  auto op = make<mlir::scf::WhileOp>(ValueRange(values).getTypes(), values,
+                                     nullptr, nullptr);
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(op.getBeforeBody());
+  Val proceeds = condition(wrapLike(op.getBeforeArguments(), inits));
+  make<mlir::scf::ConditionOp>(proceeds.get(), op.getBeforeArguments());
+  setInsertionPointToEnd(op.getAfterBody());
+  make<mlir::scf::YieldOp>(
+      unwrap(body(wrapLike(op.getAfterArguments(), inits))));
+  return wrapLike(op.getResults(), inits);
+}
+
+Vals CodeBuilder::branch(Val condition, size_t count,
+                         function_ref<Vals(bool)> body) {
+  auto op = make<mlir::scf::IfOp>(SmallVector<Type>(count, getI64Type()),
+                                  condition.get(), /*addThenBlock=*/true,
+                                  /*addElseBlock=*/true);
+  InsertionGuard guard(*this);
+  for (bool side : {true, false}) {
+    setInsertionPointToEnd(side ? op.thenBlock() : op.elseBlock());
+    make<mlir::scf::YieldOp>(unwrap(body(side)));
+  }
+  return wrapLike(op.getResults(), Vals(count, Val(*this, {}, DType::Int64)));
 }
 
 void CodeBuilder::when(Val condition, function_ref<void()> body) {

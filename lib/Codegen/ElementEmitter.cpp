@@ -27,7 +27,7 @@ ElementEmitter::ElementEmitter(exec::KernelOp kernel, KernelFrame &frame)
 
 /// The number of vector instructions that the op takes, times their lanes.
 static Size countSteps(Operation *op) {
-  constexpr int64_t elementaryCost = 12, randomAccessCost = 4;
+  constexpr int64_t elementaryCost = 12, randomAccessCost = 4, sortCost = 400;
   if (op->getNumOperands() == 0 || isa<CompositeOp>(op))
     return 0;
   Size count =
@@ -39,6 +39,7 @@ static Size countSteps(Operation *op) {
         return count *
                (unary.getKind() >= UnaryKind::Sqrt ? elementaryCost : 1);
       })
+      .Case([&](SortOp) { return count * sortCost; })
       .Case([&](ReduceOp reduce) { return countOf(reduce.getInput()); })
       .Case([&](ReduceWindowOp window) {
         ArrayRef<int64_t> sizes = window.getWindow();

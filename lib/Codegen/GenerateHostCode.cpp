@@ -58,7 +58,16 @@ private:
   LogicalResult generateBlock(Block &block);
   LogicalResult generateOp(Operation *op);
   LogicalResult addLaunch(exec::LaunchOp op);
-  LogicalResult generateLoop(prim::ForOp op);
+  void addRow(int64_t kernel, ArrayRef<Word> words);
+  LogicalResult generateIf(prim::IfOp op);
+  LogicalResult generateLoop(prim::LoopOp op);
+  /// Runs `build` with `symbols` bound, and then forgets what it computed.
+  Vals inScope(ArrayRef<Size> symbols, ArrayRef<Val> values,
+               function_ref<Vals()> build);
+  /// Returns the sizes that the region yields.
+  Vals generateRegion(mlir::Region &region, LogicalResult &result);
+  void bind(ArrayRef<Size> symbols, ArrayRef<Val> values);
+  Vals evaluateAll(ArrayRef<Size> all);
   /// Emits the pending launches as one table.
   void flush();
   /// Calls a service, in order with the launches.
@@ -75,8 +84,7 @@ private:
   CodeBuilder builder;
   Value call, slots;
   Word weights{};
-  /// The value of each slot, for use in this code.
-  Vals slotValues;
+  int64_t slotCount = 0;
   DenseMap<Value, Word> buffers;
   /// The sizes computed so far that are in scope.
   std::vector<std::pair<Size, Val>> sizes;
@@ -111,16 +119,17 @@ Val EntryGenerator::evaluate(Size size) {
 }
 
 Val EntryGenerator::evaluate(Word word) {
-  return slotValues[word.slot] + builder.integer(word.offset);
+  return builder.load(builder.advance(slots, DType::Int64, word.slot),
+                      DType::Int64) +
+         builder.integer(word.offset);
 }
 
 Word EntryGenerator::store(Val value) {
-  auto [entry, isNew] =
-      stored.try_emplace(value.get(), Word{std::ssize(slotValues), 0});
+  auto [entry, isNew] = stored.try_emplace(value.get(), Word{slotCount, 0});
   if (isNew) {
     builder.store(builder.advance(slots, DType::Int64, entry->second.slot),
                   value);
-    slotValues.push_back(value);
+    ++slotCount;
   }
   return entry->second;
 }
@@ -163,10 +172,8 @@ LogicalResult EntryGenerator::addLaunch(exec::LaunchOp op) {
   if (!tasks || !work)
     return kernel.emitOpError("has no code yet");
   auto forThisLaunch = [&](Size size) {
-    return toWord(size.substitute([&](const Size::Atom *parameter) {
-      ArrayRef<Size> all = kernel.getParameters();
-      return op.getSizes()[llvm::find(all, Size::of(parameter)) - all.begin()];
-    }));
+    return toWord(
+        prim::substitute(size, kernel.getParameters(), op.getSizes()));
   };
 
   SmallVector<Word> words{forThisLaunch(*tasks), forThisLaunch(*work)};
@@ -177,31 +184,81 @@ LogicalResult EntryGenerator::addLaunch(exec::LaunchOp op) {
   if (std::optional<prim::Blame> blame = op.getBlame())
     words.push_back(
         {0, host.addSite(*blame, op.getMessage().value_or(""), op.getLoc())});
-  table.append({number, std::ssize(words) - 2});
-  for (auto [slot, offset] : words)
-    table.append({slot, offset});
-  ++rows;
+  addRow(number, words);
   return success();
 }
 
-LogicalResult EntryGenerator::generateLoop(prim::ForOp op) {
+void EntryGenerator::addRow(int64_t kernel, ArrayRef<Word> words) {
+  table.append({kernel, std::ssize(words) - 2});
+  for (auto [slot, offset] : words)
+    table.append({slot, offset});
+  ++rows;
+}
+
+Vals EntryGenerator::evaluateAll(ArrayRef<Size> all) {
+  Vals values;
+  for (Size size : all)
+    values.push_back(evaluate(size));
+  return values;
+}
+
+void EntryGenerator::bind(ArrayRef<Size> symbols, ArrayRef<Val> values) {
+  for (auto [symbol, value] : llvm::zip(symbols, values))
+    sizes.emplace_back(symbol, value);
+}
+
+Vals EntryGenerator::inScope(ArrayRef<Size> symbols, ArrayRef<Val> values,
+                             function_ref<Vals()> build) {
+  size_t outerSizes = sizes.size();
+  auto outerStored = stored;
+  bind(symbols, values);
+  Vals results = build();
+  sizes.resize(outerSizes);
+  stored = std::move(outerStored);
+  return results;
+}
+
+Vals EntryGenerator::generateRegion(mlir::Region &region,
+                                    LogicalResult &result) {
+  if (failed(generateBlock(region.front())))
+    result = failure();
+  auto yield = cast<prim::YieldOp>(region.front().getTerminator());
+  Shape yielded = yield.getSizesOrNone();
+  return evaluateAll(succeeded(result) ? yielded : Shape(yielded.size(), 0));
+}
+
+LogicalResult EntryGenerator::generateIf(prim::IfOp op) {
   flush();
-  // After a failure, the count may be anything.
-  Val count = evaluate(op.getCount()), zero = builder.integer(0);
-  Val hasFailed = builder.load(
-      builder.advance(call, DType::Int8, offsetof(BrazeCall, failed)),
-      DType::Int64);
   LogicalResult result = success();
-  builder.loop(zero, select(ne(hasFailed, 0), zero, count), {},
-               [&](Val step, const Vals &) {
-                 auto outerSizes = sizes;
-                 auto outerStored = stored;
-                 sizes.emplace_back(op.getSymbol(), step);
-                 result = generateBlock(op.getBody().front());
-                 sizes = outerSizes;
-                 stored = outerStored;
-                 return Vals();
-               });
+  Vals values = builder.branch(
+      evaluate(op.getCondition()) > 0, op.getSymbols().size(), [&](bool side) {
+        return inScope({}, {}, [&] {
+          return generateRegion(op->getRegion(side ? 0 : 1), result);
+        });
+      });
+  bind(op.getSymbols(), values);
+  return result;
+}
+
+LogicalResult EntryGenerator::generateLoop(prim::LoopOp op) {
+  flush();
+  LogicalResult result = success();
+  Vals values = builder.loopWhile(
+      evaluateAll(op.getStarts()),
+      [&](const Vals &carried) {
+        Val condition = inScope(op.getSymbols(), carried, [&] {
+                          return evaluateAll(op.getCondition());
+                        }).front();
+        // After a failure, the condition may be anything.
+        Value flag =
+            builder.advance(call, DType::Int8, offsetof(BrazeCall, failed));
+        return (condition > 0) & eq(builder.load(flag, DType::Int64), 0);
+      },
+      [&](const Vals &carried) {
+        return inScope(op.getSymbols(), carried,
+                       [&] { return generateRegion(op.getBody(), result); });
+      });
+  bind(op.getSymbols(), values);
   return result;
 }
 
@@ -236,9 +293,9 @@ LogicalResult EntryGenerator::generateOp(Operation *operation) {
             DType::Int64));
       })
       .Case([&](exec::CopyOp op) {
-        callService(offsetof(BrazeServices, copy),
-                    {address(op.getTarget()), address(op.getSource()),
-                     size(op.getBytes())});
+        addRow(brazeCopyRow,
+               {Word(), Word(), buffers.at(op.getTarget()),
+                buffers.at(op.getSource()), toWord(op.getBytes())});
       })
       .Case([&](exec::ReadOp op) {
         sizes.emplace_back(op.getSymbol(),
@@ -255,7 +312,8 @@ LogicalResult EntryGenerator::generateOp(Operation *operation) {
                      size(details[1])});
       })
       .Case([&](exec::LaunchOp op) { result = addLaunch(op); })
-      .Case([&](prim::ForOp op) { result = generateLoop(op); })
+      .Case([&](prim::IfOp op) { result = generateIf(op); })
+      .Case([&](prim::LoopOp op) { result = generateLoop(op); })
       .Default([&](Operation *op) {
         result = op->emitOpError("cannot run on the host");
       });
@@ -288,26 +346,36 @@ LogicalResult EntryGenerator::generate() {
   slots = builder.allocateLocal(DType::Int64, 1);
   store(builder.integer(0));
 
-  int64_t position = 0;
-  auto nextArgument = [&] {
-    return builder.load(
-        builder.advance(entry.getArgument(1), DType::Int64, position++),
-        DType::Int64);
-  };
-  weights = store(nextArgument());
+  // The arguments take the next slots. A loop copies them, since there may be
+  // thousands.
+  auto nextArgument = [&] { return Word{slotCount++, 0}; };
+  weights = nextArgument();
   for (Value buffer : source.getArguments())
-    buffers[buffer] = store(nextArgument());
+    buffers[buffer] = nextArgument();
+  llvm::SmallVector<std::pair<Size, Word>> symbols;
   for (prim::TensorType tensor : *tensors)
     for (Size size : tensor.getDims())
       if (!size.isConstant() &&
-          !llvm::is_contained(llvm::make_first_range(sizes), size))
-        sizes.emplace_back(size, nextArgument());
+          !llvm::is_contained(llvm::make_first_range(symbols), size))
+        symbols.emplace_back(size, nextArgument());
+  builder.loop(builder.integer(1), builder.integer(slotCount), {},
+               [&](Val slot, const Vals &) {
+                 Value argument = builder.advance(entry.getArgument(1),
+                                                  DType::Int64, slot - 1);
+                 builder.store(builder.advance(slots, DType::Int64, slot),
+                               builder.load(argument, DType::Int64));
+                 return Vals();
+               });
+  for (auto [symbol, word] : symbols) {
+    Val value = evaluate(word);
+    sizes.emplace_back(symbol, value);
+    stored[value.get()] = word;
+  }
 
   if (failed(generateBlock(source.front())))
     return failure();
   builder.make<mlir::func::ReturnOp>();
-  slots.replaceAllUsesWith(
-      builder.allocateLocal(DType::Int64, std::ssize(slotValues)));
+  slots.replaceAllUsesWith(builder.allocateLocal(DType::Int64, slotCount));
   slots.getDefiningOp()->erase();
   return success();
 }

@@ -32,6 +32,7 @@ private:
   void generateUpdate(UpdateSliceOp op);
   void generateScatter(ScatterOp op);
   void generateScan(ScanOp op);
+  void generateSort(SortOp op);
   void generateCheck(AssertOp op);
 
   ElementEmitter &emitter;
@@ -194,6 +195,56 @@ void LoopGenerator::generateScan(ScanOp op) {
                });
 }
 
+/// A heap sort of each line's positions, which needs no memory but its output.
+/// Ties go to the earlier position, which makes it stable.
+void LoopGenerator::generateSort(SortOp op) {
+  auto axis = int64_t(op.getAxis());
+  Size count = shapeOf(op)[axis];
+  if (count == 0)
+    return;
+  forEachIndex(withSize(shapeOf(op), axis, 1), 1, [&](const Index &line) {
+    auto at = [&](Val i) { return withSize(line, axis, nest.bind(i, count)); };
+    auto precedes = [&](Val first, Val second) {
+      Val a = emitter.element(op.getKeys(), at(first));
+      Val b = emitter.element(op.getKeys(), at(second));
+      if (op.getDescending())
+        std::swap(a, b);
+      auto isLess = [](Val x, Val y) {
+        return (x < y) | (eq(x, x) & ne(y, y));
+      };
+      return isLess(a, b) | (~isLess(b, a) & (first < second));
+    };
+    // Sinks `position` from the vacant `root` of the heap that ends at `end`.
+    auto sink = [&](Val position, Val root, Val end) {
+      Vals last = nest.loopWhile(
+          {root, root * 2 + 1}, [&](const Vals &x) { return x[1] < end; },
+          [&](const Vals &x) {
+            Val hole = x[0], left = x[1], right = min(left + 1, end - 1);
+            Val a = emitter.loadOutput(at(left)),
+                b = emitter.loadOutput(at(right));
+            Val goesRight = precedes(a, b), greater = select(goesRight, b, a);
+            Val child = select(goesRight, right, left);
+            Val descends = precedes(position, greater);
+            emitter.storeOutput(at(hole), greater);
+            return Vals{select(descends, child, hole),
+                        select(descends, child * 2 + 1, end)};
+          });
+      emitter.storeOutput(at(last[0]), position);
+    };
+
+    nest.loop(count, [&](Size i) {
+      Val root = nest.evaluate(count - 1 - i);
+      sink(root, root, nest.evaluate(count));
+    });
+    nest.loop(count - 1, [&](Size i) {
+      Val end = nest.evaluate(count - 1 - i), top = nest.evaluate(0);
+      Val displaced = emitter.loadOutput(at(end));
+      emitter.storeOutput(at(end), emitter.loadOutput(at(top)));
+      sink(displaced, top, end);
+    });
+  });
+}
+
 /// One task sweeps in vectors, and looks for the first culprit only if there is
 /// one.
 void LoopGenerator::generateCheck(AssertOp op) {
@@ -228,6 +279,7 @@ void LoopGenerator::generate() {
       .Case([&](UpdateSliceOp op) { generateUpdate(op); })
       .Case([&](ScatterOp op) { generateScatter(op); })
       .Case([&](ScanOp op) { generateScan(op); })
+      .Case([&](SortOp op) { generateSort(op); })
       .Case([&](AssertOp op) { generateCheck(op); })
       .Default([&](Operation *) { generateMap(kernel.getOutput()); });
 }

@@ -131,6 +131,17 @@ void LoopNest::loop(Size extent, function_ref<void(Size)> body,
   loop(extent, {}, carryingNothing(body), mostUnrolled);
 }
 
+Vals LoopNest::loopWhile(ArrayRef<Val> inits,
+                         function_ref<Val(const Vals &)> condition,
+                         function_ref<Vals(Vals)> body) {
+  return builder.loopWhile(inits, condition, [&](Vals carried) {
+    scopes.push_back({builder.getInsertionBlock()});
+    Vals next = body(std::move(carried));
+    scopes.pop_back();
+    return next;
+  });
+}
+
 void LoopNest::when(Val condition, function_ref<void()> body) {
   builder.when(condition, [&] {
     scopes.push_back({builder.getInsertionBlock()});

@@ -2,11 +2,12 @@
 
 #include "Arguments.h"
 
+#include "Strides.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -19,7 +20,7 @@ using namespace braze::runtime;
                           fmt::join(input.shape, ", ")));
 }
 
-static int64_t countBytes(const TensorSpec &spec, const TensorView &input) {
+static int64_t checkBytes(const TensorSpec &spec, const TensorView &input) {
   int64_t bytes = getInfo(input.dtype).bytes;
   for (int64_t size : input.shape)
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
@@ -27,48 +28,6 @@ static int64_t countBytes(const TensorSpec &spec, const TensorView &input) {
   if (bytes && !input.data)
     refuse(spec, input, " and have data");
   return bytes;
-}
-
-static bool isContiguous(const TensorView &input) {
-  int64_t expected = getInfo(input.dtype).bytes;
-  for (size_t axis = input.strides.size(); axis-- > 0;) {
-    if (input.shape[axis] != 1 && input.strides[axis] != expected)
-      return false;
-    expected *= input.shape[axis];
-  }
-  return true;
-}
-
-/// Copies the elements from `axis` on, and returns the end of the copy.
-template <size_t Bytes>
-static char *gather(char *target, const char *source, const TensorView &input,
-                    size_t axis) {
-  int64_t count = input.shape[axis], stride = input.strides[axis];
-  if (axis + 1 < input.shape.size()) {
-    for (int64_t i = 0; i < count; ++i)
-      target = gather<Bytes>(target, source + i * stride, input, axis + 1);
-    return target;
-  }
-  for (int64_t i = 0; i < count; ++i, target += Bytes)
-    std::memcpy(target, source + i * stride, Bytes);
-  return target;
-}
-
-static void gather(char *target, const TensorView &input) {
-  const auto *source = static_cast<const char *>(input.data);
-  switch (getInfo(input.dtype).bytes) {
-  case 1:
-    gather<1>(target, source, input, 0);
-    break;
-  case 2:
-    gather<2>(target, source, input, 0);
-    break;
-  case 4:
-    gather<4>(target, source, input, 0);
-    break;
-  default:
-    gather<8>(target, source, input, 0);
-  }
 }
 
 void Arguments::check(const TensorSpec &spec, const TensorView &input) {
@@ -93,10 +52,6 @@ void Arguments::check(const TensorSpec &spec, const TensorView &input) {
 
 void Arguments::bind(const Signature &signature, const void *weights,
                      std::span<const TensorView> inputs) {
-  if (inputs.size() != signature.inputs.size())
-    throw Error(Error::Kind::Input,
-                fmt::format("the model takes {} tensors, got {}",
-                            signature.inputs.size(), inputs.size()));
   words.assign(1, reinterpret_cast<int64_t>(weights));
   symbols.clear();
   copies.resize(inputs.size());
@@ -105,7 +60,7 @@ void Arguments::bind(const Signature &signature, const void *weights,
     const TensorSpec &spec = signature.inputs[i];
     const TensorView &input = inputs[i];
     check(spec, input);
-    int64_t bytes = countBytes(spec, input);
+    int64_t bytes = checkBytes(spec, input);
     auto address = reinterpret_cast<int64_t>(input.data);
     bool isDense = !bytes || isContiguous(input);
     if (!isDense && signature.needsContiguousInputs)
@@ -115,10 +70,7 @@ void Arguments::bind(const Signature &signature, const void *weights,
     if (bytes && (!isDense || address % getInfo(input.dtype).bytes)) {
       if (copies[i].size() < bytes)
         copies[i] = HostMemory(bytes);
-      if (isDense)
-        std::memcpy(copies[i].data(), input.data, bytes);
-      else
-        gather(copies[i].data(), input);
+      copyFromView(copies[i].data(), input);
       address = reinterpret_cast<int64_t>(copies[i].data());
     }
     words.push_back(address);

@@ -10,8 +10,8 @@ namespace braze::runtime {
 /// The arguments of an entry point, as `BrazeEntry` describes them.
 class Arguments {
 public:
-  /// Throws an `Error` unless `inputs` fit the signature. One that is not
-  /// contiguous and aligned is copied.
+  /// Throws an `Error` unless each of `inputs` fits the signature. One that is
+  /// not contiguous and aligned is copied.
   void bind(const Signature &signature, const void *weights,
             std::span<const TensorView> inputs);
 

@@ -26,6 +26,9 @@ static void visitFields(auto &codec, Is<Signature> auto &x) {
   codec(x.name, x.inputs, x.outputs, x.inputStructure, x.outputStructure,
         x.needsContiguousInputs);
 }
+static void visitFields(auto &codec, Is<StateTensor> auto &x) {
+  codec(x.spec, x.bytes);
+}
 static void visitFields(auto &codec, Is<Site> auto &x) {
   codec(x.blamesInput, x.message, x.place);
 }
@@ -123,6 +126,7 @@ std::string TensorSpec::str() const {
 
 Artifact Artifact::read(const std::string &path) {
   Artifact artifact;
+  std::vector<std::vector<int64_t>> writes;
   std::set<std::pair<std::string, uint32_t>> seen;
   for (auto &[tag, isRequired, number, bytes] : readSections(path)) {
     Decoder decode(path, bytes);
@@ -135,6 +139,8 @@ Artifact Artifact::read(const std::string &path) {
       refuseFile(path, "a section is repeated");
     if (tag == "SIGN")
       decode(artifact.entries);
+    else if (tag == "STAT")
+      decode(artifact.state, writes);
     else if (tag == "META")
       artifact.metadata.assign(bytes.data(), bytes.size());
     else if (tag == "CODE")
@@ -147,6 +153,22 @@ Artifact Artifact::read(const std::string &path) {
       refuseFile(path, "it needs a feature of a later release; upgrade Braze");
   }
 
+  writes.resize(artifact.entries.size());
+  for (size_t i = 0; i < writes.size(); ++i) {
+    Signature &entry = artifact.entries[i];
+    entry.writes = writes[i];
+    for (size_t target : entry.writes)
+      if (target >= entry.inputs.size() + artifact.state.size())
+        refuseFile(path, "an entry point writes a tensor that it lacks");
+  }
+  for (const auto &[spec, bytes] : artifact.state) {
+    uint64_t expected = getInfo(spec.dtype).bytes;
+    for (const Dimension &dimension : spec.shape)
+      expected *= dimension.size;
+    if (bytes.size() != expected)
+      refuseFile(path, "its state does not have its stated size");
+  }
+
   bool isComplete = !artifact.entries.empty() && !artifact.variants.empty();
   for (const Variant &variant : artifact.variants)
     isComplete &= variant.weights.data() != nullptr;
@@ -155,15 +177,21 @@ Artifact Artifact::read(const std::string &path) {
   return artifact;
 }
 
-void Artifact::write(const std::string &path,
-                     const std::string &newMetadata) const {
+void Artifact::write(const std::string &path, const std::string &newMetadata,
+                     const std::vector<StateTensor> &newState) const {
   std::deque<Encoder> encoders;
-  auto encode = [&](const auto &record) -> std::string_view {
-    encoders.emplace_back()(record);
+  auto encode = [&](const auto &...records) -> std::string_view {
+    encoders.emplace_back()(records...);
     return encoders.back().bytes;
   };
   std::vector<SectionOf<std::string_view>> sections{
       {"SIGN", true, 0, encode(entries)}};
+  std::vector<std::vector<int64_t>> writes;
+  writes.reserve(entries.size());
+  for (const Signature &entry : entries)
+    writes.push_back(entry.writes);
+  if (writes != decltype(writes)(entries.size()))
+    sections.push_back({"STAT", true, 0, encode(newState, writes)});
   if (!newMetadata.empty())
     sections.push_back({"META", false, 0, newMetadata});
   for (uint32_t i = 0; i < variants.size(); ++i) {

@@ -65,17 +65,24 @@ BrazeStatus brazeLoadModel(const char *path, int32_t threads,
 
 void brazeFreeModel(BrazeModel *model) { delete model; }
 
-BrazeStatus brazeRunModel(const BrazeModel *model,
-                          const BrazeTensor *const *inputs, size_t count,
-                          BrazeResults **results) {
+BrazeStatus brazeRunMethod(const BrazeModel *model, const char *method,
+                           const BrazeTensor *const *inputs, size_t count,
+                           BrazeResults **results) {
   return guard([&] {
     expect(model && results && (inputs || !count), "a pointer is null");
     std::vector<TensorView> views;
     views.reserve(count);
     for (const BrazeTensor *input : std::span(inputs, count))
       views.push_back(toView(input));
-    *results = new BrazeResults{model->run(views)};
+    *results = new BrazeResults{
+        model->run(views, method ? model->findEntry(method) : 0)};
   });
+}
+
+BrazeStatus brazeRunModel(const BrazeModel *model,
+                          const BrazeTensor *const *inputs, size_t count,
+                          BrazeResults **results) {
+  return brazeRunMethod(model, nullptr, inputs, count, results);
 }
 
 size_t brazeCountResults(const BrazeResults *results) {

@@ -27,7 +27,6 @@ const BrazeServices &CallContext::getServices() {
       .launch = serve<&CallContext::launch>,
       .reserve = serve<&CallContext::reserve>,
       .allocateResult = serve<&CallContext::allocateResult>,
-      .copy = serve<&CallContext::copy>,
       .read = serve<&CallContext::read>,
       .require = serve<&CallContext::require>,
       .floor = std::floor,
@@ -60,11 +59,12 @@ CallContext::~CallContext() {
   driver.close(stream);
 }
 
-std::vector<OwnedTensor> CallContext::run(const void *weights,
+std::vector<OwnedTensor> CallContext::run(size_t entry, const void *weights,
                                           std::span<const TensorView> inputs) {
-  arguments.bind(owner.signature, weights, inputs);
-  results.resize(owner.signature.outputs.size());
-  owner.entry(this, arguments.data());
+  signature = &owner.signatures[entry];
+  arguments.bind(*signature, weights, inputs);
+  results.resize(signature->outputs.size());
+  owner.entries[entry](this, arguments.data());
   driver.finish(stream);
   if (failed)
     std::rethrow_exception(failure);
@@ -81,8 +81,11 @@ void CallContext::launch(const int64_t *table, int64_t count,
       word = slots[table[0]] + table[1];
       table += 2;
     }
-    driver.launch(stream, this, owner.kernels, kernel, words.data() + 2,
-                  words[0], words[1]);
+    if (kernel == brazeCopyRow)
+      driver.copy(stream, words[2], words[3], words[4]);
+    else
+      driver.launch(stream, this, owner.kernels, kernel, words.data() + 2,
+                    words[0], words[1]);
   }
 }
 
@@ -104,14 +107,10 @@ int64_t CallContext::reserve(int64_t index, int64_t bytes) {
 
 int64_t CallContext::allocateResult(int64_t index, int64_t bytes,
                                     const int64_t *shape) {
-  const TensorSpec &spec = owner.signature.outputs.at(index);
+  const TensorSpec &spec = signature->outputs.at(index);
   results[index] = {
       spec.dtype, {shape, shape + spec.shape.size()}, HostMemory(bytes)};
   return reinterpret_cast<int64_t>(results[index].memory.data());
-}
-
-void CallContext::copy(int64_t target, int64_t source, int64_t bytes) {
-  driver.copy(stream, target, source, bytes);
 }
 
 int64_t CallContext::read(int64_t source) {

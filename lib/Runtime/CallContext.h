@@ -18,7 +18,7 @@ public:
   CallContext &operator=(const CallContext &) = delete;
   ~CallContext();
 
-  std::vector<OwnedTensor> run(const void *weights,
+  std::vector<OwnedTensor> run(size_t entry, const void *weights,
                                std::span<const TensorView> inputs);
 
 private:
@@ -34,13 +34,13 @@ private:
   void launch(const int64_t *table, int64_t count, const int64_t *slots);
   int64_t reserve(int64_t index, int64_t bytes);
   int64_t allocateResult(int64_t index, int64_t bytes, const int64_t *shape);
-  void copy(int64_t target, int64_t source, int64_t bytes);
   int64_t read(int64_t source);
   void require(int64_t value, int64_t site, int64_t first, int64_t second);
 
   const LoadedProgram &owner;
   const BrazeDriver &driver;
   BrazeStream *stream = nullptr;
+  const Signature *signature = nullptr;
   Arguments arguments;
   std::vector<Segment> segments;
   std::vector<int64_t> words;

@@ -13,16 +13,16 @@ namespace braze::runtime {
 
 class CallContext;
 
-/// Refers to its constructor's arguments, which must outlive it.
+/// Refers to its driver and program, which must outlive it.
 class LoadedProgram {
 public:
   LoadedProgram(const BrazeDriver &driver, const Program &program,
-                const Signature &signature, int64_t threads);
+                std::vector<Signature> signatures, int64_t threads);
   LoadedProgram(const LoadedProgram &) = delete;
   LoadedProgram &operator=(const LoadedProgram &) = delete;
   ~LoadedProgram();
 
-  std::vector<OwnedTensor> run(const void *weights,
+  std::vector<OwnedTensor> run(size_t entry, const void *weights,
                                std::span<const TensorView> inputs);
 
 private:
@@ -30,10 +30,10 @@ private:
 
   const BrazeDriver &driver;
   const Program &program;
-  const Signature &signature;
+  std::vector<Signature> signatures;
   int64_t threads;
   SharedObject hostCode;
-  BrazeEntry *entry;
+  std::vector<BrazeEntry *> entries;
   BrazeKernels *kernels = nullptr;
 
   std::mutex mutex;

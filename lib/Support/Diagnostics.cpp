@@ -4,23 +4,17 @@
 
 using namespace braze;
 
-static void emitTagged(Location loc, Problem::Kind kind, StringRef op,
-                       StringRef verdict, StringRef reason) {
-  mlir::InFlightDiagnostic error = mlir::emitError(loc)
-                                   << op.str() << verdict << reason.str();
+void braze::emitProblem(Location loc, Problem::Kind kind, StringRef op,
+                        StringRef reason) {
+  constexpr const char *verdicts[] = {
+      ": ", " is unsupported: ", " fails: ", " fixes a dynamic dimension: "};
+  mlir::InFlightDiagnostic error =
+      mlir::emitError(loc) << op.str() << verdicts[int(kind)] << reason.str();
   mlir::Builder builder(loc.getContext());
   auto &metadata = error.getUnderlyingDiagnostic()->getMetadata();
   metadata.emplace_back(int64_t(kind));
   metadata.emplace_back(builder.getStringAttr(op));
   metadata.emplace_back(builder.getStringAttr(reason));
-}
-
-void braze::emitUnsupported(Location loc, StringRef op, StringRef reason) {
-  emitTagged(loc, Problem::Kind::Unsupported, op, " is unsupported: ", reason);
-}
-
-void braze::emitInvalid(Location loc, StringRef op, StringRef reason) {
-  emitTagged(loc, Problem::Kind::Invalid, op, " fails: ", reason);
 }
 
 Problem Problem::fromDiagnostic(mlir::Diagnostic &diagnostic) {

@@ -19,7 +19,11 @@ inline runtime::TensorView viewArray(const pybind11::array &array) {
                 "machine's byte order; got " +
                     std::string(pybind11::str(type)));
   auto rank = size_t(array.ndim());
-  return {array.data(), *dtype, {array.shape(), rank}, {array.strides(), rank}};
+  return {array.data(),
+          *dtype,
+          {array.shape(), rank},
+          {array.strides(), rank},
+          array.writeable()};
 }
 
 } // namespace braze::python

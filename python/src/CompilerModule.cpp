@@ -3,21 +3,22 @@
 #include "Arrays.h"
 #include "braze/Compiler/Compiler.h"
 
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
 using namespace braze;
 namespace py = pybind11;
 
-static runtime::Artifact
-compileProgram(const std::string &program,
+static std::pair<runtime::Artifact, Report>
+compileProgram(const std::vector<Source> &sources,
                const std::map<std::string, py::array> &weights,
                const CompileOptions &options) {
   std::map<std::string, runtime::TensorView> views;
   for (const auto &[name, array] : weights)
     views.emplace(name, python::viewArray(array));
   py::gil_scoped_release release;
-  return compile(
-      program,
+  auto [artifact, report] = compile(
+      sources,
       [&](const std::string &name) {
         auto found = views.find(name);
         if (found == views.end())
@@ -26,6 +27,7 @@ compileProgram(const std::string &program,
         return found->second;
       },
       options);
+  return {std::move(artifact), std::move(report)};
 }
 
 static void translateError(std::exception_ptr pending) {
@@ -35,7 +37,8 @@ static void translateError(std::exception_ptr pending) {
     auto toPair = [](const SourceSite::Frame &frame) {
       return py::make_tuple(frame.file, frame.line);
     };
-    constexpr const char *kinds[] = {"internal", "unsupported", "invalid"};
+    constexpr const char *kinds[] = {"internal", "unsupported", "invalid",
+                                     "fixed"};
     py::list problems;
     for (const auto &[kind, op, reason, site] : error.problems) {
       py::list stack;
@@ -45,8 +48,8 @@ static void translateError(std::exception_ptr pending) {
                                      toPair(site.getUserFrame()), site.module,
                                      stack));
     }
-    py::object raised =
-        py::module_::import("braze._problems").attr("to_error")(problems);
+    py::object raised = py::module_::import("braze._problems")
+                            .attr("to_error")(problems, error.reproducer);
     py::set_error(py::type::of(raised), raised);
   }
 }
@@ -63,17 +66,25 @@ PYBIND11_MODULE(_compiler, module) {
       .value("llvm", Stage::LLVM)
       .value("asm", Stage::Assembly);
   py::class_<CompileOptions>(module, "Options")
-      .def(py::init<std::string, std::vector<std::string>, std::string,
-                    std::string, bool>(),
-           py::arg("device"), py::arg("archs"), py::arg("input_structure"),
-           py::arg("output_structure"), py::arg("verifies_each_pass"));
+      .def(py::init<std::string, std::vector<std::string>, bool, std::string,
+                    std::function<void(const std::string &)>>(),
+           py::arg("device"), py::arg("archs"), py::arg("verifies_each_pass"),
+           py::arg("dump_directory"), py::arg("on_stage"));
+  py::class_<Source>(module, "Source")
+      .def(py::init<std::string, std::string, std::string>());
+  py::class_<Guard>(module, "Guard")
+      .def_readonly("blames_input", &Guard::blamesInput)
+      .def_readonly("condition", &Guard::condition)
+      .def_readonly("message", &Guard::message)
+      .def_readonly("place", &Guard::place);
+  py::class_<Report>(module, "Report")
+      .def_readonly("guards", &Report::guards)
+      .def_readonly("kernels", &Report::kernels)
+      .def_readonly("launches", &Report::launches)
+      .def_readonly("arena_bytes", &Report::arenaBytes);
 
+  using ReleaseGil = py::call_guard<py::gil_scoped_release>;
   module.def("compile", compileProgram);
-  module.def(
-      "lower",
-      [](const std::string &program, Stage stage,
-         const CompileOptions &options) {
-        return lower(program, stage, options);
-      },
-      py::call_guard<py::gil_scoped_release>());
+  module.def("check", check, ReleaseGil());
+  module.def("lower", lower, ReleaseGil());
 }

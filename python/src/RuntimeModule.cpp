@@ -41,7 +41,8 @@ static py::list describe(const std::vector<TensorSpec> &specs) {
   return described;
 }
 
-static py::list run(const Model &model, const std::vector<py::array> &arrays) {
+static py::list run(const Model &model, size_t entry,
+                    const std::vector<py::array> &arrays) {
   std::vector<TensorView> inputs;
   inputs.reserve(arrays.size());
   for (const py::array &array : arrays)
@@ -49,7 +50,7 @@ static py::list run(const Model &model, const std::vector<py::array> &arrays) {
   std::vector<OwnedTensor> results;
   {
     py::gil_scoped_release release;
-    results = model.run(inputs);
+    results = model.run(inputs, entry);
   }
   py::list outputs;
   for (auto &[dtype, shape, memory] : results) {
@@ -73,28 +74,31 @@ PYBIND11_MODULE(_runtime, module) {
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
   py::register_exception_translator(translateError);
 
+  py::class_<Signature>(module, "Signature")
+      .def_readonly("name", &Signature::name)
+      .def_readonly("input_structure", &Signature::inputStructure)
+      .def_readonly("output_structure", &Signature::outputStructure)
+      .def_property_readonly(
+          "inputs", [](const Signature &x) { return describe(x.inputs); })
+      .def_property_readonly(
+          "outputs", [](const Signature &x) { return describe(x.outputs); });
+
   py::class_<Artifact, std::shared_ptr<Artifact>>(module, "Artifact")
-      .def_static("read", Artifact::read, ReleaseGil())
-      .def("write", &Artifact::write, ReleaseGil())
-      .def_readonly("metadata", &Artifact::metadata);
+      .def_static("read", Artifact::read, ReleaseGil());
 
   py::class_<Model>(module, "Model")
       .def(py::init<std::shared_ptr<Artifact>, int64_t>())
+      .def(py::init<const Model &>(), ReleaseGil())
       .def("run", run)
+      .def("save", &Model::save, ReleaseGil())
       .def("describe", &Model::describe)
       .def_property_readonly(
-          "device",
-          [](const Model &model) { return model.getVariant().device; })
-      .def_property_readonly("inputs",
-                             [](const Model &model) {
-                               return describe(model.getSignature().inputs);
-                             })
-      .def_property_readonly("outputs",
-                             [](const Model &model) {
-                               return describe(model.getSignature().outputs);
-                             })
-      .def_property_readonly("structures", [](const Model &model) {
-        const Signature &signature = model.getSignature();
-        return std::pair(signature.inputStructure, signature.outputStructure);
-      });
+          "device", [](const Model &x) { return x.getVariant().device; })
+      .def_property_readonly(
+          "weight_bytes",
+          [](const Model &x) { return x.getVariant().weights.size(); })
+      .def_property_readonly(
+          "metadata", [](const Model &x) { return x.getArtifact().metadata; })
+      .def_property_readonly(
+          "entries", [](const Model &x) { return x.getArtifact().entries; });
 }

@@ -4,17 +4,19 @@
 
 #include <pybind11/stl.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
+#include <torch/version.h>
 
 using namespace braze;
 namespace py = pybind11;
 
-/// A name, a dtype's name, sizes or symbols, and the marker.
-using InputTuple =
-    std::tuple<std::string, std::string,
-               std::vector<std::variant<int64_t, std::string>>, at::Tensor>;
+/// A name, a dtype's name, sizes or symbols, the marker, and a number's
+/// parameter.
+using InputTuple = std::tuple<std::string, std::string,
+                              std::vector<std::variant<int64_t, std::string>>,
+                              at::Tensor, std::optional<size_t>>;
 
 static torchscript::Input toInput(const InputTuple &tuple) {
-  const auto &[name, dtypeName, sizes, marker] = tuple;
+  const auto &[name, dtypeName, sizes, marker, number] = tuple;
   const auto *info = std::ranges::find(allDTypes, dtypeName, &DTypeInfo::name);
   if (info == allDTypes.end())
     throw py::type_error("input '" + name + "' has the dtype " + dtypeName +
@@ -23,17 +25,19 @@ static torchscript::Input toInput(const InputTuple &tuple) {
   for (const auto &size : sizes)
     shape.push_back(size.index() == 0 ? Size(std::get<0>(size))
                                       : Size::symbol(std::get<1>(size)));
-  return {name, info->dtype, shape, marker};
+  return {name, info->dtype, shape, marker, number};
 }
 
 /// Raises TypeError if the arguments do not fit the function.
-static auto importProgram(const py::object &callee, const py::tuple &args,
-                          const py::dict &kwargs,
+static auto importProgram(const std::string &name, const py::object &callee,
+                          const py::tuple &args, const py::dict &kwargs,
                           const std::vector<InputTuple> &inputs,
+                          const torchscript::Weights &earlier,
                           const std::vector<std::string> &guards,
                           const std::string &wrapped,
                           const std::string &wrapperFile) {
-  torchscript::Request request{nullptr, {}, {}, guards, wrapped, wrapperFile};
+  torchscript::Request request{name,    nullptr, {},      {},
+                               earlier, guards,  wrapped, wrapperFile};
   std::ranges::transform(inputs, std::back_inserter(request.inputs), toInput);
   std::optional<c10::IValue> self;
   if (py::isinstance<torch::jit::Method>(callee)) {
@@ -55,5 +59,6 @@ static auto importProgram(const py::object &callee, const py::tuple &args,
 }
 
 PYBIND11_MODULE(_torchscript, module) {
+  module.attr("torch_version") = TORCH_VERSION;
   module.def("import_program", importProgram);
 }

@@ -29,7 +29,7 @@ void SavedModel::SetUp() {
     return runtime::TensorView{table.data(), DType::Float32, shape};
   };
   path = testing::TempDir() + std::to_string(getpid()) + ".braze";
-  compile(program, weights, {}).write(path, "[1]");
+  compile({{program}}, weights, {}).artifact.write(path, "[1]", {});
 }
 
 void SavedModel::TearDown() { unlink(path.c_str()); }

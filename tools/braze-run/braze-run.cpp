@@ -17,13 +17,14 @@ constexpr std::string_view usage = R"(usage: braze-run MODEL.braze [options]
 
   --input X.npy    once for each input, in order
   --output Y.npy   once for each output, in order; without it, their types print
+  --method NAME    the entry point; by default, the first
   --describe       print the model's device, inputs and outputs
   --benchmark      call the model for about a second, and print the time of a call
   --threads N      by default, every usable core
 )";
 
 struct Options {
-  std::string model;
+  std::string model, method;
   std::vector<std::string> inputs, outputs;
   int64_t threads = 0;
   bool describes = false, benchmarks = false, helps = false;
@@ -49,6 +50,8 @@ Options parse(std::span<char *const> arguments) {
       options.inputs.push_back(value());
     } else if (flag == "--output") {
       options.outputs.push_back(value());
+    } else if (flag == "--method") {
+      options.method = value();
     } else if (flag == "--threads") {
       std::string text = value();
       const char *end = text.data() + text.size();
@@ -72,13 +75,14 @@ Options parse(std::span<char *const> arguments) {
   return options;
 }
 
-void benchmark(const Model &model, std::span<const TensorView> inputs) {
+void benchmark(const Model &model, std::span<const TensorView> inputs,
+               size_t entry) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> times;
   auto deadline = Clock::now() + std::chrono::seconds(1);
   while (times.size() < 5 || Clock::now() < deadline) {
     auto start = Clock::now();
-    model.run(inputs);
+    model.run(inputs, entry);
     times.push_back(
         std::chrono::duration<double, std::milli>(Clock::now() - start)
             .count());
@@ -96,7 +100,9 @@ void run(const Options &options) {
     if (options.inputs.empty() && !options.benchmarks)
       return;
   }
-  const std::vector<TensorSpec> &specs = model.getSignature().outputs;
+  size_t entry = options.method.empty() ? 0 : model.findEntry(options.method);
+  const std::vector<TensorSpec> &specs =
+      model.getArtifact().entries[entry].outputs;
   if (!options.outputs.empty() && options.outputs.size() != specs.size())
     refuse(fmt::format("the model has {} outputs, and --output names {}",
                        specs.size(), options.outputs.size()));
@@ -107,7 +113,7 @@ void run(const Options &options) {
   std::vector<TensorView> inputs;
   std::ranges::transform(arrays, std::back_inserter(inputs),
                          &NpyArray::getView);
-  std::vector<OwnedTensor> results = model.run(inputs);
+  std::vector<OwnedTensor> results = model.run(inputs, entry);
   for (size_t i = 0; i < results.size(); ++i) {
     if (!options.outputs.empty())
       writeNpy(options.outputs[i], results[i]);
@@ -116,7 +122,7 @@ void run(const Options &options) {
                  fmt::join(results[i].shape, ", "));
   }
   if (options.benchmarks)
-    benchmark(model, inputs);
+    benchmark(model, inputs, entry);
 }
 } // namespace
 

@@ -143,7 +143,12 @@ public:
   /// `body` takes the counter and the carried values, and returns their next.
   Vals loop(Val begin, Val end, ArrayRef<Val> inits,
             function_ref<Vals(Val, Vals)> body);
+  /// Repeats `body` for as long as `condition` holds for the carried values.
+  Vals loopWhile(ArrayRef<Val> inits, function_ref<Val(const Vals &)> condition,
+                 function_ref<Vals(Vals)> body);
   void when(Val condition, function_ref<void()> body);
+  /// `body` is told which side it builds, and gives that side's `count` i64s.
+  Vals branch(Val condition, size_t count, function_ref<Vals(bool)> body);
 
   /// Computes `size`, given the values of its atoms' operands by `evaluate` and
   /// of its unknowns by `lookUp`. If there is an `overflow` flag, it is raised

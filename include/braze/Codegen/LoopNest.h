@@ -40,6 +40,8 @@ public:
             int64_t mostUnrolled = 1);
   void loop(Size extent, function_ref<void(Size)> body,
             int64_t mostUnrolled = 1);
+  Vals loopWhile(ArrayRef<Val> inits, function_ref<Val(const Vals &)> condition,
+                 function_ref<Vals(Vals)> body);
   void when(Val condition, function_ref<void()> body);
 
   /// The number of blocks into which `vectorLoop` divides `extent`.

@@ -3,6 +3,7 @@
 #ifndef BRAZE_COMPILER_COMPILER_H
 #define BRAZE_COMPILER_COMPILER_H
 
+#include "braze/Compiler/Report.h"
 #include "braze/Runtime/Model.h"
 #include "braze/Support/Diagnostics.h"
 
@@ -14,11 +15,21 @@ struct CompileOptions {
   std::string device = "cpu";
   /// One variant is compiled for each; the first that can run is used.
   std::vector<std::string> archs = {"native"};
+  /// Whether to run MLIR's verifier after each pass, instead of each stage.
+  bool verifiesEachPass = false;
+  /// If not empty, the text of every stage is written here.
+  std::string dumpDirectory;
+  /// If set, it is told the name of each stage that begins, and may throw.
+  std::function<void(const std::string &)> onStage;
+};
+
+/// One entry point.
+struct Source {
+  /// MLIR of the aten or the prim stage, with one function.
+  std::string text;
   /// Stored in the signature, for the caller's own use. Without the second, the
   /// program's own containers are.
   std::string inputStructure, outputStructure;
-  /// Whether to run MLIR's verifier after each pass, instead of each stage.
-  bool verifiesEachPass = false;
 };
 
 enum class Stage : uint8_t { Aten, Prim, Legal, Exec, LLVM, Assembly };
@@ -30,17 +41,28 @@ public:
       : runtime_error("compilation failed"), problems(std::move(problems)) {}
 
   std::vector<Problem> problems;
+  /// For an internal fault: a file that `braze-opt --run-reproducer` replays.
+  std::string reproducer;
 };
 
 /// Finds a weight by name. Its memory must last until `compile` returns.
 using WeightSource = std::function<runtime::TensorView(const std::string &)>;
 
-/// `program` is MLIR of the aten or the prim stage, with one function. Both of
-/// these throw `CompileError`, or `Error` at a bad option or weight.
-runtime::Artifact compile(StringRef program, const WeightSource &weights,
-                          const CompileOptions &options);
+struct Compiled {
+  runtime::Artifact artifact;
+  /// For the first architecture.
+  Report report;
+};
+
+// These throw `CompileError`, or `Error` at a bad option or weight.
+
+Compiled compile(const std::vector<Source> &sources,
+                 const WeightSource &weights, const CompileOptions &options);
+/// Goes only as far as it must to find every unsupported op, and the guards.
+std::vector<Guard> check(const std::vector<Source> &sources,
+                         const CompileOptions &options);
 /// The text of a stage, for the first architecture.
-std::string lower(StringRef program, Stage stage,
+std::string lower(const std::vector<Source> &sources, Stage stage,
                   const CompileOptions &options);
 
 } // namespace braze

@@ -12,6 +12,10 @@ extern "C" {
 
 struct BrazeCall;
 
+/// In the place of a kernel's number: the row copies, and its arguments are the
+/// target, the source and the number of bytes.
+inline constexpr int64_t brazeCopyRow = -1;
+
 /// All that generated code can reach; it imports no symbol. Device addresses
 /// are integers. Once a call has failed, the services that take it do nothing
 /// and return 0, so host code needs no error paths.
@@ -22,11 +26,11 @@ struct BrazeServices {
   /// offset`.
   void (*launch)(BrazeCall *call, const int64_t *table, int64_t count,
                  const int64_t *slots);
-  /// Makes a segment of the arena at least this large; its contents are lost.
+  /// Makes a segment of the arena at least this large. If it grows, its
+  /// contents are lost.
   int64_t (*reserve)(BrazeCall *call, int64_t segment, int64_t bytes);
   int64_t (*allocateResult)(BrazeCall *call, int64_t index, int64_t bytes,
                             const int64_t *shape);
-  void (*copy)(BrazeCall *call, int64_t target, int64_t source, int64_t bytes);
   int64_t (*read)(BrazeCall *call, int64_t source);
   /// Fails the call at `site` if `value` is negative.
   void (*require)(BrazeCall *call, int64_t value, int64_t site, int64_t first,

@@ -33,6 +33,15 @@ struct Signature {
   /// The containers around the tensors, as JSON. The runtime only stores them.
   std::string inputStructure, outputStructure;
   bool needsContiguousInputs = false;
+  /// What a call changes: inputs by their number, and state numbered after
+  /// them.
+  std::vector<int64_t> writes;
+};
+
+/// A tensor that calls change, and that outlives them.
+struct StateTensor {
+  TensorSpec spec;
+  std::string bytes;
 };
 
 /// A check that can fail.
@@ -74,9 +83,11 @@ struct Artifact {
   /// Throws an `Error` unless the file is whole and of a known format.
   static Artifact read(const std::string &path);
   /// Replaces the file atomically, or throws and leaves it as it was.
-  void write(const std::string &path, const std::string &newMetadata) const;
+  void write(const std::string &path, const std::string &newMetadata,
+             const std::vector<StateTensor> &newState) const;
 
   std::vector<Signature> entries;
+  std::vector<StateTensor> state;
   /// In order of preference.
   std::vector<Variant> variants;
   /// The user's own, as JSON.

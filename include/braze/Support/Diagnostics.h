@@ -12,13 +12,16 @@
 
 namespace braze {
 
-/// Braze cannot compile `op`, although PyTorch can run it.
-void emitUnsupported(Location loc, StringRef op, StringRef reason);
-/// PyTorch, too, would raise here on inputs of these types.
-void emitInvalid(Location loc, StringRef op, StringRef reason);
-
 struct Problem {
-  enum class Kind : uint8_t { Internal, Unsupported, Invalid };
+  enum class Kind : uint8_t {
+    Internal,
+    /// Braze cannot compile the op, although PyTorch can run it.
+    Unsupported,
+    /// PyTorch, too, would raise here on inputs of these types.
+    Invalid,
+    /// The op holds a dynamic dimension to one size; the reason is `name=size`.
+    Fixed,
+  };
 
   static Problem fromDiagnostic(mlir::Diagnostic &diagnostic);
 
@@ -27,6 +30,9 @@ struct Problem {
   std::string reason;
   SourceSite site;
 };
+
+void emitProblem(Location loc, Problem::Kind kind, StringRef op,
+                 StringRef reason);
 
 } // namespace braze
 

@@ -71,6 +71,17 @@ private:
 };
 } // namespace
 
+/// A value to tune for. A symbol beside a large factor is likely a small batch,
+/// and one alone a length.
+static int64_t guess(Size size) {
+  constexpr int64_t leastLargeFactor = 32, length = 128;
+  if (size.isConstant())
+    return size.getOffset();
+  int64_t least =
+      size.substitute([](const Size::Atom *) { return 1; }).getOffset();
+  return least >= leastLargeFactor ? least : length;
+}
+
 Problem::Problem(prim::CompositeOp anchor) {
   Operation *op =
       anchor.getBody().front().getTerminator()->getOperand(0).getDefiningOp();
@@ -112,8 +123,6 @@ ContractionGenerator::ContractionGenerator(ElementEmitter &emitter,
       panelWidth(prim::shapeOf(anchor.getInputs()[1]).back().getOffset()),
       tileRows(target.getTileRows(panelWidth / lanes)),
       spill(builder.allocateLocal(dtype, tileRows * panelWidth)) {
-  // Sizes that are not known get a guess.
-  auto guess = [](Size size) { return size.getConstant().value_or(256); };
   int64_t rowElements = guess(problem.depthShape.back());
   streamsPanels = guess(problem.depth) * guess(problem.columns) >=
                   guess(problem.rows) * rowElements;
@@ -170,11 +179,11 @@ void ContractionGenerator::generateTask(Size batch, Size block, Size panel) {
 
 void ContractionGenerator::generateTiles(Tile tile, Size block) {
   Size tiles = floorDiv(problem.rows, tileRows), first = block * blockTiles;
-  auto generateRows = [&](Size firstRow, Size count) {
+  auto generateRows = [&](Size firstRow, Size count, int64_t height) {
     tile.firstRow = firstRow;
     tile.rowCount = count;
     tile.rows.clear();
-    for (int64_t i = 0; i < count.getConstant().value_or(tileRows - 1); ++i)
+    for (int64_t i = 0; i < height; ++i)
       tile.rows.push_back(
           count.isConstant()
               ? firstRow + i
@@ -184,7 +193,7 @@ void ContractionGenerator::generateTiles(Tile tile, Size block) {
   nest.loop(first, min(first + blockTiles, tiles), tiles, {},
             [&](Size i, const Vals &) {
               tile.ordinal = i - first;
-              generateRows(i * tileRows, tileRows);
+              generateRows(i * tileRows, tileRows, tileRows);
               return Vals();
             });
 
@@ -192,10 +201,20 @@ void ContractionGenerator::generateTiles(Tile tile, Size block) {
   if (rest == 0)
     return;
   Val isLast = eq(nest.evaluate(block), nest.evaluate(blocks - 1));
-  nest.when(isLast & (nest.evaluate(rest) > 0), [&] {
-    tile.ordinal = -1;
-    generateRows(tiles * tileRows, rest);
-  });
+  tile.ordinal = -1;
+  if (std::optional<int64_t> height = rest.getConstant())
+    return nest.when(isLast,
+                     [&] { generateRows(tiles * tileRows, rest, *height); });
+  // A short tile and a tall one cover what is left at little waste.
+  int64_t covered = 0;
+  for (int64_t height : {std::min<int64_t>(tileRows - 1, 2), tileRows - 1}) {
+    Val count = nest.evaluate(rest);
+    if (height > covered)
+      nest.when(isLast & (count > double(covered)) &
+                    (count < double(height + 1)),
+                [&] { generateRows(tiles * tileRows, rest, height); });
+    covered = height;
+  }
 }
 
 Index ContractionGenerator::getPackedIndex(const Tile &tile, const Index &k,
@@ -230,7 +249,8 @@ Vals ContractionGenerator::multiply(const Tile &tile, const Index &k,
 void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
   if (!streamsPanels || tile.ordinal == -1)
     return;
-  int64_t tiles = problem.rows.isConstant() ? blockTiles : depthUnroll;
+  int64_t tiles =
+      std::clamp<int64_t>(guess(problem.rows) / tileRows, 1, blockTiles);
   int64_t line = exec::bufferAlignment / getInfo(dtype).bytes;
   int64_t stride = int64_t(llvm::divideCeil(panelWidth, tiles));
   Size step = linearize(k, problem.depthShape);

@@ -1,6 +1,7 @@
 //===- AtenToPrim.cpp - Converts whole functions from aten to prim --------===//
 
 #include "Evaluator.h"
+#include "State.h"
 #include "braze/Conversion/Passes.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -54,7 +55,23 @@ static json::Value flatten(const Object &object, SmallVector<Value> &results) {
   return tuple;
 }
 
-static LogicalResult convert(mlir::func::FuncOp function) {
+/// Appends the new value of each argument and weight that the program wrote,
+/// and returns those.
+static SmallVector<Value> collectWrites(const Evaluator &evaluator,
+                                        SmallVector<Value> &results) {
+  SmallVector<Value> written;
+  for (const auto &[root, tensor] : evaluator.getRoots()) {
+    Value now = Emitter::unwrap(tensor.toTensor());
+    if (now != root) {
+      written.push_back(root);
+      results.push_back(now);
+    }
+  }
+  return written;
+}
+
+static LogicalResult convert(mlir::func::FuncOp function,
+                             StateLowering &state) {
   auto isTensor = llvm::IsaPred<prim::TensorType>;
   if (function.isExternal() || !function.getBody().hasOneBlock() ||
       !llvm::all_of(function.getArgumentTypes(), isTensor))
@@ -72,28 +89,35 @@ static LogicalResult convert(mlir::func::FuncOp function) {
     evaluator.bind(argument,
                    body->addArgument(argument.getType(), argument.getLoc()));
     for (Size size : prim::shapeOf(argument))
-      size.forEachUnknown(
-          [&](const Size::Atom *atom) { emitter.reserveName(atom->name); });
+      size.forEachUnknown([&](const Size::Atom *atom) {
+        emitter.addArgumentSymbol(atom->name);
+      });
   }
 
   Object result = evaluator.run(function.front(), {}).front();
   Location loc = function.front().getTerminator()->getLoc();
   SmallVector<Value> results;
   json::Value structure = nullptr;
+  SmallVector<Value> written;
   if (!evaluator.hasFailed())
-    evaluator.attempt(loc, "prim::Return",
-                      [&] { structure = flatten(result, results); });
+    evaluator.attempt(loc, "prim::Return", [&] {
+      structure = flatten(result, results);
+      written = collectWrites(evaluator, results);
+    });
+  evaluator.report();
   if (evaluator.hasFailed())
     return failure();
 
   mlir::func::ReturnOp::create(emitter, loc, results);
-  prim::eraseDeadOps(*body);
   function.eraseBody();
   function.getBody().push_back(body.release());
   function.setType(emitter.getFunctionType(function.getArgumentTypes(),
                                            ValueRange(results).getTypes()));
   function->setAttr(prim::resultStructureAttrName,
                     emitter.getStringAttr(llvm::formatv("{0}", structure)));
+  for (auto [i, target] : llvm::enumerate(written))
+    state.addWrite(function, results.size() - written.size() + i, target);
+  prim::eraseDeadOps(function.front());
   if (emitter.needsContiguousArguments)
     function->setAttr(prim::contiguousAttrName, emitter.getUnitAttr());
   return success();
@@ -103,9 +127,11 @@ namespace {
 struct ConvertAtenToPrimPass
     : braze::impl::ConvertAtenToPrimPassBase<ConvertAtenToPrimPass> {
   void runOnOperation() override {
+    StateLowering state;
     for (auto function : getOperation().getOps<mlir::func::FuncOp>())
-      if (failed(convert(function)))
+      if (failed(convert(function, state)))
         signalPassFailure();
+    state.apply(getOperation());
   }
 };
 } // namespace

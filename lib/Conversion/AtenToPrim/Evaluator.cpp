@@ -5,13 +5,14 @@
 #include "Builder/RuleSet.h"
 #include "braze/Support/Diagnostics.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <set>
+
 using namespace braze;
 using namespace braze::rules;
 
-/// Loops are unrolled, so one that runs longer than this is refused.
-static constexpr int64_t mostIterations = 4096;
-
-static bool isPoisoned(ArrayRef<Object> objects) {
+bool rules::isPoisoned(ArrayRef<Object> objects) {
   bool poisoned = false;
   for (const Object &object : objects)
     object.forEachLeaf(
@@ -69,10 +70,26 @@ void Evaluator::attempt(Location loc, StringRef name,
   try {
     action();
   } catch (const RuleError &error) {
-    (error.isInvalid ? emitInvalid : emitUnsupported)(loc, name, error.what());
-    anyFailed = true;
-    raised |= error.isInvalid;
+    Finding finding{loc, name.str(), error.kind, error.what()};
+    if (error.kind != RuleError::Kind::Invalid)
+      findings.push_back(finding);
+    else
+      raised = finding;
   }
+}
+
+void Evaluator::report() const {
+  // A loop's body may have been evaluated many times.
+  std::set<std::tuple<const void *, std::string, std::string>> seen;
+  for (const auto &[loc, op, kind, reason] : findings)
+    if (seen.emplace(loc.getAsOpaquePointer(), op, reason).second)
+      emitProblem(loc,
+                  kind == RuleError::Kind::Fixed ? Problem::Kind::Fixed
+                                                 : Problem::Kind::Unsupported,
+                  op, reason);
+  if (raised)
+    emitProblem(raised->loc, Problem::Kind::Invalid, raised->op,
+                raised->reason);
 }
 
 std::vector<Object> Evaluator::lookUp(ValueRange values) {
@@ -123,9 +140,8 @@ std::vector<Object> Evaluator::evaluate(Operation &operation) {
       })
       .Case([&](aten::GuardOp op) {
         if (Object holds = lookUp(op.getCondition()); !holds.is<Poison>())
-          emitter.assertAll(prim::Blame::Input,
-                            Emitter::unwrap(holds.toTensor().to(DType::Bool)),
-                            op.getMessage());
+          emitter.require(prim::Blame::Input, holds.toTensor().to(DType::Bool),
+                          op.getMessage());
         return Objects();
       })
       .Case([&](aten::RaiseOp op) {
@@ -133,27 +149,34 @@ std::vector<Object> Evaluator::evaluate(Operation &operation) {
           invalid("{}", message.str());
         return Objects();
       })
-      .Case<prim::WeightOp, prim::ConstantOp>([&](Operation *op) {
-        emitter.clone(*op, tensors);
-        return Objects();
-      })
+      .Case<prim::WeightOp, prim::ConstantOp, prim::RequireOp>(
+          [&](Operation *op) {
+            emitter.clone(*op, tensors);
+            return Objects();
+          })
       .Default([](Operation *) -> Objects {
         unsupported("it is not part of the aten stage");
       });
 }
 
 Object Evaluator::evaluateTensor(aten::TensorOp op) {
+  if (!isa<mlir::func::FuncOp>(op->getParentOp()))
+    unsupported("it is inside a branch or loop");
   Value input = tensors.lookupOrNull(op.getInput());
   if (!input)
     return Poison();
-  std::optional<Shape> strides;
-  if (!op.getStrided())
-    strides = contiguousStrides(prim::shapeOf(input));
-  TensorRef tensor(Emitter::wrap(input), strides);
-  tensor.protect(isa<mlir::BlockArgument>(input)
-                     ? "an argument of the model"
-                     : "a parameter, buffer or constant of the model");
-  return tensor;
+  auto [root, isNew] = roots.try_emplace(input);
+  if (isNew) {
+    std::optional<Shape> strides;
+    if (!op.getStrided())
+      strides = contiguousStrides(prim::shapeOf(input));
+    TensorRef tensor(Emitter::wrap(input), strides);
+    if (op.getFrozen() || input.getDefiningOp<prim::ConstantOp>())
+      tensor.protect("a constant, or a weight that shares memory with another");
+    tensor.pin();
+    root->second = tensor;
+  }
+  return root->second;
 }
 
 std::vector<Object> Evaluator::evaluateCall(aten::CallOp op) {
@@ -180,53 +203,4 @@ std::vector<Object> Evaluator::evaluateCall(aten::CallOp op) {
   expect(results && results->size() == op.getNumResults(),
          "expected {} values, got {}", op.getNumResults(), result.str());
   return *results;
-}
-
-/// The op that ends a branch which always raises.
-static aten::RaiseOp findRaise(mlir::Region &branch) {
-  auto raises = branch.getOps<aten::RaiseOp>();
-  return raises.empty() ? aten::RaiseOp() : *raises.begin();
-}
-
-std::vector<Object> Evaluator::evaluateIf(aten::IfOp op) {
-  Object condition = lookUp(op.getCondition());
-  if (condition.is<Poison>())
-    return Objects(op.getNumResults(), Poison());
-  if (const auto *known = condition.get<bool>())
-    return run(op->getRegion(*known ? 0 : 1).front(), {});
-
-  // A branch that only raises is a check.
-  for (bool survivor : {false, true}) {
-    aten::RaiseOp raise = findRaise(op->getRegion(survivor ? 1 : 0));
-    if (!raise)
-      continue;
-    auto text = raise.getMessage().getDefiningOp<aten::ConstantOp>();
-    emitter.setLoc(raise.getLoc());
-    emitter.assertAll(prim::Blame::Execution,
-                      Emitter::unwrap(eq(condition.toTensor(), survivor)),
-                      text ? fromAttribute(text.getValue()).str()
-                           : "the model raised an exception");
-    return run(op->getRegion(survivor ? 0 : 1).front(), {});
-  }
-  unsupported("its condition is known only at run time");
-}
-
-std::vector<Object> Evaluator::evaluateLoop(aten::LoopOp op) {
-  Object limit = lookUp(op.getLimit());
-  Objects state = join({lookUp(op.getCondition())}, lookUp(op.getInits()));
-  for (int64_t step = 0; !isPoisoned({limit, state[0]}); ++step) {
-    Object proceeds =
-        Scalar(state[0].toTensor() & (Tensor(step) < limit.toTensor()));
-    if (!proceeds.is<bool>())
-      unsupported("its number of iterations is known only at run time");
-    if (!*proceeds.get<bool>())
-      return {state.begin() + 1, state.end()};
-    if (step == mostIterations)
-      unsupported("it runs more than {} times", mostIterations);
-    state[0] = step;
-    state = run(op.getBody().front(), state);
-    if (raised)
-      break;
-  }
-  return Objects(op.getNumResults(), Poison());
 }

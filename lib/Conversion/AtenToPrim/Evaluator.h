@@ -8,6 +8,7 @@
 #include "braze/Dialect/Aten/IR/Aten.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace braze::rules {
 
@@ -26,26 +27,59 @@ public:
 
   /// Gives a tensor-typed value of the aten function its counterpart.
   void bind(Value source, Value target) { tensors.map(source, target); }
-  bool hasFailed() const { return anyFailed; }
+  bool hasFailed() const { return !findings.empty() || raised; }
+  /// Emits a diagnostic for each thing that went wrong.
+  void report() const;
+
+  /// The arguments and weights that the program met, each with its tensor.
+  const llvm::MapVector<Value, Object> &getRoots() const { return roots; }
 
 private:
   using Objects = std::vector<Object>;
 
+  struct Finding {
+    Location loc;
+    std::string op;
+    RuleError::Kind kind;
+    std::string reason;
+  };
+
+  /// What evaluating a region that may not run has left behind.
+  struct Outcome {
+    std::unique_ptr<Block> block;
+    Objects results;
+    Speculation::Writes writes;
+    std::optional<Finding> raised;
+  };
+
   Objects evaluate(Operation &op);
   Objects evaluateCall(aten::CallOp op);
-  Objects evaluateIf(aten::IfOp op);
-  Objects evaluateLoop(aten::LoopOp op);
   Object evaluateTensor(aten::TensorOp op);
   Objects lookUp(ValueRange values);
   Object lookUp(Value value) { return objects.lookup(value); }
 
+  // In ControlFlow.cpp.
+  Objects evaluateIf(aten::IfOp op);
+  Objects emitIf(Size condition, std::array<Outcome, 2> &sides);
+  Objects evaluateLoop(aten::LoopOp op);
+  /// Runs the loop from iteration `first` as a `prim.loop`. `state` is the
+  /// condition and then the carried values.
+  Objects emitLoop(aten::LoopOp op, int64_t first, Size limit, Objects state);
+  Outcome speculate(mlir::TypeRange types,
+                    function_ref<Objects(ValueRange)> body);
+  /// Fails the call as `raise` says, unless `spared` is not negative.
+  void raiseUnless(Size spared, const Finding &raise);
+
   Emitter &emitter;
   DenseMap<Value, Object> objects;
   mlir::IRMapping tensors;
-  bool anyFailed = false;
-  /// Set once the program is sure to raise, after which nothing runs.
-  bool raised = false;
+  llvm::MapVector<Value, Object> roots;
+  std::vector<Finding> findings;
+  /// Set once this path is sure to raise, after which nothing on it runs.
+  std::optional<Finding> raised;
 };
+
+bool isPoisoned(ArrayRef<Object> objects);
 
 } // namespace braze::rules
 

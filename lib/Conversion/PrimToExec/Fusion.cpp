@@ -56,7 +56,7 @@ bool braze::isAnchor(Operation *op) {
 
 bool braze::isFusible(Operation *op) {
   return isa_and_present<PrimDialect>(op->getDialect()) &&
-         !isa<WeightOp, RequireOp, ToSizeOp, ForOp, YieldOp>(op);
+         !isa<WeightOp, RequireOp, ToSizeOp, IfOp, LoopOp, YieldOp>(op);
 }
 
 static bool isFree(Operation *op) {
@@ -127,7 +127,7 @@ void RootChooser::readOperands(Operation *op, Access access) {
       read(operands[0], access);
     else
       readAs(operands[0], divides ? Reading::Dense : Reading::Reshaped);
-  } else if (isa<BroadcastOp, ReduceWindowOp>(op) || worksOnRows(op)) {
+  } else if (isa<BroadcastOp, ReduceWindowOp, SortOp>(op) || worksOnRows(op)) {
     readAllAs(operands, Reading::Repeated);
   } else if (isa<MatmulOp, ConvolutionOp, CompositeOp>(op)) {
     readAs(operands.front(), Reading::Strided);
@@ -147,7 +147,7 @@ void RootChooser::readOperands(Operation *op, Access access) {
 void RootChooser::visit(Block &block) {
   // Backwards, so that every user has had its say. Ops are added on the way.
   for (Operation *op = &block.back(); op; op = op->getPrevNode()) {
-    if (isa<ForOp, ToSizeOp>(op) ||
+    if (isa<IfOp, LoopOp, ToSizeOp>(op) ||
         op->hasTrait<mlir::OpTrait::IsTerminator>()) {
       for (mlir::Region &region : op->getRegions())
         visit(region.front());

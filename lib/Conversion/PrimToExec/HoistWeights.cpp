@@ -4,6 +4,7 @@
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Dialect/Prim/IR/Builder.h"
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace braze {
@@ -32,15 +33,15 @@ private:
   std::optional<int64_t> getFootprint(Operation *op) const;
   void copyIntoPrepare(Operation *op);
 
-  OpBuilder builder;
+  prim::Builder builder;
   mlir::func::FuncOp prepare;
   mlir::IRMapping copies;
   /// For each value that depends only on weights, the elements behind it.
   DenseMap<Value, int64_t> footprints;
   llvm::StringMap<Value> weights;
   SmallVector<StringRef> names;
-  SmallVector<Value> results;
-  SmallVector<int64_t> offsets;
+  /// Where each result of `@prepare` is stored.
+  llvm::MapVector<Value, int64_t> offsets;
   int64_t bytes = 0;
 };
 } // namespace
@@ -53,12 +54,13 @@ std::optional<int64_t> WeightHoister::getFootprint(Operation *op) const {
 
   bool isCheck =
       isa<prim::AssertOp>(op) && isa<mlir::func::FuncOp>(op->getParentOp());
+  if (!isCheck && (op->getNumResults() != 1 || !mlir::isPure(op)))
+    return std::nullopt;
   bool isFixed = true;
   op->walk([&](Operation *inner) {
     prim::forEachUnknown(inner, [&](const Size::Atom *) { isFixed = false; });
   });
-  if (!isFixed || isa<prim::ForOp>(op) ||
-      !(isCheck || (op->getNumResults() == 1 && mlir::isPure(op))))
+  if (!isFixed)
     return std::nullopt;
 
   int64_t behind = 0;
@@ -81,7 +83,9 @@ std::optional<int64_t> WeightHoister::getFootprint(Operation *op) const {
 void WeightHoister::copyIntoPrepare(Operation *op) {
   auto weight = dyn_cast<prim::WeightOp>(op);
   if (!weight) {
-    builder.clone(*op, copies);
+    // Entry points that prepare a weight alike then share the result.
+    copies.map(op->getResults(),
+               builder.deduplicate(builder.clone(*op, copies))->getResults());
     return;
   }
   Value &argument = weights[weight.getName()];
@@ -125,15 +129,16 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
 
   // In the order of their use, so that a call reads them front to back.
   for (auto [prepared, result] : llvm::reverse(stored)) {
-    prepared.setOffset(bytes);
-    results.push_back(result);
-    offsets.push_back(bytes);
-    bytes += int64_t(llvm::alignTo(prepared.getType().getNumBytes().getOffset(),
-                                   exec::bufferAlignment));
+    auto [entry, isNew] = offsets.try_emplace(result, bytes);
+    prepared.setOffset(entry->second);
+    if (isNew)
+      bytes += int64_t(llvm::alignTo(
+          prepared.getType().getNumBytes().getOffset(), exec::bufferAlignment));
   }
 }
 
 mlir::func::FuncOp WeightHoister::finish() {
+  SmallVector<Value> results(offsets.keys());
   mlir::func::ReturnOp::create(builder, prepare.getLoc(), results);
   prim::eraseDeadOps(prepare.front());
   prepare.setType(builder.getFunctionType(prepare.front().getArgumentTypes(),
@@ -144,9 +149,10 @@ mlir::func::FuncOp WeightHoister::finish() {
   prepare.setAllArgAttrs(llvm::map_to_vector(names, [&](StringRef name) {
     return entry(prim::nameAttrName, builder.getStringAttr(name));
   }));
-  prepare.setAllResultAttrs(llvm::map_to_vector(offsets, [&](int64_t offset) {
-    return entry(exec::offsetAttrName, builder.getI64IntegerAttr(offset));
-  }));
+  prepare.setAllResultAttrs(
+      llvm::map_to_vector(offsets.values(), [&](int64_t offset) {
+        return entry(exec::offsetAttrName, builder.getI64IntegerAttr(offset));
+      }));
   prepare->setAttr(exec::bytesAttrName, builder.getI64IntegerAttr(bytes));
   return prepare;
 }

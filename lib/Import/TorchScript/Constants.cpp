@@ -2,7 +2,10 @@
 
 #include "Constants.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 #include <ATen/core/Tensor.h>
+#include <ATen/core/class_type.h>
 #include <ATen/core/function_schema.h>
 
 using namespace braze;
@@ -19,14 +22,19 @@ mlir::ArrayAttr torchscript::getFieldNames(mlir::Builder &builder,
   return builder.getStrArrayAttr(fields);
 }
 
-Constants::Constants(Block &entry, ArrayRef<Input> inputs)
-    : builder(entry.getParentOp()->getContext()), loc(builder.getUnknownLoc()) {
+Constants::Constants(Block &entry, ArrayRef<Input> inputs, Weights earlier)
+    : weights(std::move(earlier)), builder(entry.getParentOp()->getContext()),
+      loc(builder.getUnknownLoc()) {
   // Everything is built before this op, and the program after it.
   builder.setInsertionPointToEnd(&entry);
   builder.setInsertionPoint(getLiteral(builder.getUnitAttr()).getDefiningOp());
   for (auto [input, argument] : llvm::zip(inputs, entry.getArguments()))
     tensors[input.marker.unsafeGetTensorImpl()] =
         aten::TensorOp::create(builder, loc, argument);
+  for (const auto &[name, tensor] : weights) {
+    names.insert(name);
+    namesByTensor[tensor.unsafeGetTensorImpl()] = name;
+  }
   literals.clear();
 }
 
@@ -77,14 +85,53 @@ Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
             ? mlir::TypedAttr(builder.getF64FloatAttr(tensor.item().toDouble()))
             : builder.getI64IntegerAttr(tensor.item().toLong()));
   } else {
-    std::string name = path;
-    while (name.empty() || name[0] == '.' || !names.insert(name).second)
-      name.insert(0, "constant" + std::to_string(weights.size()));
-    weights.emplace_back(name, tensor);
+    std::string &name = namesByTensor[tensor.unsafeGetTensorImpl()];
+    if (name.empty()) {
+      name = path;
+      while (name.empty() || name[0] == '.' || !names.insert(name).second)
+        name.insert(0, "constant" + std::to_string(weights.size()));
+      weights.emplace_back(name, tensor);
+    }
     source = prim::WeightOp::create(builder, loc, type, name);
   }
-  return tensors[tensor.unsafeGetTensorImpl()] = aten::TensorOp::create(
-             builder, loc, source, !tensor.is_contiguous());
+  auto op =
+      aten::TensorOp::create(builder, loc, source, !tensor.is_contiguous(),
+                             /*frozen=*/path.empty() || path[0] == '.');
+  auto [first, isFirst] =
+      storages.try_emplace(tensor.storage().unsafeGetStorageImpl(), op);
+  if (!isFirst) {
+    first->second.setFrozen(true);
+    op.setFrozen(true);
+  }
+  return tensors[tensor.unsafeGetTensorImpl()] = op;
+}
+
+Value Constants::getType(const c10::TypePtr &type) {
+  auto generic = [&](StringRef name) -> Value {
+    SmallVector<Value> parts{getLiteral(builder.getStringAttr(name))};
+    for (const c10::TypePtr &inner : type->containedTypes())
+      parts.push_back(getType(inner));
+    if (type->kind() == c10::TypeKind::OptionalType)
+      parts.push_back(getType(c10::NoneType::get()));
+    return aten::TupleOp::create(builder, loc, parts, mlir::ArrayAttr());
+  };
+  switch (type->kind()) {
+  case c10::TypeKind::ListType:
+    return generic("List");
+  case c10::TypeKind::DictType:
+    return generic("Dict");
+  case c10::TypeKind::TupleType:
+    return generic("Tuple");
+  case c10::TypeKind::OptionalType:
+  case c10::TypeKind::UnionType:
+    return generic("Union");
+  case c10::TypeKind::AnyListType:
+    return getType(c10::ListType::create(c10::AnyType::get()));
+  case c10::TypeKind::AnyTupleType:
+    return getLiteral(builder.getStringAttr("tuple"));
+  default:
+    return getLiteral(builder.getStringAttr(type->annotation_str()));
+  }
 }
 
 Value Constants::get(const c10::IValue &value, const std::string &path) {
@@ -115,6 +162,22 @@ Value Constants::get(const c10::IValue &value, const std::string &path) {
       items.insert(items.end(), {item.key(), item.value()});
     return aten::DictOp::create(builder, loc, getAll(items, path),
                                 /*frozen=*/true);
+  }
+  if (value.isObject() && !value.isModule() && !value.isCustomClass()) {
+    const c10::ivalue::Object &object = value.toObjectRef();
+    SmallVector<Value> items;
+    for (size_t slot = 0; slot < object.slots().size(); ++slot) {
+      const std::string &name = object.type()->getAttributeName(slot);
+      items.push_back(getLiteral(builder.getStringAttr(name)));
+      items.push_back(
+          get(object.getSlot(slot), llvm::join_items(".", path, name)));
+    }
+    Value type = getType(value.type());
+    Value list = aten::ListOp::create(builder, loc, items, /*frozen=*/true);
+    return aten::CallOp::create(builder, loc, type.getType(),
+                                "prim::CreateObject", ValueRange{type, list},
+                                nullptr)
+        .getResult(0);
   }
   return getOpaque("a value of type " + value.type()->annotation_str());
 }

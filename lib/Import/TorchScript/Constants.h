@@ -15,12 +15,15 @@ namespace braze::torchscript {
 class Constants {
 public:
   /// `entry` has an argument for each input.
-  Constants(Block &entry, ArrayRef<Input> inputs);
+  Constants(Block &entry, ArrayRef<Input> inputs, Weights earlier);
 
   /// A tensor in `value` becomes a weight, named after `path`.
   Value get(const c10::IValue &value, const std::string &path);
 
-  std::vector<std::pair<std::string, at::Tensor>> weights;
+  /// The form in which the rule for `isinstance` takes a type.
+  Value getType(const c10::TypePtr &type);
+
+  Weights weights;
 
 private:
   Value getTensor(const at::Tensor &tensor, const std::string &path);
@@ -34,6 +37,9 @@ private:
   DenseMap<const void *, Value> tensors;
   DenseMap<Attribute, Value> literals;
   llvm::StringSet<> names;
+  DenseMap<const void *, std::string> namesByTensor;
+  /// The first tensor that was met on each storage.
+  DenseMap<const void *, aten::TensorOp> storages;
 };
 
 /// The names of a named tuple's fields; null for any other type.

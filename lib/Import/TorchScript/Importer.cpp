@@ -34,7 +34,7 @@ class Importer {
 public:
   Importer(const Request &request, mlir::func::FuncOp function)
       : request(request), function(function), builder(function.getContext()),
-        constants(function.front(), request.inputs) {
+        constants(function.front(), request.inputs, request.weights) {
     builder.setInsertionPointToEnd(&function.front());
   }
 
@@ -42,11 +42,15 @@ public:
 
 private:
   Operand wrap(const c10::IValue &value, const std::string &path);
+  Operand getAttribute(const Operand &owner, const std::string &name);
   SmallVector<Value> unwrap(ArrayRef<Operand> operands);
   SourceSite getSite(const jit::Node &node, const Activation &activation) const;
 
   Operands inlineCall(jit::Function &callee, ArrayRef<Operand> arguments,
                       SourceSite caller);
+  std::optional<Operands> inlineMethod(jit::Node &node, const std::string &name,
+                                       const Operands &arguments,
+                                       const Activation &activation);
   Operands importBlock(jit::Block &block, ArrayRef<Operand> arguments,
                        Activation &activation);
   void importRegion(jit::Block &block, mlir::Region &region,
@@ -54,7 +58,7 @@ private:
   /// For the nodes that leave no op behind.
   std::optional<Operands> resolve(jit::Node &node, const Operands &inputs,
                                   const Activation &activation);
-  Operation *translate(jit::Node &node, ValueRange inputs,
+  Operation *translate(jit::Node &node, const Operands &operands,
                        Activation &activation);
   Value extractGuards(Value result);
 
@@ -71,9 +75,16 @@ static Operands toOperands(ValueRange values) {
 }
 
 Operand Importer::wrap(const c10::IValue &value, const std::string &path) {
-  if (value.isObject())
+  if (value.isModule())
     return {{}, value.toObject(), path};
   return {constants.get(value, path)};
+}
+
+Operand Importer::getAttribute(const Operand &owner, const std::string &name) {
+  bool isWrapper = name == request.wrapped &&
+                   owner.module == request.arguments[0].toObject();
+  std::string path = owner.path.empty() ? name : owner.path + "." + name;
+  return wrap(owner.module->getAttr(name), isWrapper ? "" : path);
 }
 
 SmallVector<Value> Importer::unwrap(ArrayRef<Operand> operands) {
@@ -98,6 +109,22 @@ Operands Importer::inlineCall(jit::Function &callee,
                      activation);
 }
 
+std::optional<Operands> Importer::inlineMethod(jit::Node &node,
+                                               const std::string &name,
+                                               const Operands &arguments,
+                                               const Activation &activation) {
+  const Operand &owner = arguments[0];
+  c10::ClassTypePtr type = owner.module
+                               ? owner.module->type()
+                               : node.input(0)->type()->cast<c10::ClassType>();
+  jit::Function *method = type ? type->findMethod(name) : nullptr;
+  if (!method || !method->isGraphFunction())
+    return std::nullopt;
+  SourceSite site = getSite(node, activation);
+  return inlineCall(*method, arguments,
+                    {site.stack, owner.module ? owner.path : site.module});
+}
+
 Operands Importer::importBlock(jit::Block &block, ArrayRef<Operand> arguments,
                                Activation &activation) {
   auto define = [&](c10::ArrayRef<jit::Value *> values, ArrayRef<Operand> as) {
@@ -118,8 +145,7 @@ Operands Importer::importBlock(jit::Block &block, ArrayRef<Operand> arguments,
       define(node->outputs(), *outputs);
     else
       define(node->outputs(),
-             toOperands(
-                 translate(*node, unwrap(inputs), activation)->getResults()));
+             toOperands(translate(*node, inputs, activation)->getResults()));
   }
   return lookUp(block.outputs());
 }
@@ -145,16 +171,9 @@ std::optional<Operands> Importer::resolve(jit::Node &node,
     if (std::optional<c10::IValue> value = jit::toIValue(node.output()))
       return Operands{wrap(*value, {})};
     break;
-  case c10::prim::Uninitialized:
-    return Operands{wrap({}, {})};
   case c10::prim::GetAttr:
-    if (const Operand &owner = inputs[0]; owner.module) {
-      const std::string &name = node.s(c10::attr::name);
-      bool isWrapper = !request.wrapped.empty() &&
-                       owner.module == request.arguments[0].toObject();
-      std::string path = owner.path.empty() ? name : owner.path + "." + name;
-      return Operands{wrap(owner.module->getAttr(name), isWrapper ? "" : path)};
-    }
+    if (inputs[0].module)
+      return Operands{getAttribute(inputs[0], node.s(c10::attr::name))};
     break;
   case c10::prim::CallFunction: {
     jit::Function *callee =
@@ -163,14 +182,14 @@ std::optional<Operands> Importer::resolve(jit::Node &node,
                       getSite(node, activation));
   }
   case c10::prim::CallMethod:
-    if (const Operand &owner = inputs[0]; owner.module) {
-      jit::Function &method =
-          owner.module->type()->getMethod(node.s(c10::attr::name));
-      if (method.isGraphFunction())
-        return inlineCall(method, inputs,
-                          {getSite(node, activation).stack, owner.path});
-    }
-    break;
+    return inlineMethod(node, node.s(c10::attr::name), inputs, activation);
+  case c10::prim::Enter:
+    return inlineMethod(node, "__enter__", inputs, activation);
+  case c10::prim::Exit: {
+    Operand none = wrap({}, {});
+    return inlineMethod(node, "__exit__", {inputs[0], none, none, none},
+                        activation);
+  }
   case c10::prim::TupleUnpack:
     // Traced submodules pass guards up in tuples.
     if (auto tuple = inputs[0].value.getDefiningOp<aten::TupleOp>())
@@ -198,13 +217,39 @@ static std::pair<std::string, Axes> describeCall(const jit::Node &node) {
   return {name, writes};
 }
 
-Operation *Importer::translate(jit::Node &node, ValueRange inputs,
+Operation *Importer::translate(jit::Node &node, const Operands &operands,
                                Activation &activation) {
   Location loc = getSite(node, activation).toLocation(builder.getContext());
   SmallVector<Type> types(node.outputs().size(),
                           builder.getType<aten::ValueType>());
+  auto call = [&](StringRef callee, ValueRange arguments) {
+    return aten::CallOp::create(builder, loc, types, callee, arguments,
+                                nullptr);
+  };
+  auto attributeName = [&] {
+    return constants.get(node.s(c10::attr::name), {});
+  };
+  SmallVector<Value> inputs = unwrap(operands);
   Operation *op = nullptr;
   switch (node.kind()) {
+  case c10::prim::CreateObject:
+    return call("prim::CreateObject", constants.getType(node.output()->type()));
+  case c10::prim::GetAttr:
+    return call("prim::GetAttr", {inputs[0], attributeName()});
+  case c10::prim::SetAttr:
+    if (operands[0].module)
+      inputs[0] = unwrap(getAttribute(operands[0], node.s(c10::attr::name)))[0];
+    return call(operands[0].module ? "prim::SetModuleAttr" : "prim::SetAttr",
+                {inputs[0], attributeName(), inputs[1]});
+  case c10::prim::isinstance: {
+    SmallVector<Value> options{constants.get("Union", {})};
+    for (const c10::TypePtr &type : node.tys(c10::attr::types))
+      options.push_back(constants.getType(type));
+    return call("prim::isinstance",
+                {inputs[0], aten::TupleOp::create(builder, loc, options,
+                                                  mlir::ArrayAttr())});
+  }
+
   case c10::prim::ListConstruct:
     return aten::ListOp::create(builder, loc, inputs, /*frozen=*/false);
   case c10::prim::TupleConstruct:
@@ -219,7 +264,7 @@ Operation *Importer::translate(jit::Node &node, ValueRange inputs,
     break;
   case c10::prim::Loop:
     op = aten::LoopOp::create(builder, loc, types, inputs[0], inputs[1],
-                              inputs.drop_front(2));
+                              ArrayRef(inputs).drop_front(2));
     break;
   default: {
     auto [callee, writes] = describeCall(node);
@@ -257,6 +302,15 @@ Imported Importer::run() {
   Operands arguments;
   for (const c10::IValue &argument : request.arguments)
     arguments.push_back(wrap(argument, {}));
+  for (const Input &input : request.inputs) {
+    if (!input.numberArgument)
+      continue;
+    Value tensor = constants.get(input.marker, {});
+    arguments[*input.numberArgument] = {
+        aten::CallOp::create(builder, tensor.getLoc(), tensor.getType(), "item",
+                             tensor, nullptr)
+            .getResult(0)};
+  }
   Value result = extractGuards(
       unwrap(inlineCall(*request.function, arguments, {})).front());
   mlir::func::ReturnOp::create(builder, result.getLoc(), result);
@@ -284,7 +338,7 @@ Imported torchscript::import(const Request &request) {
         prim::nameAttrName, builder.getStringAttr(input.name))));
   }
   auto function = mlir::func::FuncOp::create(
-      builder, loc, "forward",
+      builder, loc, request.name,
       builder.getFunctionType(types, builder.getType<aten::ValueType>()));
   function.setAllArgAttrs(names);
   function.addEntryBlock();

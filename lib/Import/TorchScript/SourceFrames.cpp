@@ -3,6 +3,7 @@
 #include "SourceFrames.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 
 #include <torch/csrc/jit/frontend/source_range.h>
 
@@ -36,7 +37,9 @@ SourceFrames::SourceFrames(const torch::jit::SourceRange &saved,
     unsigned parsed = 0;
     if (path == wrapperFile && function == "forward")
       break;
-    if (path != wrapperFile && !number.getAsInteger(10, parsed))
+    StringRef hidden = llvm::sys::path::parent_path(wrapperFile);
+    if ((hidden.empty() || !path.starts_with(hidden)) &&
+        !number.getAsInteger(10, parsed))
       stack.push_back({path.str(), parsed});
   }
 }

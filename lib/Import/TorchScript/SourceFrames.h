@@ -12,7 +12,8 @@ struct SourceRange;
 namespace braze::torchscript {
 
 struct SourceFrames {
-  /// Drops the frames of `wrapperFile`, and those outside its `forward`.
+  /// Drops the frames of `wrapperFile`'s folder, and those outside its
+  /// `forward`.
   SourceFrames(const torch::jit::SourceRange &range, StringRef wrapperFile);
 
   /// Innermost first.

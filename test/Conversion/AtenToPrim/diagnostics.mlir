@@ -18,8 +18,10 @@ func.func @declined(%a: !prim.tensor<[2], f32>, %b: !prim.tensor<[], i1>) -> !at
   %text = aten.constant "text"
   // expected-error @+1 {{no rule takes the operands (a tensor, text)}}
   %0 = aten.call "relu"(%x, %text)
-  // expected-error @+1 {{it writes to an argument of the model}}
-  %1 = aten.call "relu_"(%x) writes [0]
+  %weight = prim.weight "constant0" : !prim.tensor<[2], f32>
+  %constant = aten.tensor %weight : !prim.tensor<[2], f32> {frozen}
+  // expected-error @+1 {{it writes to a constant}}
+  %1 = aten.call "relu_"(%constant) writes [0]
   %half = aten.opaque "a tensor of type Half"
   // expected-error @+1 {{it uses a tensor of type Half}}
   %2 = aten.call "relu"(%half)
@@ -29,23 +31,27 @@ func.func @declined(%a: !prim.tensor<[2], f32>, %b: !prim.tensor<[], i1>) -> !at
 
   %flag = aten.tensor %b : !prim.tensor<[], i1>
   %condition = aten.call "Bool.Tensor"(%flag)
-  // expected-error @+1 {{prim::If is unsupported: its condition is known only at run time}}
-  aten.if %condition -> 0 {
-    aten.yield
+  // expected-error @+1 {{a variable is float32[2] or text}}
+  %4 = aten.if %condition {
+    aten.yield %x
   } else {
-    aten.yield
+    aten.yield %text
   }
   %limit = aten.constant 1000000
-  // expected-error @+1 {{its number of iterations is known only at run time}}
+  %local = aten.list[]
   aten.loop %limit while %condition() -> 0 {
   ^bb0(%i: !aten.value):
+    // expected-error @+1 {{it changes a list, dict or object inside a branch or loop}}
+    %5 = aten.call "append.t"(%local, %x) writes [0]
     aten.yield %condition
   }
-  %true = aten.constant true
-  // expected-error @+1 {{it runs more than 4096 times}}
-  aten.loop %limit while %true() -> 0 {
-  ^bb0(%i: !aten.value):
-    aten.yield %true
+  // Whatever a branch on a missing op's result might reach is reported too.
+  aten.if %0 -> 0 {
+    aten.yield
+  } else {
+    // expected-error @+1 {{mylib::warp is unsupported}}
+    %6 = aten.call "mylib::warp"(%x)
+    aten.yield
   }
   return %x : !aten.value
 }
@@ -91,4 +97,14 @@ func.func @untyped(%x: !aten.value) -> !aten.value {
 func.func @two_results() -> (!aten.value, !aten.value) {
   %0 = aten.constant 1
   return %0, %0 : !aten.value, !aten.value
+}
+
+// -----
+
+func.func @fixes(%a: !prim.tensor<[n], f32>, %b: !prim.tensor<[3], f32>) -> !aten.value {
+  %x = aten.tensor %a : !prim.tensor<[n], f32>
+  %y = aten.tensor %b : !prim.tensor<[3], f32>
+  // expected-error @+1 {{aten::dot fixes a dynamic dimension: n=3}}
+  %0 = aten.call "dot"(%x, %y)
+  return %0 : !aten.value
 }

@@ -39,17 +39,33 @@ func.func @copies_a_base_that_lives_on(%x: !row) -> (!row, !row) {
 // CHECK-LABEL: @swaps_through_temporaries
 // CHECK: exec.copy %arg0 to %[[A:.*]], <16>
 // CHECK: exec.copy %arg1 to %[[B:.*]], <16>
-// CHECK: prim.for
+// CHECK: prim.loop
 // CHECK: exec.copy %[[B]] to %[[OLD_B:.*]], <16>
 // CHECK: exec.copy %[[A]] to %[[OLD_A:.*]], <16>
 // CHECK-NEXT: exec.copy %[[OLD_B]] to %[[A]]
 // CHECK-NEXT: exec.copy %[[OLD_A]] to %[[B]]
 func.func @swaps_through_temporaries(%x: !row, %y: !row) -> !row {
-  %0:2 = prim.for <t> to <3>(%x, %y) : (!row, !row) -> (!row, !row) {
+  %0:2 = prim.loop <3-t> binds <[t]> = <[0]>(%x, %y) : (!row, !row) -> (!row, !row) {
   ^bb0(%a: !row, %b: !row):
-    prim.yield %b, %a : !row, !row
+    prim.yield sizes <[t+1]> %b, %a : !row, !row
   }
   return %0#0 : !row
+}
+
+// A tensor whose size depends on the path has a segment of its own.
+// CHECK-LABEL: @crosses_a_branch
+// CHECK: %[[FIRST:.*]] = exec.segment 0, <16>
+// CHECK-NEXT: exec.copy %arg0 to %[[FIRST]]
+// CHECK: %[[SECOND:.*]] = exec.segment 0, <4*n>
+// CHECK-NEXT: exec.copy %arg1 to %[[SECOND]]
+// CHECK: exec.segment 0, <4*m>
+func.func @crosses_a_branch(%x: !row, %y: !prim.tensor<[n], f32>) -> !prim.tensor<[m], f32> {
+  %0 = prim.if <n-5> binds <[m]> : !prim.tensor<[m], f32> {
+    prim.yield sizes <[4]> %x : !row
+  } else {
+    prim.yield sizes <[n]> %y : !prim.tensor<[n], f32>
+  }
+  return %0 : !prim.tensor<[m], f32>
 }
 
 // -----

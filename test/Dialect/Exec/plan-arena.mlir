@@ -18,11 +18,11 @@ func.func @reuses_dead_buffers() {
 // CHECK-NEXT: exec.segment 0, <128>
 func.func @a_loop_keeps_outer_buffers_alive(%x: !exec.buffer) {
   %outer = exec.alloc <64>
-  prim.for <t> to <3>() : () -> () {
+  prim.loop <3-t> binds <[t]> = <[0]>() : () -> () {
     exec.copy %outer to %x, <64>
     %inner = exec.alloc <64>
     exec.copy %x to %inner, <64>
-    prim.yield
+    prim.yield sizes <[t+1]>
   }
   return
 }

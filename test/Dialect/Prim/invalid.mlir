@@ -218,9 +218,39 @@ func.func @f(%x: !prim.tensor<[2, 3], f32>) {
 // -----
 
 func.func @f() {
-  // expected-error @+1 {{needs a symbol to bind}}
-  prim.for <3> to <n>() : () -> () {
+  // expected-error @+1 {{needs a size for each symbol, and a tensor for each result, on every edge}}
+  prim.loop <n-t> binds <[t]> = <[0]>() : () -> () {
     prim.yield
   }
+  return
+}
+
+// -----
+
+func.func @f(%x: !prim.tensor<[2], f32>) {
+  // expected-error @+1 {{needs a body that takes the types of its results}}
+  %0 = prim.loop <1> binds <[]> = <[]>(%x) : (!prim.tensor<[2], f32>) -> !prim.tensor<[2], f32> {
+    prim.yield %x : !prim.tensor<[2], f32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: !prim.tensor<[2], f32>) {
+  // expected-error @+1 {{on every edge}}
+  %0 = prim.if <n> binds <[m]> : !prim.tensor<[m], f32> {
+    prim.yield sizes <[2]> %x : !prim.tensor<[2], f32>
+  } else {
+    prim.yield sizes <[3]> %x : !prim.tensor<[2], f32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%x: !prim.tensor<[2], f32>) {
+  // expected-error @+1 {{needs the result type}}
+  %0 = prim.sort %x axis 0 : (!prim.tensor<[2], f32>) -> !prim.tensor<[2], f32>
   return
 }

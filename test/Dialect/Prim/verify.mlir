@@ -39,10 +39,11 @@ func.func @f(%x: !prim.tensor<[n], f32>, %count: !prim.tensor<[], i64>) {
 // -----
 
 func.func @f() {
-  prim.for <t> to <3>() : () -> () {
-    prim.yield
+  prim.if <1> binds <[t]> {
+    // expected-error @+1 {{uses 't', which is unbound}}
+    prim.yield sizes <[t]>
+  } else {
+    prim.yield sizes <[0]>
   }
-  // expected-error @+1 {{uses 't', which is unbound}}
-  %0 = prim.from_size <t> : !prim.tensor<[], i64>
   return
 }

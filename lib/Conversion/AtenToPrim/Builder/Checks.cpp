@@ -37,8 +37,7 @@ void rules::requireAtMost(Size lhs, Size rhs, std::string_view message,
     Shape values = join(details, {0, 0});
     invalid(fmt::runtime(message), values[0].str(), values[1].str());
   }
-  Emitter::get().emit<prim::RequireOp>(prim::Blame::Execution, rhs - lhs,
-                                       message, details);
+  Emitter::get().require(prim::Blame::Execution, rhs - lhs, message, details);
 }
 
 void rules::requireEqual(Size lhs, Size rhs, std::string_view message) {
@@ -47,6 +46,8 @@ void rules::requireEqual(Size lhs, Size rhs, std::string_view message) {
 
 void rules::requireAll(Tensor condition, std::string_view message,
                        const Tensors &details) {
+  if (details.empty())
+    return Emitter::get().require(prim::Blame::Execution, condition, message);
   Tensors spread;
   for (Tensor detail : details)
     spread.push_back(broadcastTo(detail.to(DType::Int64), condition.shape()));

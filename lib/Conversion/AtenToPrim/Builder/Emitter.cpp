@@ -2,6 +2,8 @@
 
 #include "Builder/Emitter.h"
 
+#include "Builder/Speculation.h"
+
 using namespace braze;
 using namespace braze::rules;
 
@@ -29,17 +31,43 @@ std::string Emitter::makeName(StringRef prefix) {
   std::string name;
   do
     name = (prefix + Twine(nextName++)).str();
-  while (names.contains(name));
+  while (argumentSymbols.contains(name));
   return name;
 }
 
 Size Emitter::read(Value scalar, Size (*makeSymbol)(std::string_view)) {
-  auto [entry, isNew] = symbols.try_emplace({getInsertionBlock(), scalar});
-  if (isNew) {
-    entry->second = makeSymbol(makeName("s"));
-    prim::ToSizeOp::create(*this, getLoc(), scalar, entry->second);
+  for (Operation *user : scalar.getUsers())
+    if (auto earlier = dyn_cast<prim::ToSizeOp>(user);
+        earlier && user->getBlock() == getInsertionBlock())
+      return earlier.getSymbol();
+  Size symbol = makeSymbol(makeName("s"));
+  prim::ToSizeOp::create(*this, getLoc(), scalar, symbol);
+  return symbol;
+}
+
+void Emitter::require(prim::Blame blame, Size nonNegative, StringRef message,
+                      const Shape &details) {
+  if (nonNegative.isKnownNonNegative())
+    return;
+  // An equation is min(gap, -gap).
+  const Size::Atom *equation = nonNegative.getAtom();
+  if (equation && equation->kind == Size::Atom::Kind::Min &&
+      equation->lhs == -equation->rhs && equation->lhs.getTerms().size() == 1 &&
+      !Speculation::isActive()) {
+    const auto &[scale, factors] = equation->lhs.getTerms().front();
+    if (factors.size() == 1 && argumentSymbols.contains(factors[0]->text))
+      throw RuleError(RuleError::Kind::Fixed,
+                      fmt::format("{}={}", factors[0]->text,
+                                  -equation->lhs.getOffset() / scale));
   }
-  return entry->second;
+  emit<prim::RequireOp>(blame, nonNegative, message, details);
+}
+
+void Emitter::require(prim::Blame blame, Tensor condition, StringRef message) {
+  if (std::optional<Size> size = prim::matchCondition(unwrap(condition)))
+    require(blame, *size, message);
+  else
+    assertAll(blame, unwrap(condition), message);
 }
 
 //===----------------------------------------------------------------------===//

@@ -30,21 +30,26 @@ public:
   }
   static Tensors wrap(ValueRange values);
 
-  /// Keeps `makeName` from giving out `name`.
-  void reserveName(StringRef name) { names.insert(name); }
+  void addArgumentSymbol(StringRef name) { argumentSymbols.insert(name); }
+  /// A name that no symbol has.
   std::string makeName(StringRef prefix);
 
   /// The symbol that holds a scalar's value; each is read once.
   Size read(Value scalar, Size (*makeSymbol)(std::string_view));
+
+  /// Fails the call if `nonNegative` is not.
+  void require(prim::Blame blame, Size nonNegative, StringRef message,
+               const Shape &details = {});
+  /// Fails the call unless all of `condition` is true; on the host if possible.
+  void require(prim::Blame blame, Tensor condition, StringRef message);
 
   /// Whether the program's answer depends on its arguments' strides.
   bool needsContiguousArguments = false;
 
 private:
   Emitter *outer;
-  llvm::StringSet<> names;
+  llvm::StringSet<> argumentSymbols;
   unsigned nextName = 0;
-  DenseMap<std::pair<Block *, Value>, Size> symbols;
 };
 
 } // namespace braze::rules

@@ -9,7 +9,9 @@ using namespace braze::rules;
 
 std::vector<Object> &Container::edit() {
   if (frozen)
-    unsupported("it changes a container that outlives the call");
+    unsupported("it changes a container that outlives the call, or that a "
+                "branch or loop on data chose");
+  birth.expectChangeable("a list, dict or object");
   return elements;
 }
 

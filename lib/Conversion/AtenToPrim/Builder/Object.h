@@ -14,6 +14,8 @@ class Object;
 struct None {};
 /// The result of an op that has already been reported.
 struct Poison {};
+/// What TorchScript gives a variable on a path that never reads it.
+struct Undefined {};
 /// A value that Braze does not model, with what it is.
 struct Opaque {
   std::string description;
@@ -31,6 +33,10 @@ struct Container {
   /// A named tuple's names.
   std::vector<std::string> fields;
   bool frozen = false;
+  /// The name of the script class, for a dict that holds an instance's
+  /// attributes.
+  std::string className;
+  Birth birth;
 };
 using ContainerRef = std::shared_ptr<Container>;
 
@@ -44,7 +50,7 @@ public:
   Object() = default;
   template <typename T>
     requires isOneOf<T, None, Size, double, std::string, TensorRef,
-                     ContainerRef, Opaque, Poison>
+                     ContainerRef, Opaque, Poison, Undefined>
   Object(T value) : value(std::move(value)) {}
   Object(bool value) : value(value) {}
   Object(int64_t value) : value(Size(value)) {}
@@ -80,7 +86,7 @@ public:
 
 private:
   std::variant<None, bool, Size, double, Scalar, std::string, TensorRef,
-               ContainerRef, Opaque, Poison>
+               ContainerRef, Opaque, Poison, Undefined>
       value;
 };
 

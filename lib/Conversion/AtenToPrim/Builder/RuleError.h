@@ -12,24 +12,33 @@ namespace braze::rules {
 /// Caught by the evaluator, and never thrown through MLIR's frames.
 class RuleError : public std::runtime_error {
 public:
-  RuleError(bool isInvalid, const std::string &reason)
-      : runtime_error(reason), isInvalid(isInvalid) {}
+  enum class Kind : uint8_t {
+    Unsupported,
+    /// PyTorch would raise as well.
+    Invalid,
+    /// The op holds a dynamic dimension to one size; the text is `name=size`.
+    Fixed,
+  };
 
-  /// Whether PyTorch would raise as well.
-  bool isInvalid;
+  RuleError(Kind kind, const std::string &reason)
+      : runtime_error(reason), kind(kind) {}
+
+  Kind kind;
 };
 
 /// PyTorch can do this and Braze cannot.
 template <typename... Args>
 [[noreturn]] void unsupported(fmt::format_string<Args...> text,
                               Args &&...args) {
-  throw RuleError(false, fmt::format(text, std::forward<Args>(args)...));
+  throw RuleError(RuleError::Kind::Unsupported,
+                  fmt::format(text, std::forward<Args>(args)...));
 }
 
 /// PyTorch raises here.
 template <typename... Args>
 [[noreturn]] void invalid(fmt::format_string<Args...> text, Args &&...args) {
-  throw RuleError(true, fmt::format(text, std::forward<Args>(args)...));
+  throw RuleError(RuleError::Kind::Invalid,
+                  fmt::format(text, std::forward<Args>(args)...));
 }
 
 template <typename... Args>

@@ -35,7 +35,6 @@ static void store(const Object &target, const Object &result, bool mayResize) {
   if (mayResize && source.shape() != destination->shape()) {
     if (product(destination->shape()) != 0)
       unsupported("it resizes its `out` tensor");
-    destination->write(full(destination->shape(), 0, destination->dtype()));
     destination->become(TensorRef(source.read().to(destination->dtype()),
                                   contiguousStrides(source.shape())));
     return;

@@ -195,6 +195,15 @@ Tensor rules::scan(Combine combine, Tensor x, int64_t axis) {
       unwrap(x).getType(), kindOf(combine, x.dtype()), unwrap(x), axis));
 }
 
+Tensor rules::argsort(Tensor x, int64_t axis, bool isDescending) {
+  axis = wrapAxis(axis, x.rank());
+  if (x.rank() == 0)
+    return full({}, 0, DType::Int64);
+  return wrap(emitter().emit<prim::SortOp>(
+      prim::typeOf(unwrap(x)).withDType(DType::Int64), unwrap(x), axis,
+      isDescending));
+}
+
 Tensor rules::reduceWindow(Combine combine, Tensor x, const Window &window) {
   int64_t leading = x.rank() - std::ssize(window.sizes);
   Axes ones(leading, 1);
@@ -269,9 +278,17 @@ Tensors
 rules::repeat(Size count, const Tensors &inits,
               const std::function<Tensors(Size, const Tensors &)> &body) {
   Size step = Size::symbol(emitter().makeName("t"));
-  prim::ForOp loop = emitter().loop(
-      step, count, Emitter::unwrap(inits), [&](ValueRange carried) {
-        return Emitter::unwrap(body(step, Emitter::wrap(carried)));
-      });
+  SmallVector<Value> values = Emitter::unwrap(inits);
+  std::unique_ptr<Block> block =
+      emitter().makeBlock(ValueRange(values).getTypes());
+  emitter().within(*block, [&] {
+    Tensors next = body(step, Emitter::wrap(block->getArguments()));
+    prim::YieldOp::create(emitter(), emitter().getLoc(), Emitter::unwrap(next),
+                          Shape{step + 1});
+  });
+  auto loop = prim::LoopOp::create(emitter(), emitter().getLoc(),
+                                   block->getArgumentTypes(), count - step,
+                                   Shape{step}, Shape{0}, values);
+  loop.getBody().push_back(block.release());
   return Emitter::wrap(loop.getResults());
 }

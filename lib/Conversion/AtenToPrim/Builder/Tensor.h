@@ -34,6 +34,9 @@ public:
   DType dtype() const;
   bool isWeak() const { return weak; }
 
+  /// Whether both are one value of the program.
+  bool isSame(Tensor other) const { return value == other.value; }
+
   Tensor to(DType dtype) const;
 
   /// The value of every element, if they are one number known at compile time.
@@ -175,6 +178,9 @@ Tensor scatter(Tensor base, const Tensors &indices, Tensor updates,
 
 Tensor reduce(Combine combine, Tensor x, Axes axes, bool keepDims = false);
 Tensor scan(Combine combine, Tensor x, int64_t axis);
+
+/// Stable, with NaN as the greatest value.
+Tensor argsort(Tensor x, int64_t axis, bool isDescending = false);
 
 /// A sliding window. `counts` is the number of its positions along each axis.
 struct Window {

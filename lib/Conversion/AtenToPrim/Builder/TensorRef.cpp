@@ -15,8 +15,9 @@ struct TensorRef::Fork {
   std::array<bool, 2> written = {false, false};
 };
 
-struct TensorRef::Storage {
-  Tensor value;
+struct TensorRef::Storage : Cell {
+  using Cell::Cell;
+
   std::string owner;
   std::vector<std::shared_ptr<Fork>> forks;
 };
@@ -38,6 +39,8 @@ struct TensorRef::Impl {
   bool awaitsStrides = false;
   std::vector<View> views;
   std::vector<std::shared_ptr<Fork>> forks;
+  Birth birth;
+  bool isPinned = false;
 };
 
 Shape rules::stridesInOrder(const Shape &shape, const Axes &order) {
@@ -81,7 +84,7 @@ TensorRef::TensorRef(Tensor value) : TensorRef(value, std::nullopt) {
 
 TensorRef::TensorRef(Tensor value, std::optional<Shape> strides)
     : impl(std::make_shared<Impl>(
-          Impl{std::make_shared<Storage>(Storage{value.to(value.dtype())}),
+          Impl{std::make_shared<Storage>(value.to(value.dtype())),
                value.shape(), std::move(strides)})) {}
 
 const Shape &TensorRef::shape() const { return impl->shape; }
@@ -98,8 +101,9 @@ Tensor TensorRef::read() const {
     if (!fork->written[!impl->derivesFrom(fork)])
       continue;
     if (!fork->isCertain)
-      unsupported("its operand depends on whether an earlier reshape() or "
-                  "contiguous() copied; use view() or clone() there");
+      unsupported("its operand may or may not share memory with a tensor that "
+                  "was written, through a reshape(), contiguous(), branch or "
+                  "loop; use view() or clone() there");
     Emitter::get().needsContiguousArguments = true;
   }
   Tensor value = impl->storage->value;
@@ -118,7 +122,7 @@ void TensorRef::write(Tensor value) const {
   value = broadcastTo(value.to(dtype()), shape());
   for (size_t i = impl->views.size(); i > 0; --i)
     value = impl->views[i - 1].write(bases[i - 1], value);
-  storage.value = value;
+  Speculation::assign(impl->storage, value);
   for (const std::shared_ptr<Fork> &fork : storage.forks)
     fork->written[impl->derivesFrom(fork)] = true;
 }
@@ -127,11 +131,20 @@ void TensorRef::protect(std::string_view owner) const {
   impl->storage->owner = owner;
 }
 
+void TensorRef::pin() const { impl->isPinned = true; }
+
 bool TensorRef::sharesStorage(const TensorRef &other) const {
   return impl->storage == other.impl->storage;
 }
 
-void TensorRef::become(const TensorRef &other) const { *impl = *other.impl; }
+void TensorRef::become(const TensorRef &other) const {
+  if (isSame(other))
+    return;
+  if (impl->isPinned)
+    unsupported("it changes the shape of an argument or weight in place");
+  impl->birth.expectChangeable("a tensor's shape");
+  *impl = *other.impl;
+}
 
 void TensorRef::inheritStrides(const std::vector<TensorRef> &operands,
                                bool isPointwise) const {
@@ -167,6 +180,8 @@ void TensorRef::inheritStrides(const std::vector<TensorRef> &operands,
 TensorRef TensorRef::alias() const {
   TensorRef result = *this;
   result.impl = std::make_shared<Impl>(*impl);
+  result.impl->birth = {};
+  result.impl->isPinned = false;
   return result;
 }
 
@@ -249,9 +264,9 @@ TensorRef TensorRef::fork(TensorRef result, bool isCertain) const {
   impl->storage->forks.push_back(fork);
   if (!result.sharesStorage(*this)) {
     // In PyTorch the copy may be a view, which inherits every doubt.
-    result.impl->storage->forks = impl->storage->forks;
-    result.impl->forks = impl->forks;
-    if (!isCertain)
+    llvm::append_range(result.impl->storage->forks, impl->storage->forks);
+    llvm::append_range(result.impl->forks, impl->forks);
+    if (!isCertain && !impl->storage->owner.empty())
       result.protect(impl->storage->owner);
   }
   result.impl->forks.push_back(fork);

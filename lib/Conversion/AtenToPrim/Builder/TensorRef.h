@@ -3,9 +3,7 @@
 #ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_TENSORREF_H
 #define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_TENSORREF_H
 
-#include "Builder/Tensor.h"
-
-#include <memory>
+#include "Builder/Speculation.h"
 
 namespace braze::rules {
 
@@ -31,11 +29,16 @@ public:
   Tensor read() const;
   /// Converts and broadcasts `value`, and stores it.
   void write(Tensor value) const;
-  /// Makes writes fail; `owner` is such as "an argument".
+  /// Makes writes fail; `owner` is such as "a constant".
   void protect(std::string_view owner) const;
+
+  /// Makes `become` fail, for a tensor that the caller holds too.
+  void pin() const;
 
   bool isSame(const TensorRef &other) const { return impl == other.impl; }
   bool sharesStorage(const TensorRef &other) const;
+  /// Notes that this may or may not share storage with `other` at run time.
+  void mayAlias(const TensorRef &other) const { other.fork(*this, false); }
   /// Turns this tensor into `other`, as `unsqueeze_` does.
   void become(const TensorRef &other) const;
   /// Gives a fresh result the strides that follow from its op's operands.

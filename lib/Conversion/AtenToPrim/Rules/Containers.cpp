@@ -3,6 +3,7 @@
 #include "Rules/Rules.h"
 
 #include <algorithm>
+#include <numeric>
 
 using namespace braze;
 using namespace braze::rules;
@@ -60,15 +61,6 @@ static Objects sliceList(const Objects &list, std::optional<int64_t> start,
   return result;
 }
 
-/// Python's `is`.
-static bool isSame(const Object &lhs, const Object &rhs) {
-  if (lhs.is<None>() || rhs.is<None>() || (lhs.is<bool>() && rhs.is<bool>()))
-    return lhs.equals(rhs);
-  if (lhs.is<ContainerRef>() && rhs.is<ContainerRef>())
-    return *lhs.get<ContainerRef>() == *rhs.get<ContainerRef>();
-  unsupported("it asks whether {} is {}", lhs.str(), rhs.str());
-}
-
 static void addListRules(RuleSet &rules) {
   rules.add("list", [](const Objects &list) { return list; });
   rules.alias("copy.t", "list");
@@ -91,6 +83,29 @@ static void addListRules(RuleSet &rules) {
     return list;
   });
   rules.alias("add_.t", "extend");
+  rules.add("insert", [](const ContainerRef &list, int64_t index,
+                         const Object &element) {
+    Objects &all = list->edit();
+    int64_t size = std::ssize(all);
+    all.insert(all.begin() + std::clamp<int64_t>(
+                                 index < 0 ? index + size : index, 0, size),
+               element);
+    return None();
+  });
+  rules.add("pop.t", [](const ContainerRef &list, const Object &index) {
+    Object element = getItem(list, index);
+    list->edit().erase(list->elements.begin() +
+                       int64_t(find(*list, index).value_or(0)));
+    return element;
+  });
+  rules.add("reverse", [](const ContainerRef &list) {
+    std::ranges::reverse(list->edit());
+    return None();
+  });
+  rules.add("sum.int", [](const Shape &sizes) {
+    return std::accumulate(sizes.begin(), sizes.end(), Size(0));
+  });
+
   for (bool isAll : {false, true}) {
     rules.add(isAll ? "all.bool" : "any.bool",
               [=](const std::vector<bool> &flags) {
@@ -114,7 +129,52 @@ static void addListRules(RuleSet &rules) {
             [](Size i, Size start, Size step) { return start + i * step; });
 }
 
+static void addDictRules(RuleSet &rules) {
+  auto addListing = [&](const char *name,
+                        Object (*entry)(const Object &, const Object &)) {
+    rules.add(name, [=](const ContainerRef &dict) {
+      Objects entries;
+      for (size_t i = 0; i + 1 < dict->elements.size(); i += 2)
+        entries.push_back(entry(dict->elements[i], dict->elements[i + 1]));
+      return entries;
+    });
+  };
+  addListing("keys", [](const Object &key, const Object &) { return key; });
+  addListing("values",
+             [](const Object &, const Object &value) { return value; });
+  addListing("items", [](const Object &key, const Object &value) {
+    return Object::tuple({key, value});
+  });
+  rules.add("dict", [] {
+    return std::make_shared<Container>(Container{Container::Kind::Dict});
+  });
+  rules.add("get", [](const ContainerRef &dict, const Object &key,
+                      const Object &otherwise) {
+    std::optional<size_t> position = find(*dict, key);
+    return position ? dict->elements[*position] : otherwise;
+  });
+  rules.add("update", [](const ContainerRef &dict, const ContainerRef &more) {
+    Objects entries = more->elements;
+    for (size_t i = 0; i + 1 < entries.size(); i += 2)
+      setItem(dict, entries[i], entries[i + 1]);
+    return None();
+  });
+  // An instance of a script class is a dict of its attributes.
+  rules.add("prim::GetAttr", getItem);
+  rules.add("prim::SetAttr", setItem);
+}
+
 static void addStringRules(RuleSet &rules) {
+  rules.add("startswith", [](const std::string &text, const std::string &prefix,
+                             int64_t start, int64_t end) {
+    if (start != 0 || end != -1)
+      unsupported("it has a start or an end");
+    return text.starts_with(prefix);
+  });
+  rules.add("__contains__",
+            [](const std::string &text, const std::string &part) {
+              return text.find(part) != std::string::npos;
+            });
   rules.add("len", [](const std::string &text) {
     auto startsCharacter = [](char byte) { return (byte & 0xc0) != 0x80; };
     return int64_t(std::ranges::count_if(text, startsCharacter));
@@ -139,6 +199,7 @@ static void addStringRules(RuleSet &rules) {
 
 void rules::addContainerRules(RuleSet &rules) {
   addListRules(rules);
+  addDictRules(rules);
   addStringRules(rules);
 
   rules.add("__getitem__", getItem);
@@ -154,10 +215,6 @@ void rules::addContainerRules(RuleSet &rules) {
     return std::ranges::any_of(container->elements,
                                [&](const Object &y) { return x.equals(y); });
   });
-  rules.add("__is__", isSame);
-  rules.add("__isnot__",
-            [](const Object &x, const Object &y) { return !isSame(x, y); });
-  for (const char *name : {"prim::ListUnpack", "prim::TupleUnpack",
-                           "prim::unchecked_cast", "_unwrap_optional"})
+  for (const char *name : {"prim::ListUnpack", "prim::TupleUnpack"})
     rules.add(name, [](const Object &value) { return value; });
 }

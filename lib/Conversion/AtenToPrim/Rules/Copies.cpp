@@ -70,6 +70,11 @@ void rules::addCopyRules(RuleSet &rules) {
   rules.add("clone", [](const TensorRef &x, MemoryFormat format) {
     return copyAs(x, x.dtype(), format);
   });
+  rules.alias("lift_fresh_copy", "clone");
+  rules.add("_to_copy", [](const TensorRef &x, TensorOptions options,
+                           Ignored nonBlocking, MemoryFormat format) {
+    return to(x, options.dtype, nonBlocking, true, format);
+  });
   rules.add("contiguous", [](const TensorRef &x, MemoryFormat format) {
     return to(x, {}, {}, false, format.value_or(0));
   });

@@ -27,11 +27,8 @@ static ReduceBags unevenBags(Tensor offsets, Size bags, Size count) {
     requireAll(slice(bounds, 0, 0, given) <= slice(bounds, 0, 1, given),
                "offsets must rise, and stay within the input");
   }
-  // A row's bag is the number of offsets at or before it, less one. Rows past a
-  // final offset land in a spare bag.
-  Tensor starts =
-      scatter(full({count + 1}, 0, DType::Int64), {offsets}, 1, Combine::Sum);
-  Tensor bagOfRow = slice(scan(Combine::Sum, starts, 0), 0, 0, count) - 1;
+  // Rows past a final offset land in a spare bag.
+  Tensor bagOfRow = findSegments(offsets, count);
   return [=](Combine combine, Tensor rows) {
     Shape shape{bags + 1, rows.size(1)};
     Tensor empty = full(shape, identityOf(combine, rows.dtype()), rows.dtype());

@@ -40,8 +40,13 @@ Tensor rules::indexSelect(Tensor x, int64_t axis, Tensor index) {
                 indicesAlong(x.shape(), axis, checkIndex(index, x.size(axis))));
 }
 
-/// For each axis of `mask`, the coordinates of its true elements.
-static Tensors findTrue(Tensor mask) {
+Tensor rules::findSegments(Tensor starts, Size count) {
+  Tensor marks =
+      scatter(full({count + 1}, 0, DType::Int64), {starts}, 1, Combine::Sum);
+  return slice(scan(Combine::Sum, marks, 0), 0, 0, count) - 1;
+}
+
+Tensors rules::findTrue(Tensor mask) {
   Tensor flat = reshape(mask.to(DType::Bool), {mask.numel()});
   Size count = readCount(sum(flat.to(DType::Int64), {0}));
   // False elements all go to one slot past the end.

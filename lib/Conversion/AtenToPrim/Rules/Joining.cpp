@@ -40,6 +40,40 @@ static Tensor tile(Tensor x, const Shape &counts) {
   return reshape(broadcastTo(reshape(x, spaced), repeated), merged);
 }
 
+/// Each position of `counts`, as often as it says.
+static Tensor repeatPositions(Tensor counts, std::optional<Size> total) {
+  expect(counts.rank() == 1 &&
+             (counts.dtype() == DType::Int64 || counts.dtype() == DType::Int32),
+         "expected a vector of int64 or int32 repeats");
+  Tensor wide = counts.to(DType::Int64);
+  // The bound keeps their sum from wrapping.
+  requireAll((wide >= 0) & (wide <= INT32_MAX),
+             "an element cannot be repeated {} times", {wide});
+  Size count = readCount(sum(wide, {0}));
+  if (total)
+    requireEqual(count, *total, "the repeats sum to {}, and output_size is {}");
+  return findSegments(scan(Combine::Sum, wide, 0) - wide,
+                      total.value_or(count));
+}
+
+static Tensor repeatInterleave(Tensor x, Tensor counts,
+                               std::optional<int64_t> givenAxis,
+                               std::optional<Size> total) {
+  if (!givenAxis)
+    x = reshape(x, {x.numel()});
+  Size size = x.size(givenAxis.value_or(0));
+  int64_t axis = wrapAxis(givenAxis.value_or(0), x.rank());
+  if (counts.numel() != 1)
+    return gather(
+        x, indicesAlong(x.shape(), axis,
+                        repeatPositions(matchShape(counts, {size}), total)));
+  Size each = readInteger(counts);
+  Tensor split = unsqueeze(x, axis + 1);
+  x = reshape(broadcastTo(split, withSize(split.shape(), axis + 1, each)),
+              withSize(x.shape(), axis, size * each));
+  return total ? matchSize(x, axis, *total) : x;
+}
+
 /// `amounts` holds a pair for each axis from the last; a negative one crops.
 static Tensor padWithConstant(Tensor x, const Shape &amounts,
                               std::optional<Scalar> value) {
@@ -64,6 +98,11 @@ void rules::addJoiningRules(RuleSet &rules) {
   rules.alias("concatenate", "cat");
   rules.add("stack", stack);
   rules.add("repeat", tile);
+  rules.add("repeat_interleave.Tensor",
+            [](Tensor counts, std::optional<Size> total) {
+              return repeatPositions(counts, total).to(counts.dtype());
+            });
+  rules.add("repeat_interleave", repeatInterleave);
   rules.add("flip", flip);
   rules.add("constant_pad_nd", padWithConstant);
   rules.add("pad", [](Tensor x, const Shape &amounts, const std::string &mode,

@@ -10,8 +10,10 @@ void rules::addMetadataRules(RuleSet &rules) {
   rules.add("size",
             [](const TensorRef &x, int64_t axis) { return x.size(axis); });
   rules.alias("prim::shape", "size");
+  rules.alias("sym_size", "size");
   rules.add("dim", [](const TensorRef &x) { return x.rank(); });
   rules.add("numel", [](const TensorRef &x) { return product(x.shape()); });
+  rules.alias("sym_numel", "numel");
   rules.add("len.Tensor", [](const TensorRef &x) { return x.size(0); });
   rules.add("prim::dtype",
             [](const TensorRef &x) { return int64_t(x.dtype()); });
@@ -35,7 +37,7 @@ void rules::addMetadataRules(RuleSet &rules) {
     rules.add(name, [] { return false; });
 
   rules.add("prim::NumToTensor", [](Scalar x) { return Tensor(x); });
-  for (const char *name : {"item", "ScalarImplicit"})
+  for (const char *name : {"item", "ScalarImplicit", "_local_scalar_dense"})
     rules.add(name, [](Tensor x) { return Scalar(x); });
   for (const char *name : {"Int", "IntImplicit"}) {
     rules.add(name, [](Tensor x) {
@@ -47,5 +49,13 @@ void rules::addMetadataRules(RuleSet &rules) {
   }
   for (const char *name : {"Float", "FloatImplicit"})
     rules.add(name, [](Tensor x) { return Scalar(x.to(DType::Float64)); });
-  rules.add("Bool", [](Tensor x) { return Scalar(x.to(DType::Bool)); });
+  for (const char *name : {"_assert_scalar", "_assert_async"}) {
+    rules.add(name, [](Tensor x, const std::optional<std::string> &message) {
+      requireAll(Scalar(x).to(DType::Bool),
+                 message.value_or("an assertion failed"));
+      return None();
+    });
+  }
+  for (const char *name : {"Bool", "is_nonzero"})
+    rules.add(name, [](Tensor x) { return Scalar(x.to(DType::Bool)); });
 }

@@ -76,23 +76,34 @@ static Tensor groupNorm(Tensor x, int64_t groups, OptionalTensor weight,
 }
 
 static Tensor batchNorm(Tensor x, OptionalTensor weight, OptionalTensor bias,
-                        OptionalTensor runningMean, OptionalTensor runningVar,
-                        bool isTraining, Ignored /*momentum*/, double epsilon,
+                        const std::optional<TensorRef> &runningMean,
+                        const std::optional<TensorRef> &runningVar,
+                        bool isTraining, Scalar momentum, double epsilon,
                         Ignored /*cudnn*/) {
   expectFloat(x);
   expect(x.rank() >= 2, "expected a rank of 2 or more");
   if (isTraining) {
-    if (runningMean || runningVar)
-      unsupported("it updates its statistics in training mode; call "
-                  "model.eval() first");
-    return affine(transpose(standardize(transpose(x, 0, 1), 1, epsilon), 0, 1),
-                  weight, bias, 1, 1);
+    Tensor rows = transpose(x, 0, 1);
+    Axes axes = axisRange(1, x.rank());
+    auto update = [&](const std::optional<TensorRef> &running,
+                      Tensor observed) {
+      if (running)
+        running->write(running->read() * (1 - momentum) +
+                       matchShape(observed, running->shape()) * momentum);
+    };
+    Tensor centered = rows - mean(rows, axes, true);
+    update(runningMean, mean(rows, axes));
+    update(runningVar, sum(centered * centered, axes) /
+                           (product(pick(rows.shape(), axes)) - 1));
+    return affine(transpose(standardize(rows, 1, epsilon), 0, 1), weight, bias,
+                  1, 1);
   }
   if (!runningMean || !runningVar)
     invalid("expected running statistics");
   // Folded to a scale and a shift, which depend on weights alone.
-  Tensor scale = affine(1 / sqrt(*runningVar + epsilon), weight, {}, 0, 1);
-  Tensor shift = affine(-*runningMean, scale, bias, 0, 1);
+  Tensor scale =
+      affine(1 / sqrt(runningVar->read() + epsilon), weight, {}, 0, 1);
+  Tensor shift = affine(-runningMean->read(), scale, bias, 0, 1);
   return affine(x, scale, shift, 1, 1);
 }
 

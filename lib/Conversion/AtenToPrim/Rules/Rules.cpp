@@ -21,10 +21,12 @@ const RuleSet &RuleSet::get() {
     addLogicRules(rules);
     addMetadataRules(rules);
     addNormalizationRules(rules);
+    addObjectRules(rules);
     addPoolingRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);
     addScatterRules(rules);
+    addSortingRules(rules);
     addViewRules(rules);
     return rules;
   }();

@@ -21,10 +21,12 @@ void addLinearAlgebraRules(RuleSet &rules);
 void addLogicRules(RuleSet &rules);
 void addMetadataRules(RuleSet &rules);
 void addNormalizationRules(RuleSet &rules);
+void addObjectRules(RuleSet &rules);
 void addPoolingRules(RuleSet &rules);
 void addRecurrentRules(RuleSet &rules);
 void addReductionRules(RuleSet &rules);
 void addScatterRules(RuleSet &rules);
+void addSortingRules(RuleSet &rules);
 void addViewRules(RuleSet &rules);
 
 // Operators that other families are written in.
@@ -49,6 +51,12 @@ Tensors indicesAlong(const Shape &shape, int64_t axis, Tensor index);
 /// The same, for an `index` that has an axis for each of `shape`.
 Tensors indicesLike(Tensor index, int64_t axis);
 Tensor indexSelect(Tensor x, int64_t axis, Tensor index);
+
+/// For each axis of `mask`, the coordinates of its true elements.
+Tensors findTrue(Tensor mask);
+/// For each of `count` positions, the last of the rising `starts` at or before
+/// it.
+Tensor findSegments(Tensor starts, Size count);
 
 /// Repeats a single value `count` times, as PyTorch's `int[2]` arguments do.
 Axes perAxis(const Axes &values, int64_t count, int64_t least);

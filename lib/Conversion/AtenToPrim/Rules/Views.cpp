@@ -149,6 +149,7 @@ static void addReshapingRules(RuleSet &rules) {
   rules.add("view", [](const TensorRef &x, const Shape &shape) {
     return x.view(inferShape(shape, x.shape()));
   });
+  rules.alias("_unsafe_view", "view");
   rules.add("reshape", [](const TensorRef &x, const Shape &shape) {
     return x.reshape(inferShape(shape, x.shape()));
   });

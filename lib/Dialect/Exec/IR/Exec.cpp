@@ -67,10 +67,11 @@ LogicalResult KernelOp::verifyRegions() {
   for (Operation &op : block) {
     if (&op != getRoot() &&
         isa<prim::UpdateSliceOp, prim::ScatterOp, prim::ConcatOp, prim::ScanOp,
-            prim::AssertOp>(op))
+            prim::SortOp, prim::AssertOp>(op))
       return op.emitOpError("must be the last op of its kernel");
     if (!isa<prim::PrimDialect>(op.getDialect()) ||
-        isa<prim::WeightOp, prim::ForOp, prim::RequireOp, prim::ToSizeOp>(op))
+        isa<prim::WeightOp, prim::IfOp, prim::LoopOp, prim::RequireOp,
+            prim::ToSizeOp>(op))
       return op.emitOpError("cannot be part of a kernel");
     prim::forEachUnknown(&op, [&](const Size::Atom *atom) {
       if (!llvm::is_contained(getParameters(), Size::of(atom)))

@@ -19,7 +19,7 @@ static bool isLastUse(mlir::OpOperand &use) {
   Block *block = user->getBlock();
   bool isOwned = tensor.getDefiningOp()
                      ? !tensor.getDefiningOp<PreparedOp>()
-                     : isa<prim::ForOp>(block->getParentOp());
+                     : isa<prim::LoopOp>(block->getParentOp());
   return isOwned && tensor.getParentBlock() == block &&
          llvm::all_of(tensor.getUses(), [&](mlir::OpOperand &other) {
            return &other == &use ||
@@ -29,6 +29,13 @@ static bool isLastUse(mlir::OpOperand &use) {
 }
 
 namespace {
+/// Where a tensor lives while it crosses an edge of control flow: in one
+/// buffer, or in a segment of its own if its size changes there.
+struct Crossing {
+  Value buffer;
+  int64_t segment;
+};
+
 /// Builds a function's body anew, on buffers.
 class BufferAssigner {
 public:
@@ -41,7 +48,13 @@ public:
 private:
   LogicalResult convertBlock(Block &block);
   void convertDispatch(DispatchOp op);
-  LogicalResult convertFor(prim::ForOp op);
+  LogicalResult convertIf(prim::IfOp op);
+  LogicalResult convertLoop(prim::LoopOp op);
+  /// Finds a home for each of the op's results.
+  SmallVector<Crossing> makeCrossings(Operation *op);
+  Value open(const Crossing &crossing, Value tensor);
+  LogicalResult convertRegion(mlir::Region &source, mlir::Region &target,
+                              ArrayRef<Crossing> crossings);
   void convertReturn(mlir::func::ReturnOp op);
 
   Value allocate(Value tensor) {
@@ -64,6 +77,7 @@ private:
   OpBuilder builder;
   Location loc;
   Value weights;
+  int64_t segments = 0;
   DenseMap<Value, Value> buffers;
 };
 } // namespace
@@ -106,8 +120,11 @@ LogicalResult BufferAssigner::convertBlock(Block &block) {
                      read.getSymbol());
     } else if (isa<prim::RequireOp>(op)) {
       builder.clone(op);
-    } else if (auto loop = dyn_cast<prim::ForOp>(op)) {
-      if (failed(convertFor(loop)))
+    } else if (auto loop = dyn_cast<prim::LoopOp>(op)) {
+      if (failed(convertLoop(loop)))
+        return failure();
+    } else if (auto branch = dyn_cast<prim::IfOp>(op)) {
+      if (failed(convertIf(branch)))
         return failure();
     } else {
       return op.emitOpError("is not part of a kernel");
@@ -129,34 +146,87 @@ void BufferAssigner::convertDispatch(DispatchOp op) {
                    arguments, op.getBlameAttr(), op.getMessageAttr());
 }
 
-LogicalResult BufferAssigner::convertFor(prim::ForOp op) {
-  Block &body = op.getBody().front();
-  SmallVector<Value> carried;
-  for (auto [init, argument, result] :
-       llvm::zip(op->getOpOperands(), body.getArguments(), op.getResults())) {
-    carried.push_back(takeOver(init));
-    buffers[argument] = carried.back();
-    buffers[result] = carried.back();
+SmallVector<Crossing> BufferAssigner::makeCrossings(Operation *op) {
+  Shape symbols = prim::getBoundSymbols(op);
+  SmallVector<Crossing> crossings;
+  for (mlir::OpResult result : op->getResults()) {
+    bool varies = false;
+    for (Size size : prim::shapeOf(result))
+      size.forEachUnknown([&](const Size::Atom *atom) {
+        varies |= llvm::is_contained(symbols, Size::of(atom));
+      });
+    if (varies)
+      crossings.push_back({{}, segments++});
+    else if (isa<prim::LoopOp>(op))
+      crossings.push_back(
+          {takeOver(op->getOpOperand(result.getResultNumber()))});
+    else
+      crossings.push_back({allocate(result)});
   }
-  auto loop = prim::ForOp::create(builder, loc, mlir::TypeRange(),
-                                  op.getSymbol(), op.getCount(), ValueRange());
+  return crossings;
+}
+
+Value BufferAssigner::open(const Crossing &crossing, Value tensor) {
+  if (crossing.buffer)
+    return crossing.buffer;
+  return SegmentOp::create(builder, loc, crossing.segment,
+                           prim::typeOf(tensor).getNumBytes());
+}
+
+LogicalResult BufferAssigner::convertRegion(mlir::Region &source,
+                                            mlir::Region &target,
+                                            ArrayRef<Crossing> crossings) {
   OpBuilder::InsertionGuard guard(builder);
-  builder.createBlock(&loop.getBody());
-  if (failed(convertBlock(body)))
+  builder.createBlock(&target);
+  SmallVector<Value> carried;
+  for (auto [argument, crossing] : llvm::zip(source.getArguments(), crossings))
+    buffers[argument] = carried.emplace_back(open(crossing, argument));
+  if (failed(convertBlock(source.front())))
     return failure();
 
   // A value that moves to another carried buffer is set aside first.
-  ValueRange yielded = body.getTerminator()->getOperands();
-  SmallVector<Value> sources;
-  for (auto [tensor, target] : llvm::zip(yielded, carried)) {
-    Value source = buffers.lookup(tensor);
-    bool moves = source != target && llvm::is_contained(carried, source);
-    sources.push_back(moves ? copy(source, allocate(tensor), tensor) : source);
+  auto yield = cast<prim::YieldOp>(source.front().getTerminator());
+  SmallVector<Value> origins;
+  for (auto [i, tensor] : llvm::enumerate(yield.getValues())) {
+    Value origin = buffers.lookup(tensor);
+    if (llvm::is_contained(carried, origin))
+      origin = origin == carried[i] ? Value()
+                                    : copy(origin, allocate(tensor), tensor);
+    origins.push_back(origin);
   }
-  for (auto [tensor, source, target] : llvm::zip(yielded, sources, carried))
-    if (source != target)
-      copy(source, target, tensor);
-  prim::YieldOp::create(builder, loc, ValueRange());
+  for (auto [tensor, origin, crossing] :
+       llvm::zip(yield.getValues(), origins, crossings))
+    if (origin)
+      copy(origin, open(crossing, tensor), tensor);
+  prim::YieldOp::create(builder, loc, ValueRange(), yield.getSizesAttr());
+  return success();
+}
+
+LogicalResult BufferAssigner::convertIf(prim::IfOp op) {
+  SmallVector<Crossing> crossings = makeCrossings(op);
+  auto branch = prim::IfOp::create(builder, loc, mlir::TypeRange(),
+                                   op.getCondition(), op.getSymbols());
+  for (auto [source, target] :
+       llvm::zip(op->getRegions(), branch->getRegions()))
+    if (failed(convertRegion(source, target, crossings)))
+      return failure();
+  for (auto [result, crossing] : llvm::zip(op.getResults(), crossings))
+    buffers[result] = open(crossing, result);
+  return success();
+}
+
+LogicalResult BufferAssigner::convertLoop(prim::LoopOp op) {
+  SmallVector<Crossing> crossings = makeCrossings(op);
+  for (auto [init, crossing] : llvm::zip(op.getInits(), crossings))
+    if (!crossing.buffer)
+      copy(buffers.lookup(init), open(crossing, init), init);
+  auto loop =
+      prim::LoopOp::create(builder, loc, mlir::TypeRange(), op.getCondition(),
+                           op.getSymbols(), op.getStarts(), ValueRange());
+  if (failed(convertRegion(op.getBody(), loop.getBody(), crossings)))
+    return failure();
+  for (auto [result, crossing] : llvm::zip(op.getResults(), crossings))
+    buffers[result] = open(crossing, result);
   return success();
 }
 

@@ -26,8 +26,8 @@ struct Timeline {
       if (stage.isBeforeAllRegions())
         starts[op] = ++now;
       ends[op] = now;
-      if (const Size::Atom *symbol = prim::getBoundSymbol(op))
-        binders[symbol] = op;
+      for (Size symbol : prim::getBoundSymbols(op))
+        binders[symbol.getAtom()] = op;
     });
   }
 
@@ -59,20 +59,27 @@ struct Timeline {
 
 void PlanArenaPass::runOnOperation() {
   Timeline timeline(getOperation());
-  llvm::MapVector<Operation *, SmallVector<AllocOp>> segments;
+  // A loop's symbols have one value inside it, and another after it.
+  llvm::MapVector<std::pair<Operation *, unsigned>, SmallVector<AllocOp>>
+      segments;
   getOperation().walk([&](AllocOp buffer) {
-    segments[timeline.getLastBinder(buffer.getBytes())].push_back(buffer);
+    Operation *binder = timeline.getLastBinder(buffer.getBytes());
+    binder = binder ? binder : getOperation();
+    segments[{binder, binder->isAncestor(buffer)}].push_back(buffer);
+  });
+  int64_t index = 0;
+  getOperation().walk([&](SegmentOp taken) {
+    index = std::max(index, int64_t(taken.getIndex()) + 1);
   });
 
   OpBuilder builder(&getContext());
-  int64_t index = 0;
-  for (auto &[binder, buffers] : segments) {
+  for (auto &[place, buffers] : segments) {
     ArenaLayout layout = layOutArena(
         llvm::map_to_vector(
             buffers, [&](AllocOp op) { return timeline.getLifetime(op); }),
         bufferAlignment);
-    Operation *scope = binder ? binder : getOperation();
-    if (scope->getNumRegions())
+    auto [scope, isInside] = place;
+    if (isInside)
       builder.setInsertionPointToStart(&scope->getRegion(0).front());
     else
       builder.setInsertionPointAfter(scope);

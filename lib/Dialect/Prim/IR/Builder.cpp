@@ -191,37 +191,31 @@ void Builder::assertAll(Blame blame, Value condition, StringRef message,
                  ArrayRef(operands).drop_front());
 }
 
-std::unique_ptr<Block>
-Builder::buildBlock(ValueRange like,
-                    function_ref<SmallVector<Value>(ValueRange)> body) {
+std::unique_ptr<Block> Builder::makeBlock(mlir::TypeRange types) const {
   auto block = std::make_unique<Block>();
-  for (Value value : like)
-    block->addArgument(value.getType(), loc);
-  InsertionGuard guard(*this);
-  setInsertionPointToEnd(block.get());
-  // A rule may abandon the block, so its ops must not outlive it in the table.
-  auto outer = std::exchange(emitted, {});
-  llvm::scope_exit restore([&] { emitted = std::move(outer); });
-  SmallVector<Value> results = body(block->getArguments());
-  YieldOp::create(*this, loc, results);
+  for (Type type : types)
+    block->addArgument(type, loc);
   return block;
+}
+
+void Builder::within(Block &block, function_ref<void()> build) {
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(&block);
+  llvm::scope_exit restore(
+      [&, outer = std::exchange(emitted, {}), outerLoc = loc]() mutable {
+        emitted = std::move(outer);
+        loc = outerLoc;
+      });
+  build();
 }
 
 CompositeOp Builder::composite(StringRef name, ValueRange inputs,
                                function_ref<Value(ValueRange)> body) {
-  std::unique_ptr<Block> block = buildBlock(inputs, [&](ValueRange arguments) {
-    return SmallVector<Value>{body(arguments)};
-  });
+  std::unique_ptr<Block> block = makeBlock(inputs.getTypes());
+  within(*block,
+         [&] { YieldOp::create(*this, loc, body(block->getArguments())); });
   auto op = CompositeOp::create(*this, loc, block->back().getOperandTypes()[0],
                                 name, inputs, FusionAttr());
-  op.getBody().push_back(block.release());
-  return op;
-}
-
-ForOp Builder::loop(Size symbol, Size count, ValueRange inits,
-                    function_ref<SmallVector<Value>(ValueRange)> body) {
-  std::unique_ptr<Block> block = buildBlock(inits, body);
-  auto op = ForOp::create(*this, loc, inits.getTypes(), symbol, count, inits);
   op.getBody().push_back(block.release());
   return op;
 }

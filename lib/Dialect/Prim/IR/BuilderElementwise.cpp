@@ -239,6 +239,9 @@ Value Builder::binary(BinaryKind kind, Value lhs, Value rhs) {
   if (kind != BinaryKind::Sub && kind != BinaryKind::Div &&
       isIdentity(kind, lhs))
     return rhs;
+  for (Value operand : {lhs, rhs})
+    if (kind == BinaryKind::And && matchSize(operand) == 0)
+      return operand;
   return applyNarrowed({lhs, rhs}, [&](ValueRange x) -> Value {
     if (isScalar(x[0])) {
       if (auto left = matchSize(x[0]), right = matchSize(x[1]); left && right)

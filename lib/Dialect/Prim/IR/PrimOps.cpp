@@ -240,6 +240,12 @@ LogicalResult ScanOp::verify() {
   return checkCombiner(*this, getKind());
 }
 
+LogicalResult SortOp::verify() {
+  if (getAxis() >= uint64_t(getType().getRank()))
+    return emitOpError("needs an axis of its input");
+  return checkResult(*this, typeOf(getKeys()).withDType(DType::Int64));
+}
+
 TensorType MatmulOp::inferType(Value lhs, Value rhs) {
   Shape shape = shapeOf(lhs);
   shape.back() = shapeOf(rhs).back();
@@ -312,9 +318,41 @@ void CompositeOp::expand() {
   erase();
 }
 
-LogicalResult ForOp::verify() {
-  if (!isSymbol(getSymbol()) || getInits().getTypes() != getResultTypes())
-    return emitOpError("needs a symbol to bind and a result for each carried "
-                       "value");
-  return checkBody(*this, getBody().front(), getInits());
+/// Checks the tensors and sizes that enter `op`'s results and symbols.
+static LogicalResult checkEdge(Operation *op, ValueRange tensors,
+                               ArrayRef<Size> sizes) {
+  Shape symbols = getBoundSymbols(op);
+  auto fits = [&](Value tensor, Value result) {
+    Shape shape = shapeOf(result);
+    for (Size &size : shape)
+      size = substitute(size, symbols, sizes);
+    return tensor.getType() == typeOf(result).withShape(shape);
+  };
+  return check(op,
+               llvm::all_of(symbols, isSymbol) &&
+                   sizes.size() == symbols.size() &&
+                   llvm::all_of_zip(tensors, op->getResults(), fits),
+               "a size for each symbol, and a tensor for each result, on "
+               "every edge");
+}
+
+static LogicalResult checkYields(Operation *op) {
+  for (mlir::Region &region : op->getRegions()) {
+    Block &body = region.front();
+    auto yield = body.empty() ? YieldOp() : dyn_cast<YieldOp>(body.back());
+    if (!yield)
+      return op->emitOpError("needs regions that end in a yield");
+    if (failed(checkEdge(op, yield.getValues(), yield.getSizesOrNone())))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult IfOp::verify() { return checkYields(*this); }
+
+LogicalResult LoopOp::verify() {
+  if (getBody().getArgumentTypes() != getResultTypes())
+    return emitOpError("needs a body that takes the types of its results");
+  return failure(failed(checkEdge(*this, getInits(), getStarts())) ||
+                 failed(checkYields(*this)));
 }

@@ -70,6 +70,53 @@ std::optional<double> prim::matchFloat(Value value) {
   return cast<mlir::FloatAttr>(constant.getValue()).getValueAsDouble();
 }
 
+/// The same as `matchCondition`, for a comparison.
+static std::optional<Size> matchComparison(CompareOp op) {
+  Predicate predicate = op.getPredicate();
+  std::optional<Size> lhs = matchSize(op.getLhs()),
+                      rhs = matchSize(op.getRhs());
+  // A trace compares booleans as integers.
+  if (auto widened = op.getLhs().getDefiningOp<ConvertOp>();
+      widened && rhs == 0 && predicate <= Predicate::Ne) {
+    std::optional<Size> inner = matchCondition(widened.getInput());
+    return inner && predicate == Predicate::Eq ? -*inner - 1 : inner;
+  }
+  if (!lhs || !rhs)
+    return std::nullopt;
+  Size gap = *rhs - *lhs;
+  switch (predicate) {
+  case Predicate::Eq:
+    return min(gap, -gap);
+  case Predicate::Ne:
+    return max(gap, -gap) - 1;
+  default:
+    return gap - int(predicate == Predicate::Lt);
+  }
+}
+
+std::optional<Size> prim::matchCondition(Value value) {
+  if (typeOf(value).getRank() != 0 || dtypeOf(value) != DType::Bool)
+    return std::nullopt;
+  if (std::optional<Size> known = matchSize(value))
+    return *known - 1;
+  if (auto compare = value.getDefiningOp<CompareOp>())
+    return matchComparison(compare);
+  if (auto convert = value.getDefiningOp<ConvertOp>())
+    if (std::optional<Size> size = matchSize(convert.getInput()))
+      return max(*size, -*size) - 1;
+  if (auto negation = value.getDefiningOp<UnaryOp>())
+    if (std::optional<Size> inner = matchCondition(negation.getInput()))
+      return -*inner - 1;
+  auto logic = value.getDefiningOp<BinaryOp>();
+  if (!logic || logic.getKind() == BinaryKind::Xor)
+    return std::nullopt;
+  std::optional<Size> lhs = matchCondition(logic.getLhs());
+  std::optional<Size> rhs = lhs ? matchCondition(logic.getRhs()) : std::nullopt;
+  if (!rhs)
+    return std::nullopt;
+  return logic.getKind() == BinaryKind::And ? min(*lhs, *rhs) : max(*lhs, *rhs);
+}
+
 /// An index that stands for every element of `value`.
 static Index makeProbe(Value value) {
   Index probe;

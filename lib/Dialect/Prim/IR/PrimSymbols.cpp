@@ -28,27 +28,43 @@ void prim::forEachUnknown(Operation *op,
   }
 }
 
-const Size::Atom *prim::getBoundSymbol(Operation *op) {
-  auto symbol = op->getAttrOfType<SizeAttr>("symbol");
-  return symbol ? symbol.getValue().getAtom() : nullptr;
+Shape prim::getBoundSymbols(Operation *op) {
+  if (auto symbol = op->getAttrOfType<SizeAttr>("symbol"))
+    return {symbol.getValue()};
+  auto symbols = op->getAttrOfType<SizesAttr>("symbols");
+  return symbols ? symbols.getValues().vec() : Shape();
+}
+
+Size prim::substitute(Size size, ArrayRef<Size> symbols,
+                      ArrayRef<Size> values) {
+  return size.substitute([&](const Size::Atom *atom) -> std::optional<Size> {
+    const Size *found = llvm::find(symbols, Size::of(atom));
+    if (found == symbols.end())
+      return std::nullopt;
+    return values[found - symbols.begin()];
+  });
 }
 
 static LogicalResult verifyBlock(Block &block, Scope scope) {
   for (Operation &op : block) {
-    const Size::Atom *bound = getBoundSymbol(&op), *unbound = nullptr;
-    if (bound && !scope.insert(bound).second)
-      return op.emitOpError("binds '") << bound->text << "' a second time";
+    // A branch's symbols have no values until one of its regions has run.
+    if (isa<IfOp>(op))
+      for (mlir::Region &region : op.getRegions())
+        if (failed(verifyBlock(region.front(), scope)))
+          return failure();
+    for (Size symbol : getBoundSymbols(&op))
+      if (!scope.insert(symbol.getAtom()).second)
+        return op.emitOpError("binds '") << symbol.str() << "' a second time";
+    const Size::Atom *unbound = nullptr;
     forEachUnknown(&op, [&](const Size::Atom *atom) {
       if (!scope.contains(atom))
         unbound = atom;
     });
     if (unbound)
       return op.emitOpError("uses '") << unbound->text << "', which is unbound";
-    for (mlir::Region &region : op.getRegions())
-      if (failed(verifyBlock(region.front(), scope)))
-        return failure();
-    if (op.getNumRegions())
-      scope.erase(bound);
+    if (isa<LoopOp, CompositeOp>(op) &&
+        failed(verifyBlock(op.getRegion(0).front(), scope)))
+      return failure();
   }
   return success();
 }

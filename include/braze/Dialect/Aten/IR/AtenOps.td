@@ -60,9 +60,10 @@ def Aten_ConstantOp : Aten_ValueOp<"constant", "$value"> {
 def Aten_TensorOp : Aten_ValueOp<"tensor", "$input `:` type($input)"> {
   let summary = "A tensor over a function's argument, weight or constant";
   let description = [{
-    `strided` says that PyTorch does not hold it contiguously.
+    `strided` says that PyTorch does not hold it contiguously. A `frozen` one may
+    not be written: it is a constant, or shares its memory with another.
   }];
-  let arguments = (ins AnyType:$input, UnitAttr:$strided);
+  let arguments = (ins AnyType:$input, UnitAttr:$strided, UnitAttr:$frozen);
   let hasVerifier = 1;
 }
 

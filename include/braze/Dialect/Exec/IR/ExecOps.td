@@ -101,6 +101,9 @@ def Exec_AllocOp : Exec_BufferOp<"alloc", "$bytes"> {
 
 def Exec_SegmentOp : Exec_BufferOp<"segment", "$index `,` $bytes"> {
   let summary = "Opens a part of the call's arena";
+  let description = [{
+    Opening it again keeps its address and contents, unless it has to grow.
+  }];
   let arguments = (ins I64Attr:$index, Prim_SizeAttr:$bytes);
 }
 

@@ -32,6 +32,9 @@ public:
         deduplicate(Op::create(*this, loc, std::forward<Args>(args)...)));
   }
 
+  /// Returns `op`, or erases it and returns its earlier twin.
+  Operation *deduplicate(Operation *op);
+
   Value floatConstant(double value, DType dtype);
   Value intConstant(Size value, DType dtype = DType::Int64);
   /// The scalar that an associative function ignores.
@@ -69,8 +72,10 @@ public:
 
   CompositeOp composite(StringRef name, ValueRange inputs,
                         function_ref<Value(ValueRange)> body);
-  ForOp loop(Size symbol, Size count, ValueRange inits,
-             function_ref<SmallVector<Value>(ValueRange)> body);
+  /// A detached block with arguments of these types.
+  std::unique_ptr<Block> makeBlock(mlir::TypeRange types) const;
+  /// Runs `build` at the end of `block`, which may be thrown away afterwards.
+  void within(Block &block, function_ref<void()> build);
 
 private:
   struct Narrowed {
@@ -78,15 +83,11 @@ private:
     Axes axes;
   };
 
-  Operation *deduplicate(Operation *op);
   /// Strips the axes along which every operand is a broadcast, if there are
   /// any.
   std::optional<Narrowed> narrow(ValueRange operands);
   Value applyNarrowed(ValueRange operands,
                       function_ref<Value(ValueRange)> apply);
-  std::unique_ptr<Block>
-  buildBlock(ValueRange like,
-             function_ref<SmallVector<Value>(ValueRange)> body);
 
   Location loc;
   std::unordered_multimap<size_t, Operation *> emitted;

@@ -40,6 +40,11 @@ inline constexpr llvm::StringLiteral resultStructureAttrName = "prim.structure";
 /// On a function: its answer holds only for contiguous arguments.
 inline constexpr llvm::StringLiteral contiguousAttrName = "prim.contiguous";
 
+/// On a trailing argument: it is the state whose name it has.
+inline constexpr llvm::StringLiteral stateAttrName = "prim.state";
+/// On a trailing result: the number of the argument whose new value it is.
+inline constexpr llvm::StringLiteral writesAttrName = "prim.writes";
+
 Type getElementType(MLIRContext *context, DType dtype);
 TensorType getTensorType(MLIRContext *context, ArrayRef<Size> shape,
                          DType dtype);
@@ -70,8 +75,14 @@ std::optional<int64_t> matchIotaAxis(Value value);
 /// Whether a view's index arithmetic is free of divisions.
 bool isAffineView(Operation *view);
 
-/// The symbol that `op` binds, for the ops after it or else for its region.
-const Size::Atom *getBoundSymbol(Operation *op);
+/// The size that is not negative exactly where a boolean scalar is true, if the
+/// scalar depends on sizes alone.
+std::optional<Size> matchCondition(Value value);
+
+/// The symbols that `op` binds, for its regions and for the ops after it.
+Shape getBoundSymbols(Operation *op);
+/// `size`, with each of `symbols` replaced by its counterpart in `values`.
+Size substitute(Size size, ArrayRef<Size> symbols, ArrayRef<Size> values);
 /// Checks that each symbol in `body` is bound once, before it is used: as a
 /// whole dimension of one of `arguments`, or by an op.
 LogicalResult verifySymbols(Block &body, ArrayRef<TensorType> arguments);

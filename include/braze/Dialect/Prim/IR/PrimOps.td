@@ -228,6 +228,14 @@ def Prim_ScanOp : Prim_TersePureOp<"scan", "$kind $input `axis` $axis",
                        I64Attr:$axis);
 }
 
+def Prim_SortOp : Prim_PureOp<"sort", "$keys `axis` $axis"> {
+  let summary = "The i64 positions that put each line along an axis in order";
+  let description = [{
+    The sort is stable, and NaN counts as the greatest key.
+  }];
+  let arguments = (ins Prim_Tensor:$keys, I64Attr:$axis, UnitAttr:$descending);
+}
+
 def Prim_MatmulOp : Prim_PureOp<"matmul", "$lhs `,` $rhs"> {
   let summary = "Multiplies `[..., m, k]` by `[..., k, n]`";
   let description = [{
@@ -309,26 +317,53 @@ def Prim_CompositeOp : Prim_PureOp<"composite", "", [IsolatedFromAbove]> {
   }];
 }
 
-def Prim_ForOp : Prim_Op<"for", [RecursiveMemoryEffects]> {
-  let summary = "Runs its body `count` times, with `symbol` counting from 0";
-  let description = [{
-    The body takes the carried values and yields their next ones, which have the
-    same types.
+// Sizes cross the edges of control flow beside tensors. Each of `symbols` is bound
+// to the size that a yield gives for it, and stays bound after the op. A crossing
+// tensor's type is the result's, with those sizes in the symbols' places.
+
+def Prim_IfOp : Prim_Op<"if", [NoRegionArguments]> {
+  let summary = "Runs its first region if a size is positive, else its second";
+  let arguments = (ins Prim_SizeAttr:$condition, Prim_SizesAttr:$symbols);
+  let results = (outs Variadic<Prim_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$thenRegion, SizedRegion<1>:$elseRegion);
+  let assemblyFormat = [{
+    $condition `binds` $symbols (`:` type($results)^)? $thenRegion `else`
+    $elseRegion attr-dict
   }];
-  let arguments = (ins Prim_SizeAttr:$symbol, Prim_SizeAttr:$count,
-                       Variadic<Prim_Tensor>:$inits);
+}
+
+def Prim_LoopOp : Prim_Op<"loop"> {
+  let summary = "Runs its body while a size is positive";
+  let description = [{
+    The symbols start as `starts`, and the condition may name them. The body
+    takes the carried tensors, and yields their next values.
+  }];
+  let arguments = (ins Prim_SizeAttr:$condition, Prim_SizesAttr:$symbols,
+                       Prim_SizesAttr:$starts, Variadic<Prim_Tensor>:$inits);
   let results = (outs Variadic<Prim_Tensor>:$results);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
-    $symbol `to` $count `(` $inits `)` attr-dict `:`
+    $condition `binds` $symbols `=` $starts `(` $inits `)` attr-dict `:`
     functional-type($inits, $results) $body
   }];
 }
 
 def Prim_YieldOp : Prim_Op<"yield", [Pure, Terminator]> {
-  let summary = "Ends a region and gives its values";
-  let arguments = (ins Variadic<Prim_Tensor>:$values);
-  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let summary = "Ends a region, and gives its tensors and sizes";
+  let arguments = (ins Variadic<Prim_Tensor>:$values,
+                       OptionalAttr<Prim_SizesAttr>:$sizes);
+  let assemblyFormat = [{
+    (`sizes` $sizes^)? attr-dict ($values^ `:` type($values))?
+  }];
+  let builders = [
+    OpBuilder<(ins "ValueRange":$values, CArg<"ArrayRef<Size>", "{}">:$sizes), [{
+      build($_builder, $_state, values,
+            sizes.empty() ? nullptr
+                          : SizesAttr::get($_builder.getContext(), sizes));
+    }]>];
+  let extraClassDeclaration = [{
+    Shape getSizesOrNone() { return getSizes().value_or(ArrayRef<Size>()); }
+  }];
   let hasVerifier = 0;
 }
 

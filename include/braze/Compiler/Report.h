@@ -1,0 +1,33 @@
+//===- Report.h - What a compiled program demands and uses ------*- C++ -*-===//
+
+#ifndef BRAZE_COMPILER_REPORT_H
+#define BRAZE_COMPILER_REPORT_H
+
+#include "braze/Support/LLVM.h"
+
+namespace braze {
+
+/// A check that turns some inputs away.
+struct Guard {
+  /// False where PyTorch would fail on those inputs too.
+  bool blamesInput;
+  /// What the inputs' sizes must satisfy; empty for a check of their values.
+  std::string condition;
+  std::string message, place;
+};
+
+struct Report {
+  std::vector<Guard> guards;
+  int64_t kernels = 0, launches = 0;
+  /// An expression, for the entry point that is named first.
+  std::string arenaBytes;
+};
+
+/// Takes a module of the prim stage.
+std::vector<Guard> findGuards(ModuleOp module);
+/// Takes a module of the exec stage.
+void countResources(ModuleOp module, Report &report);
+
+} // namespace braze
+
+#endif // BRAZE_COMPILER_REPORT_H

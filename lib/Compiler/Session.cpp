@@ -1,0 +1,118 @@
+//===- Session.cpp - One compilation's context and diagnostics ------------===//
+
+#include "Session.h"
+
+#include "braze/Compiler/Pipelines.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <fmt/format.h>
+
+#include <fstream>
+
+using namespace braze;
+
+Session::Session(const std::vector<Source> &sources,
+                 const CompileOptions &options)
+    : sources(sources), options(options) {
+  mlir::DialectRegistry registry;
+  registerCompiler(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler([this](mlir::Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
+      problems.push_back(Problem::fromDiagnostic(diagnostic));
+  });
+  if (sources.empty() || options.archs.empty())
+    throw Error(Error::Kind::Input,
+                "expected at least one method and one architecture");
+}
+
+std::string Session::print(ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, mlir::OpPrintingFlags().enableDebugInfo());
+  return text;
+}
+
+void Session::begin(StringRef stage) const {
+  if (options.onStage)
+    options.onStage(stage.str());
+}
+
+void Session::dump(ModuleOp module, const Twine &name) const {
+  if (options.dumpDirectory.empty())
+    return;
+  std::string path = (options.dumpDirectory + "/" + name + ".mlir").str();
+  if (llvm::sys::fs::create_directories(options.dumpDirectory) ||
+      !(std::ofstream(path) << print(module)).flush())
+    throw Error(Error::Kind::Artifact, "cannot write " + path);
+}
+
+OwnedModule Session::parse() {
+  OwnedModule all = ModuleOp::create(mlir::UnknownLoc::get(&context));
+  for (const Source &source : sources) {
+    OwnedModule one = mlir::parseSourceString<ModuleOp>(source.text, &context);
+    if (!one)
+      continue;
+    Block *body = one->getBody();
+    if (llvm::hasSingleElement(*body) && isa<mlir::func::FuncOp>(body->front()))
+      body->front().moveBefore(all->getBody(), all->getBody()->end());
+    else
+      one->emitError("expected exactly one function");
+  }
+  // What does not parse is the caller's mistake.
+  for (Problem &problem : problems) {
+    problem.kind = Problem::Kind::Invalid;
+    problem.op = "reading the MLIR";
+  }
+  check(success(problems.empty()));
+  dump(*all, "aten");
+  return all;
+}
+
+void Session::advance(ModuleOp module, StringRef stage, StringRef prefix,
+                      function_ref<void(mlir::OpPassManager &)> addPasses) {
+  mlir::PassManager passes(&context);
+  passes.enableVerifier(options.verifiesEachPass);
+  addPasses(passes);
+  check(passes.run(module));
+  check(mlir::verify(module));
+  dump(module, prefix + stage);
+}
+
+std::string Session::take(const FailureOr<std::string> &code) {
+  check(code);
+  return code.value_or("");
+}
+
+void Session::check(LogicalResult result) {
+  if (succeeded(result))
+    return;
+  CompileError error(std::exchange(problems, {}));
+  if (llvm::all_of(error.problems, [](const Problem &problem) {
+        return problem.kind == Problem::Kind::Internal;
+      }))
+    error.reproducer = writeReproducer();
+  throw std::move(error);
+}
+
+/// The program as it came, with every pipeline. Returns the file's path, or
+/// nothing if it cannot be written.
+std::string Session::writeReproducer() {
+  llvm::SmallString<128> path;
+  if (llvm::sys::fs::createTemporaryFile("braze-reproducer", "mlir", path))
+    return {};
+  std::ofstream file(path.c_str());
+  std::string device = fmt::format("{{device={} arch={}}}", options.device,
+                                   options.archs.front());
+  file << print(*parse())
+       << "{-# external_resources: { mlir_reproducer: { verify_each: true, "
+          "pipeline:\n"
+       << "\"builtin.module(braze-to-prim,braze-to-legal" << device
+       << ",braze-to-exec,braze-to-code" << device << ")\" } } #-}\n";
+  return file.flush() ? std::string(path) : std::string();
+}

@@ -1,0 +1,42 @@
+//===- Session.h - One compilation's context and diagnostics ----*- C++ -*-===//
+
+#ifndef BRAZE_COMPILER_SESSION_H
+#define BRAZE_COMPILER_SESSION_H
+
+#include "braze/Codegen/Backend.h"
+#include "braze/Compiler/Compiler.h"
+
+namespace braze {
+
+using OwnedModule = mlir::OwningOpRef<ModuleOp>;
+
+/// Runs the steps of a compilation. One that fails throws `CompileError`.
+class Session {
+public:
+  Session(const std::vector<Source> &sources, const CompileOptions &options);
+
+  /// One module with the function of every source.
+  OwnedModule parse();
+  /// Runs the passes that lead to `stage`, and dumps the result as `prefix`
+  /// and the stage's name.
+  void advance(ModuleOp module, StringRef stage, StringRef prefix,
+               function_ref<void(mlir::OpPassManager &)> addPasses);
+  std::string take(const FailureOr<std::string> &code);
+  void begin(StringRef stage) const;
+
+  static std::string print(ModuleOp module);
+
+private:
+  void check(LogicalResult result);
+  void dump(ModuleOp module, const Twine &name) const;
+  std::string writeReproducer();
+
+  const std::vector<Source> &sources;
+  const CompileOptions &options;
+  MLIRContext context;
+  std::vector<Problem> problems;
+};
+
+} // namespace braze
+
+#endif // BRAZE_COMPILER_SESSION_H

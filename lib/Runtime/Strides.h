@@ -1,0 +1,25 @@
+//===- Strides.h - Tensors that are not contiguous --------------*- C++ -*-===//
+
+#ifndef BRAZE_RUNTIME_STRIDES_H
+#define BRAZE_RUNTIME_STRIDES_H
+
+#include "braze/Runtime/Model.h"
+
+namespace braze::runtime {
+
+bool isContiguous(const TensorView &view);
+/// The size of the view's elements together.
+int64_t countBytes(const TensorView &view);
+
+/// Copy between a view and the same elements in row-major order.
+void copyFromView(char *dense, const TensorView &view);
+void copyIntoView(const TensorView &view, const char *dense);
+
+/// Throws an `Error` unless writing to one of the inputs changes each of its
+/// elements once, and no other input.
+void expectWritable(const Signature &signature,
+                    std::span<const TensorView> inputs, size_t target);
+
+} // namespace braze::runtime
+
+#endif // BRAZE_RUNTIME_STRIDES_H
