@@ -3,7 +3,7 @@
 Importing this package loads neither PyTorch nor LLVM; compiling does.
 """
 
-from braze.compilation import compile, lower
+from braze.compilation import check, compile, lower
 from braze.errors import (
     ArtifactError,
     BrazeError,
@@ -14,6 +14,7 @@ from braze.errors import (
     InputError,
     InternalError,
     UnsupportedOpError,
+    VerificationError,
 )
 from braze.executable import Executable, TensorSpec, load
 
@@ -29,6 +30,8 @@ __all__ = [
     "InternalError",
     "TensorSpec",
     "UnsupportedOpError",
+    "VerificationError",
+    "check",
     "compile",
     "load",
     "lower",

@@ -12,9 +12,9 @@ from typing import NoReturn
 import numpy as np
 
 from braze import _runtime
+from braze._driver import STAGES, Driver
 from braze._program import Program
 from braze._tensors import Array
-from braze.compilation import STAGES, compile_program, lower_program
 from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
 
 _DTYPES = {
@@ -44,26 +44,32 @@ def braze_run() -> NoReturn:
     _run_native("braze-run")
 
 
-def _read_input(text: str) -> Array:
+def _read_input(text: str) -> tuple[Array, dict[int, str]]:
+    """An example, and its dynamic axes."""
+    match = re.fullmatch(rf"((?:(?:\d+|[^\Wx\d][^\Wx]*)x)*)({'|'.join(_DTYPES)})", text)
     try:
         if text.endswith(".npy"):
-            return np.asarray(np.load(text))
-        if match := re.fullmatch(rf"((?:\d+x)*)({'|'.join(_DTYPES)})", text):
-            shape = [int(size) for size in match[1].split("x")[:-1]]
-            return np.broadcast_to(np.zeros((), _DTYPES[match[2]]), shape)
+            return np.asarray(np.load(text)), {}
+        if match:
+            sizes = match[1].split("x")[:-1]
+            shape = [int(size) if size.isdigit() else 2 for size in sizes]
+            axes = {axis: size for axis, size in enumerate(sizes) if not size.isdigit()}
+            return np.broadcast_to(np.zeros((), _DTYPES[match[2]]), shape), axes
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"cannot use --input {text}: {error}") from None
     raise InputError(
-        f"--input takes a .npy file, or sizes and a dtype such as 1x3x224x224xf32; got '{text}'. "
-        f"The dtypes are {', '.join(_DTYPES)}"
+        f"--input takes a .npy file, or sizes and a dtype such as batchx3x224x224xf32; got "
+        f"'{text}'. The dtypes are {', '.join(_DTYPES)}"
     )
 
 
-def _read_model(path: Path, inputs: list[str]) -> Program:
+def _read_model(path: Path, inputs: list[str], checker: Driver | None) -> Program:
     if path.suffix != ".mlir":
         from braze._capture import capture
 
-        return capture(path, tuple(map(_read_input, inputs)), None, "script")
+        examples, axes = zip(*map(_read_input, inputs), strict=True) if inputs else (None, ())
+        shapes = axes if any(axes) else None
+        return capture(path, examples, None, shapes, None, "auto", checker)[0].program
     if inputs:
         raise InputError("a .mlir file states its own inputs, so it takes no --input")
     try:
@@ -73,13 +79,14 @@ def _read_model(path: Path, inputs: list[str]) -> Program:
 
 
 def _compile(options: argparse.Namespace) -> None:
-    program = _read_model(options.model, options.input)
     arch = "portable" if options.arch == ["portable"] else options.arch or "native"
+    driver = Driver(options.device, arch)
+    program = _read_model(options.model, options.input, None if options.emit == "aten" else driver)
     if options.emit == "braze":
         output = options.output or options.model.with_suffix(".braze")
-        compile_program(program, options.device, arch).save(output)
+        driver.compile([program])[0].save(output)
         return
-    text = lower_program(program, options.emit, options.device, arch)
+    text = driver.lower([program], options.emit)
     try:
         if options.output:
             options.output.write_text(text, encoding="utf-8")
@@ -91,14 +98,17 @@ def _compile(options: argparse.Namespace) -> None:
 
 def braze_compile() -> None:
     parser = argparse.ArgumentParser(
-        prog="braze-compile", description="Compiles a TorchScript or MLIR file to native code."
+        prog="braze-compile", description="Compiles a saved model to native code."
     )
-    parser.add_argument("model", type=Path, help="a .pt file, or a .mlir file without weights")
+    parser.add_argument(
+        "model", type=Path, help="a .pt or .pt2 file, or a .mlir file without weights"
+    )
     parser.add_argument(
         "--input",
         action="append",
         default=[],
-        help="once for each argument: a .npy file, or a type such as 1x3x224x224xf32",
+        help="once for each argument: a .npy file, or a type such as 1x3x224x224xf32. "
+        "A name without an x, as in batchx3xf32, is a dynamic size",
     )
     parser.add_argument(
         "-o", "--output", type=Path, help="by default MODEL.braze, or standard output for text"

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from braze._runtime import Artifact
 from braze._tensors import Array
 
@@ -8,10 +10,28 @@ class Options:
         self,
         device: str,
         archs: list[str],
-        input_structure: str,
-        output_structure: str,
         verifies_each_pass: bool,
+        dump_directory: str,
+        on_stage: Callable[[str], None] | None,
     ) -> None: ...
 
-def compile(program: str, weights: dict[str, Array], options: Options) -> Artifact: ...
-def lower(program: str, stage: Stage, options: Options) -> str: ...
+class Source:
+    def __init__(self, text: str, input_structure: str, output_structure: str, /) -> None: ...
+
+class Guard:
+    blames_input: bool
+    condition: str
+    message: str
+    place: str
+
+class Report:
+    guards: list[Guard]
+    kernels: int
+    launches: int
+    arena_bytes: str
+
+def compile(
+    sources: list[Source], weights: dict[str, Array], options: Options
+) -> tuple[Artifact, Report]: ...
+def check(sources: list[Source], options: Options) -> list[Guard]: ...
+def lower(sources: list[Source], stage: Stage, options: Options) -> str: ...

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from braze._containers import Rebuild
 from braze._structure import Structure
-from braze._tensors import Array
+
+Weights = dict[str, Any]
+"""PyTorch's tensors, by name."""
 
 
 @dataclass(frozen=True)
 class Program:
+    """One entry point."""
+
     text: str
     """MLIR of the aten or the prim stage."""
-    weights: dict[str, Array] = field(default_factory=dict)
+    frontend: str = "mlir"
+    weights: Weights = field(default_factory=dict)
+    """Those of the model's earlier entry points, and this one's."""
     arguments: Structure = None
     """None if the arguments are just the function's tensors."""
     results: Structure = None
     """None if the program itself builds the result's containers."""
+    rebuilds: list[Rebuild] = field(default_factory=list)
+    """The model's own classes for those containers."""

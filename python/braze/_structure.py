@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
+import numbers
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
+from braze._containers import Rebuild, Record, split
 from braze._tensors import is_tensor
 from braze.errors import InputError
 
@@ -15,71 +19,99 @@ Structure = Any
 Leaves = list[tuple[str, Any]]
 """Tensors with their paths, such as `batch.mask`."""
 
-
-class Record(dict[Any, Any]):
-    """A dict whose keys are attributes too, which stands in for a model's output class."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
+NUMBERS: dict[str, Any] = {"integer": np.int64, "real": np.float64}
+"""The structures of Python numbers that are inputs, with their tensors' types."""
 
 
-def _child(path: str, key: object) -> str:
+def child_path(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-def describe(value: Any, path: str, leaves: Leaves) -> Structure:
-    """The structure of `value`; its tensors are added to `leaves`. Raises TypeError."""
+def children_of(structure: Structure) -> list[tuple[Any, Structure]]:
+    """The keys and structures inside a container."""
+    children = structure[_kind_of(structure)]
+    return list(zip(structure.get("keys", range(len(children))), children, strict=True))
+
+
+def _kind_of(structure: Structure) -> str:
+    return next(kind for kind in ("dict", "list", "tuple") if kind in structure)
+
+
+def describe(
+    value: Any, path: str, leaves: Leaves, rebuilds: list[Rebuild] | None = None
+) -> Structure:
+    """The structure of `value`; its tensors are added to `leaves`. Raises TypeError.
+
+    For a result, `rebuilds` receives the makers of its containers, outermost first.
+    """
     if is_tensor(value):
         leaves.append((path, value))
         return "tensor"
     if value is None or isinstance(value, (bool, int, float, str)):
         return {"constant": value}
-    if isinstance(value, Mapping) and all(isinstance(key, (str, int)) for key in value):
-        children = [describe(item, _child(path, key), leaves) for key, item in value.items()]
-        return {"dict": children, "keys": list(value)}
-    if isinstance(value, (tuple, list)):
-        keys = getattr(value, "_fields", None)
-        children = [
-            describe(item, _child(path, keys[i] if keys else i), leaves)
-            for i, item in enumerate(value)
-        ]
-        kind = "list" if isinstance(value, list) else "tuple"
-        return {kind: children, "keys": list(keys)} if keys else {kind: children}
-    raise TypeError(
-        f"'{path}' is of type {type(value).__name__}, where Braze takes tensors, numbers, strings "
-        "and None, in tuples, lists and dicts"
-    )
+    parts = split(value, any_object=rebuilds is not None)
+    if parts is None:
+        raise TypeError(
+            f"'{path}' is of type {type(value).__name__}, where Braze takes tensors, numbers, "
+            "strings and None, in tuples, lists, dicts, dataclasses and registered pytrees"
+        )
+    if rebuilds is not None:
+        rebuilds.append(parts.rebuild)
+    children = [
+        describe(child, child_path(path, parts.keys[i] if parts.keys else i), leaves, rebuilds)
+        for i, child in enumerate(parts.children)
+    ]
+    structure: dict[str, Any] = {parts.kind: children}
+    if parts.keys is not None:
+        structure["keys"] = parts.keys
+    return structure | {"context": parts.context} if parts.context else structure
 
 
-def _is_same_constant(value: object, fixed: object) -> bool:
-    # As JSON, 1, 1.0 and True all differ, and NaN equals itself.
-    return isinstance(value, type(fixed)) and json.dumps(value) == json.dumps(fixed)
+def _to_number(structure: str, value: Any, path: str) -> Any:
+    is_integer = isinstance(value, numbers.Integral) and abs(int(value)) < 2**63
+    if not is_integer and not (structure == "real" and isinstance(value, float)):
+        raise InputError(f"input '{path}' must be a 64-bit {structure} number, got {value!r}")
+    return NUMBERS[structure](value)
 
 
 def collect(structure: Structure, value: Any, path: str, leaves: Leaves) -> None:
     """Adds what `value` has in the structure's tensors' places to `leaves`."""
-    if structure == "tensor":
-        leaves.append((path, value))
-    elif "constant" in structure:
+    if isinstance(structure, str):
+        leaves.append(
+            (path, value if structure == "tensor" else _to_number(structure, value, path))
+        )
+        return
+    if "constant" in structure:
         fixed = structure["constant"]
-        if not _is_same_constant(value, fixed):
+        # As JSON, 1, 1.0 and True all differ, and NaN equals itself.
+        if not isinstance(value, type(fixed)) or json.dumps(value) != json.dumps(fixed):
             raise InputError(f"input '{path}' was fixed at {fixed!r} when compiling, got {value!r}")
-    elif "dict" in structure:
-        keys = structure["keys"]
-        if not isinstance(value, Mapping) or set(value) != set(keys):
-            got = list(value) if isinstance(value, Mapping) else type(value).__name__
-            raise InputError(f"input '{path}' must be a dict with the keys {keys}, got {got}")
-        for key, child in zip(keys, structure["dict"], strict=True):
-            collect(child, value[key], _child(path, key), leaves)
+        return
+
+    parts, expected = split(value), children_of(structure)
+    keys = [key for key, _ in expected]
+    if "dict" in structure:
+        if not parts or parts.kind != "dict" or set(parts.keys or ()) != set(keys):
+            got = parts.keys if parts and parts.keys else type(value).__name__
+            raise InputError(f"input '{path}' must have the keys {keys}, got {got}")
+        by_key = dict(zip(parts.keys or (), parts.children, strict=True))
+        items = [by_key[key] for key in keys]
+    elif not parts or parts.kind == "dict" or len(parts.children) != len(keys):
+        raise InputError(f"input '{path}' must be a tuple or list of {len(keys)} items")
     else:
-        children = structure.get("tuple", structure.get("list"))
-        if not isinstance(value, (tuple, list)) or len(value) != len(children):
-            raise InputError(f"input '{path}' must be a tuple or list of {len(children)} items")
-        for i, child in enumerate(children):
-            collect(child, value[i], _child(path, i), leaves)
+        items = parts.children
+    if parts.context != structure.get("context", ""):
+        raise InputError(f"input '{path}' was fixed at {structure.get('context')} when compiling")
+    for (key, child), item in zip(expected, items, strict=True):
+        collect(child, item, child_path(path, key), leaves)
+
+
+def relabel(structure: Structure, labels: Iterator[str]) -> Structure:
+    """`structure`, with the next of `labels` in the place of each `"tensor"`."""
+    if structure == "tensor" or "constant" in structure:
+        return next(labels) if structure == "tensor" else structure
+    kind = _kind_of(structure)
+    return structure | {kind: [relabel(child, labels) for child in structure[kind]]}
 
 
 @functools.cache
@@ -87,16 +119,18 @@ def _named_tuple(fields: tuple[str, ...]) -> Callable[..., Any]:
     return namedtuple("Output", fields, rename=True)
 
 
-def build(structure: Structure, leaves: Iterator[Any]) -> Any:
-    """The containers of `structure` around `leaves`."""
+def build(structure: Structure, leaves: Iterator[Any], rebuilds: Iterator[Rebuild]) -> Any:
+    """The containers of `structure` around `leaves`; plain ones once `rebuilds` runs out."""
     if structure == "tensor":
         return next(leaves)
     if structure == "number":
         return next(leaves).item()
     if "constant" in structure:
         return structure["constant"]
-    kind = next(kind for kind in ("dict", "list", "tuple") if kind in structure)
-    children = [build(child, leaves) for child in structure[kind]]
+    kind, rebuild = _kind_of(structure), next(rebuilds, None)
+    children = [build(child, leaves, rebuilds) for child in structure[kind]]
+    if rebuild:
+        return rebuild(children)
     if kind == "dict":
         return Record(zip(structure["keys"], children, strict=True))
     if "keys" in structure:
@@ -108,9 +142,10 @@ def replace_tensors(value: Any, tensors: Iterator[Any]) -> Any:
     """A copy of what `describe` accepts, with the next of `tensors` for each of its own."""
     if is_tensor(value):
         return next(tensors)
-    if isinstance(value, Mapping):
-        return {key: replace_tensors(item, tensors) for key, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        items = [replace_tensors(item, tensors) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+    parts = split(value)
+    if parts is None:
+        return value
+    children = [replace_tensors(child, tensors) for child in parts.children]
+    return (
+        dict(zip(value, children, strict=True)) if type(value) is dict else parts.rebuild(children)
+    )

@@ -1,97 +1,97 @@
-"""From a PyTorch model to an `Executable`, or to the text of a stage."""
+"""From a PyTorch model to an `Executable`, a dry run, or the text of a stage."""
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
-from braze._program import Program
-from braze.errors import InputError
-from braze.executable import Executable, check_threads
-
-if TYPE_CHECKING:
-    from braze import _compiler
-
-STAGES = ("aten", "prim", "legal", "exec", "llvm", "asm")
-_PORTABLE = ("x86-64-v4", "x86-64-v3", "x86-64")
-
-Arch = str | Sequence[str]
-
-
-def _options(program: Program, device: str, arch: Arch) -> _compiler.Options:
-    from braze import _compiler
-
-    archs = _PORTABLE if arch == "portable" else [arch] if isinstance(arch, str) else arch
-    if not isinstance(archs, Sequence) or not all(isinstance(a, str) for a in (device, *archs)):
-        raise InputError(f"device and arch must be names, got {device!r} and {arch!r}")
-
-    def encode(structure: Any) -> str:
-        return "" if structure is None else json.dumps(structure)
-
-    return _compiler.Options(
-        device=device,
-        archs=list(archs),
-        input_structure=encode(program.arguments),
-        output_structure=encode(program.results),
-        verifies_each_pass=bool(os.environ.get("BRAZE_VERIFY_EACH_PASS")),
-    )
-
-
-def compile_program(
-    program: Program, device: str = "cpu", arch: Arch = "native", threads: int | None = None
-) -> Executable:
-    from braze import _compiler
-
-    limit = check_threads(threads)
-    options = _options(program, device, arch)
-    return Executable(_compiler.compile(program.text, program.weights, options), limit)
-
-
-def lower_program(program: Program, to: str, device: str = "cpu", arch: Arch = "native") -> str:
-    from braze import _compiler
-
-    if to not in STAGES:
-        raise InputError(f"to must be one of {', '.join(STAGES)}; got {to!r}")
-    stage = getattr(_compiler.Stage, to)
-    return _compiler.lower(program.text, stage, _options(program, device, arch))
+from braze._driver import Arch, Driver
+from braze._progress import Progress
+from braze.errors import UnsupportedOpError
+from braze.executable import Executable
+from braze.reporting import CheckResult
 
 
 def compile(
     model: Any,
-    inputs: Any,
+    inputs: Any = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    methods: Mapping[str, Any] | None = None,
     device: str = "cpu",
     arch: Arch = "native",
     frontend: str = "auto",
     threads: int | None = None,
+    verify: bool | Mapping[str, float] = True,
+    progress: bool | None = None,
 ) -> Executable:
-    """Compiles a model for arguments with the shapes and dtypes of `inputs`.
+    """Compiles a model for arguments like `inputs`.
 
     Args:
-        model: An `nn.Module`, a function, a TorchScript module or function, or the path of a
-            `.pt` file. Its weights are copied.
-        inputs: One tensor, a tuple of arguments, or a mapping of keywords.
+        model: An `nn.Module`, a function, a TorchScript module or function, an
+            `ExportedProgram`, or the path of a `.pt` or `.pt2` file. Its weights are copied.
+        inputs: One tensor, a tuple of arguments, or a mapping of keywords. An exported program
+            needs none.
         kwargs: Keyword arguments, beside positional `inputs`.
+        dynamic_shapes: By position or by name, nested like the inputs, `{axis: name}` for each
+            tensor. Equal names mean equal sizes. A `torch.export.Dim` serves as a name.
+        methods: `{name: inputs}` in place of `inputs`, for entry points that share weights and
+            state. `dynamic_shapes` is then keyed by method.
         device: The back end.
         arch: `"native"`, an x86-64 level such as `"x86-64-v3"`, a list of levels to choose from
             at load, or `"portable"`.
-        frontend: `"trace"`, `"script"`, or `"auto"`, which scripts what it cannot trace.
+        frontend: `"trace"`, `"script"`, `"export"`, or `"auto"`, which prefers a capture that
+            turns no inputs away.
         threads: The most threads that a call uses; by default, every usable core.
+        verify: Whether to compare with PyTorch on `inputs`; or `{"rtol": ..., "atol": ...}`.
+        progress: Whether to show a progress bar; by default, on a terminal.
     """
+    driver = Driver(device, arch)
+    with Progress(progress) as stages:
+        stages.begin("capture")
+        from braze._capture import capture
+        from braze._capture.verification import Verifier
+
+        verifier = Verifier(verify)
+        entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, driver)
+        executable, report = driver.compile([e.program for e in entries], threads, stages.begin)
+        stages.begin("verify")
+        report.verification = verifier.run(executable, entries)
+    report.seconds = stages.seconds
+    return executable
+
+
+def check(
+    model: Any,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    methods: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    arch: Arch = "native",
+    frontend: str = "auto",
+) -> CheckResult:
+    """A dry run of `compile`, which lists the unsupported operators instead of raising."""
     from braze._capture import capture
 
-    return compile_program(capture(model, inputs, kwargs, frontend), device, arch, threads)
+    driver = Driver(device, arch)
+    try:
+        entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, driver)
+    except UnsupportedOpError as error:
+        return CheckResult(error.ops, [])
+    return CheckResult([], [guard for entry in entries for guard in entry.guards])
 
 
 def lower(
     model: Any,
-    inputs: Any,
+    inputs: Any = None,
     *,
     to: str,
     kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    methods: Mapping[str, Any] | None = None,
     device: str = "cpu",
     arch: Arch = "native",
     frontend: str = "auto",
@@ -102,4 +102,8 @@ def lower(
     """
     from braze._capture import capture
 
-    return lower_program(capture(model, inputs, kwargs, frontend), to, device, arch)
+    driver = Driver(device, arch)
+    # The aten stage exists whether or not it can be compiled.
+    checker = None if to == "aten" else driver
+    entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, checker)
+    return driver.lower([entry.program for entry in entries], to)

@@ -22,6 +22,10 @@ class ExecutionError(BrazeError):
     """The model failed on its data: an index out of range, a division by zero, a `raise`."""
 
 
+class VerificationError(BrazeError):
+    """The compiled model and PyTorch disagree on the example inputs."""
+
+
 class ArtifactError(BrazeError):
     """A `.braze` file cannot be written or read, or this machine cannot run it."""
 

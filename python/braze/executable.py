@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from braze import _runtime, _structure, _tensors
+from braze._containers import Rebuild
+from braze._suggestions import suggest_dynamic_shapes
 from braze.errors import DeviceUnavailableError, InputError
+from braze.reporting import Report
 
 PathLike = str | os.PathLike[str]
 
@@ -37,41 +40,33 @@ def _file_name(path: PathLike) -> bytes:
     return os.fsencode(path)
 
 
-class Executable:
-    """A model as native code. `braze.compile` and `braze.load` make one.
+class Method:
+    """One entry point of a compiled model."""
 
-    Any number of threads may call it at once.
-    """
-
-    def __init__(self, artifact: _runtime.Artifact, threads: int) -> None:
-        self._artifact = artifact
-        self._model = _runtime.Model(artifact, threads)
-        arguments, results = (json.loads(text or "null") for text in self._model.structures)
-        names = [spec.name for spec in self.inputs]
-        self._arguments = arguments or {
+    def __init__(self, model: _runtime.Model, number: int, rebuilds: list[Rebuild]) -> None:
+        self._model, self._number, self._rebuilds = model, number, rebuilds
+        self._signature = signature = model.entries[number]
+        names, count = [spec.name for spec in self.inputs], len(self.outputs)
+        self._arguments = json.loads(signature.input_structure or "null") or {
             "dict": ["tensor"] * len(names),
             "keys": names,
             "positional": len(names),
         }
-        count = len(self.outputs)
-        self._results = results or ("tensor" if count == 1 else {"tuple": ["tensor"] * count})
+        self._results = json.loads(signature.output_structure or "null") or (
+            "tensor" if count == 1 else {"tuple": ["tensor"] * count}
+        )
         self._names: list[str] = self._arguments["keys"]
         self._is_flat = self._arguments["dict"] == ["tensor"] * self._arguments["positional"]
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        """The tensors among the arguments, in order."""
-        return [TensorSpec(*spec) for spec in self._model.inputs]
+        """The tensors and run-time numbers among the arguments, in order."""
+        return [TensorSpec(*spec) for spec in self._signature.inputs]
 
     @property
     def outputs(self) -> list[TensorSpec]:
         """The tensors and numbers in the result, in order."""
-        return [TensorSpec(*spec) for spec in self._model.outputs]
-
-    @property
-    def metadata(self) -> Any:
-        """What was given to `save`, for a loaded model; else None."""
-        return json.loads(self._artifact.metadata or "null")
+        return [TensorSpec(*spec) for spec in self._signature.outputs]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the model on PyTorch, NumPy or DLPack tensors, and answers in kind."""
@@ -79,15 +74,19 @@ class Executable:
         if kwargs or not self._is_flat or len(args) != len(names):
             leaves = self._bind(args, kwargs)
             names, args = zip(*leaves, strict=True) if leaves else ((), ())
-        results = self._model.run(list(map(_tensors.to_array, args, names)))
-        convert = _tensors.converter_like(args[0] if args else None)
-        return _structure.build(self._results, map(convert, results))
+        arrays = list(map(_tensors.to_array, args, names))
+        try:
+            results = self._model.run(self._number, arrays)
+        except InputError as error:
+            shapes: Any = [spec.shape for spec in self.inputs], [array.shape for array in arrays]
+            raise InputError(f"{error}{suggest_dynamic_shapes(self._arguments, *shapes)}") from None
+        tensors = map(_tensors.converter_like(args), results)
+        return _structure.build(self._results, tensors, iter(self._rebuilds))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _structure.Leaves:
         given = dict(zip(self._names, args, strict=False))
-        if len(args) > self._arguments["positional"] or sorted([*given, *kwargs]) != sorted(
-            self._names
-        ):
+        is_whole = sorted([*given, *kwargs]) == sorted(self._names)
+        if len(args) > self._arguments["positional"] or not is_whole:
             raise InputError(
                 f"the model was compiled for the arguments ({', '.join(self._names)}), got "
                 f"{len(args)} by position and ({', '.join(kwargs)}) by name"
@@ -96,13 +95,47 @@ class Executable:
         _structure.collect(self._arguments, given | kwargs, "", leaves)
         return leaves
 
+
+class Executable(Method):
+    """A model as native code. `braze.compile` and `braze.load` make one.
+
+    Calling it calls its first method. Any number of threads may do so at once; if the model has
+    state, they take turns.
+    """
+
+    def __init__(
+        self, model: _runtime.Model, report: Report, rebuilds: list[list[Rebuild]] | None = None
+    ) -> None:
+        self._all_rebuilds = rebuilds or [[] for _ in model.entries]
+        super().__init__(model, 0, self._all_rebuilds[0])
+        self._report = report
+        self.methods = {
+            entry.name: Method(model, number, self._all_rebuilds[number])
+            for number, entry in enumerate(model.entries)
+        }
+        """The entry points, by name."""
+
+    @property
+    def metadata(self) -> Any:
+        """What was given to `save`, for a loaded model; else None."""
+        return json.loads(self._model.metadata or "null")
+
+    def report(self) -> Report:
+        """The signature, guards, kernels, memory and compile times. It prints as a table."""
+        facts = self._model.describe(), self._model.weight_bytes
+        return replace(self._report, signature=facts[0], weight_bytes=facts[1])
+
+    def clone(self) -> Executable:
+        """A model that shares this one's code and weights, with a copy of its state."""
+        return Executable(_runtime.Model(self._model), self._report, self._all_rebuilds)
+
     def save(self, path: PathLike, metadata: Any = None) -> None:
-        """Writes one file, atomically. `metadata` is anything that JSON can hold."""
+        """Writes one file, with the state, atomically. `metadata` is anything that JSON holds."""
         try:
-            text = self._artifact.metadata if metadata is None else json.dumps(metadata)
+            text = self._model.metadata if metadata is None else json.dumps(metadata)
         except (TypeError, ValueError) as error:
             raise InputError(f"metadata must be something that JSON can hold: {error}") from None
-        self._artifact.write(_file_name(path), text)
+        self._model.save(_file_name(path), text)
 
     def __repr__(self) -> str:
         return f"<braze.Executable: {'; '.join(self._model.describe().splitlines())}>"
@@ -110,9 +143,9 @@ class Executable:
 
 def load(path: PathLike, *, device: str | None = None, threads: int | None = None) -> Executable:
     """Loads a file that `Executable.save` wrote. It holds native code: load only what you trust."""
-    loaded = Executable(_runtime.Artifact.read(_file_name(path)), check_threads(threads))
-    if device not in (None, loaded._model.device):
+    model = _runtime.Model(_runtime.Artifact.read(_file_name(path)), check_threads(threads))
+    if device not in (None, model.device):
         raise DeviceUnavailableError(
-            f"{path} was compiled for '{loaded._model.device}', and cannot run on '{device}'"
+            f"{path} was compiled for '{model.device}', and cannot run on '{device}'"
         )
-    return loaded
+    return Executable(model, Report())

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import braze
 
@@ -13,6 +13,7 @@ DTYPES = [*FLOATS, *INTEGERS, torch.bool]
 EAGER_ERRORS = (IndexError, RuntimeError, ValueError, AssertionError, TypeError)
 
 both_frontends = pytest.mark.parametrize("frontend", ["trace", "script"])
+all_frontends = pytest.mark.parametrize("frontend", ["trace", "script", "export"])
 
 
 def sample(*shape, dtype=torch.float32):
@@ -23,20 +24,29 @@ def sample(*shape, dtype=torch.float32):
     return torch.randint(0 if dtype == torch.uint8 else -9, 10, shape, dtype=dtype)
 
 
+def fresh(args):
+    return tree_map_only(torch.Tensor, torch.clone, args)
+
+
 def run_eagerly(model, args):
     with torch.no_grad():
-        return model(*tree_map_only(torch.Tensor, torch.clone, args))
+        return model(*fresh(args))
 
 
 def assert_agrees(compiled, model, args):
-    """The same result; or, where PyTorch raises, an ExecutionError."""
+    """The same result and writes; or, where PyTorch raises, an ExecutionError and no writes."""
+    theirs, ours = fresh(args), fresh(args)
     try:
-        expected = run_eagerly(model, args)
+        with torch.no_grad():
+            expected = model(*theirs)
     except EAGER_ERRORS:
         with pytest.raises(braze.ExecutionError):
-            compiled(*args)
-        return
-    torch.testing.assert_close(compiled(*args), expected, equal_nan=True)
+            compiled(*ours)
+        theirs = args
+    else:
+        torch.testing.assert_close(compiled(*ours), expected, equal_nan=True)
+    tensors = [[x for x in tree_leaves(each) if torch.is_tensor(x)] for each in (ours, theirs)]
+    torch.testing.assert_close(*tensors, equal_nan=True)
 
 
 def agree(model, *calls, **options):

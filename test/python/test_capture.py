@@ -118,7 +118,7 @@ class Rebinding(nn.Module):
     [
         (lambda x: x + float(x.numpy().max()), r"numpy\(\) at test_capture.py"),
         (lambda x: x + random.random(), "random numbers"),
-        (Counter(), "attribute calls"),
+        (Counter(), r"attribute calls at test_capture.py:\d+"),
         (Rebinding(), "attribute total"),
         (lambda x: x.no_such_method(), "test_capture.py.*AttributeError"),
     ],
@@ -126,10 +126,14 @@ class Rebinding(nn.Module):
 def test_what_a_trace_cannot_follow_is_refused(model, reason):
     with pytest.raises(braze.CaptureError, match=reason):
         braze.compile(model, (sample(3),), frontend="trace")
+    with pytest.raises(braze.CaptureError):
+        braze.compile(model, (sample(3),), frontend="export")
 
 
 def test_auto_gives_the_reason_of_each_front_end():
-    with pytest.raises(braze.CaptureError, match=r"(?s)tracing failed.*scripting failed"):
+    with pytest.raises(
+        braze.CaptureError, match=r"(?s)tracing failed.*scripting failed.*exporting failed"
+    ):
         braze.compile(lambda x: x.numpy(), (sample(3),))
 
 
@@ -137,7 +141,10 @@ def test_compiling_leaves_everything_as_it_was():
     model, x = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout(), Counter()), sample(4, 3)
     before = {name: value.clone() for name, value in model.state_dict().items()}
     state, example = torch.get_rng_state(), x.clone()
-    with pytest.raises(braze.UnsupportedOpError, match=r"model.eval\(\)"):
+    with (
+        pytest.raises(braze.UnsupportedOpError, match=r"model.eval\(\)"),
+        pytest.warns(UserWarning, match="training mode"),
+    ):
         braze.compile(model, (x,))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), state)
@@ -219,4 +226,4 @@ def test_a_file_that_is_no_archive(kind, tmp_path):
 @pytest.mark.filterwarnings("error")
 @both_frontends
 def test_compiling_shows_no_warning_about_torchscript(frontend):
-    agree(nn.Linear(2, 2), (sample(2),), frontend=frontend)
+    agree(nn.Linear(2, 2).eval(), (sample(2),), frontend=frontend)

@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pytest
 import torch
-from agreement import agree, both_frontends, sample
+from agreement import agree, all_frontends, both_frontends, sample
 from torch import nn
 
 import braze
@@ -13,7 +13,7 @@ import braze
 library = torch.library.Library("braze_test", "DEF")
 for op in ("mystery", "enigma"):
     library.define(f"{op}(Tensor x) -> Tensor")
-    library.impl(op, lambda x: x + 1, "CPU")
+    library.impl(op, lambda x: x + 1, "CompositeExplicitAutograd")
 
 
 class Hidden(nn.Module):
@@ -32,15 +32,18 @@ class TwoUnknownOps(nn.Module):
         return torch.ops.braze_test.enigma(x.relu())
 
 
-@both_frontends
+@all_frontends
 @pytest.mark.parametrize("is_saved", [False, True])
 def test_every_unknown_op_is_named_with_its_line_and_module(frontend, is_saved, tmp_path):
     model, x = TwoUnknownOps(), sample(3)
-    if is_saved:
+    if is_saved and frontend == "export":
+        torch.export.save(torch.export.export(model, (x,)), model := tmp_path / "model.pt2")
+    elif is_saved:
         saved = torch.jit.trace(model, x) if frontend == "trace" else torch.jit.script(model)
         saved.save(model := tmp_path / "model.pt")
     with pytest.raises(braze.UnsupportedOpError) as raised:
         braze.compile(model, x, frontend=frontend)
+    assert braze.check(model, x, frontend=frontend).unsupported == raised.value.ops
     found = {op.name: op.sites for op in raised.value.ops}
     assert set(found) == {"braze_test::mystery", "braze_test::enigma"}
     line = inspect.getsourcelines(Hidden.forward)[1] + 1

@@ -63,6 +63,35 @@ def test_compile_and_run(model, folder, dtype, order, version):
     torch.testing.assert_close(results, model(x, torch.tensor([1, 0, 1])))
 
 
+def test_dynamic_sizes_and_exported_programs(model, folder):
+    arguments = "model.pt --input batchx3xf32 --input picksxi64 -o dynamic.braze"
+    assert run("braze-compile", *arguments.split(), cwd=folder).stderr == ""
+    args = sample(5, 3), torch.tensor([4, 0])
+    torch.export.save(torch.export.export(model, args), folder / "exported.pt2")
+    assert run("braze-compile", "exported.pt2", cwd=folder).returncode == 0
+    for name in ("dynamic.braze", "exported.braze"):
+        torch.testing.assert_close(braze.load(folder / name)(*args), model(*args))
+
+
+def test_an_internal_fault_leaves_a_reproducer(tmp_path):
+    (tmp_path / "m.mlir").write_text("""
+func.func @f() -> !prim.tensor<[n], i64> {
+  %0 = prim.iota : !prim.tensor<[n], i64>
+  return %0 : !prim.tensor<[n], i64>
+}""")
+    result = run("braze-compile", tmp_path / "m.mlir", env={"TMPDIR": str(tmp_path)})
+    assert_fails(result, "InternalError: 'prim.iota' op uses 'n', which is unbound")
+    command = result.stderr.partition("To replay this fault: ")[2].split()
+    assert "uses 'n', which is unbound" in run(*command).stderr
+
+
+def test_every_stage_can_be_dumped(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path / "stages"))
+    braze.compile(model, (sample(2, 3), torch.tensor([1])))
+    for stage in ("aten", "prim", "legal", "exec", "code"):
+        assert run("braze-opt", tmp_path / "stages" / f"{stage}.mlir").returncode == 0
+
+
 def test_describe_and_benchmark(folder):
     described = run("braze-run", "model.braze", "--describe", cwd=folder).stdout
     assert "input  x: float32[2, 3]\n" in described
@@ -91,7 +120,7 @@ def test_braze_run_reports_errors(folder):
 
 
 def test_braze_compile_reports_errors(folder):
-    torch.jit.script(nn.ChannelShuffle(2)).save(folder / "unknown.pt")
+    torch.jit.script(nn.ChannelShuffle(2).eval()).save(folder / "unknown.pt")
     (folder / "broken.mlir").write_text("func.func @f(")
     for arguments, message in [
         ("unknown.pt --input 1x4x2xf32", "UnsupportedOpError: 1 operator cannot be compiled"),

@@ -90,11 +90,6 @@ def test_strides_do_not_matter_where_only_the_result_of_reshape_is_used():
     agree(lambda x: (x * 2).reshape(-1).relu_(), (sample(3, 4),), (sample(4, 3).t(),))
 
 
-def test_a_write_to_an_argument_is_refused():
-    with pytest.raises(braze.UnsupportedOpError, match="writes to an argument"):
-        braze.compile(lambda x: x[0].add_(1), (sample(2, 2),))
-
-
 def test_results_share_no_memory():
     x = sample(4)
     first, second, third = braze.compile(lambda x: (x, x, x.view(2, 2)), (x,))(x)

@@ -21,7 +21,7 @@ def test_traced(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet18", "mobilenet_v2", "vit_b_32", "lstm", "recommender", "policy"]
+    "name", ["resnet18", "mobilenet_v2", "vit_b_32", "lstm", "gin", "gcn", "recommender", "policy"]
 )
 def test_scripted_and_saved(name, tmp_path):
     model = zoo.model(name)
@@ -29,3 +29,19 @@ def test_scripted_and_saved(name, tmp_path):
     assert_close_on_unseen_inputs(
         braze.compile(tmp_path / "model.pt", zoo.inputs(name)), model, name
     )
+
+
+@pytest.mark.parametrize("name", ["resnet18", "vit_b_32", "gpt2", "lstm", "gat", "recommender"])
+def test_exported(name):
+    model = zoo.model(name)
+    compiled = braze.compile(torch.export.export(model, zoo.inputs(name)))
+    assert_close_on_unseen_inputs(compiled, model, name)
+
+
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_one_compilation_serves_every_size(name):
+    model = zoo.model(name)
+    compiled = braze.compile(model, zoo.inputs(name, size=2), dynamic_shapes=zoo.DYNAMIC[name])
+    for size in (0.3, 2.7):
+        unseen = zoo.inputs(name, 1, size)
+        assert zoo.error(compiled(*unseen), model(*unseen)) <= zoo.TOLERANCE

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from braze import _structure, _tensors
+from braze._capture.dynamic_sizes import DynamicSizes
 from braze.errors import InputError
 
 
 def _positional_names(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
     """The names of the parameters that can be given by position, as far as they are known."""
-    if isinstance(model, (torch._C.ScriptFunction, torch._C.ScriptMethod)):
-        schema: Any = model.schema
-        return [each.name for each in schema.arguments][isinstance(model, torch._C.ScriptMethod) :]
+    if isinstance(model, list):
+        return model
     try:
         signature = inspect.signature(
             model.forward if isinstance(model, torch.nn.Module) else model
@@ -46,7 +46,10 @@ def _split(inputs: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ..
 class Example:
     """Arguments, taken apart into tensors and the structure that holds them."""
 
-    def __init__(self, model: Any, inputs: Any, kwargs: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, model: Any, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any = None
+    ) -> None:
+        """`model` is what is called, or the list of its parameters' names."""
         self._args, self._kwargs = args, kwargs = _split(inputs, kwargs)
         parameters = _positional_names(model, args, kwargs)
         names = [parameters[i] if i < len(parameters) else f"input{i}" for i in range(len(args))]
@@ -64,7 +67,11 @@ class Example:
         except TypeError as error:
             raise InputError(f"input {error}") from None
         self.arrays = [(name, _tensors.to_array(tensor, name)) for name, tensor in leaves]
-        self.shapes: list[list[int | str]] = [list(array.shape) for _, array in self.arrays]
+        self.sizes = DynamicSizes(dynamic_shapes, self.structure, dict(self.arrays))
+
+    def shape_of(self, name: str, array: _tensors.Array) -> list[int | str]:
+        symbols = self.sizes.axes.get(name, {})
+        return [symbols.get(axis, size) for axis, size in enumerate(array.shape)]
 
     def copy_tensors(self) -> tuple[torch.Tensor, ...]:
         """Contiguous tensors that the model is free to change."""

@@ -1,19 +1,43 @@
-"""The way to TorchScript's Python entry points, whose public names PyTorch is withdrawing."""
+"""The way to TorchScript, which PyTorch is withdrawing, and which may be missing."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.jit import _script, _serialization, _trace
 
 from braze.errors import CaptureError
 
-TracerWarning = _trace.TracerWarning
+
+def _find(module: str, name: str) -> Any:
+    """These names outlive their public aliases."""
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise CaptureError(f"this PyTorch has no TorchScript: {error}") from None
+
+
+def expect_available() -> None:
+    """Raises CaptureError unless the importer was built for this PyTorch."""
+    try:
+        built_for = importlib.import_module("braze._torchscript").torch_version
+    except ImportError as error:
+        built_for = f"another version ({error})"
+    if not torch.__version__.startswith(built_for):
+        raise CaptureError(
+            f"Braze's TorchScript importer does not fit PyTorch {torch.__version__}, since it was "
+            f"built for {built_for}. Reinstall Braze with --no-build-isolation, or use "
+            'frontend="export"'
+        )
+
+
+def tracer_warning() -> type[Warning]:
+    return _find("torch.jit._trace", "TracerWarning")  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager
@@ -27,18 +51,18 @@ def _without_deprecations() -> Iterator[None]:
 
 def trace(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> Any:
     with _without_deprecations():
-        return _trace.trace(module, tensors, check_trace=False)  # type: ignore[no-untyped-call]
+        return _find("torch.jit._trace", "trace")(module, tensors, check_trace=False)
 
 
 def script(model: Any) -> Any:
     with _without_deprecations():
-        return _script.script(model)
+        return _find("torch.jit._script", "script")(model)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     try:
         with _without_deprecations():
-            return _serialization.load(os.fspath(path), "cpu")  # type: ignore[no-untyped-call]
+            return _find("torch.jit._serialization", "load")(os.fspath(path), "cpu")
     except Exception as error:
         reason = str(error).strip().partition("\n")[0].partition(". ")[0]
         raise CaptureError(
@@ -47,11 +71,24 @@ def load(path: str | os.PathLike[str]) -> Any:
         ) from error
 
 
-def find_callee(model: Any) -> Any:
-    """The TorchScript function or method that calling `model` runs, if it is one."""
-    if isinstance(model, _script.ScriptModule):
-        compiled: Any = model._c
-        if not compiled._has_method("forward"):
-            raise CaptureError("the TorchScript module has no forward method")
-        return compiled._get_method("forward")
-    return model if isinstance(model, (torch._C.ScriptFunction, torch._C.ScriptMethod)) else None
+def is_torchscript(model: Any) -> bool:
+    kinds = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("torch")}
+    return bool(kinds & {"ScriptModule", "ScriptFunction", "ScriptMethod"})
+
+
+def find_callee(model: Any, method: str) -> Any:
+    """The function, or the module's method of this name."""
+    if not isinstance(model, torch.nn.Module):
+        return model
+    compiled: Any = model._c
+    if not compiled._has_method(method):
+        raise CaptureError(
+            f"the TorchScript module has no method '{method}'; mark it with @torch.jit.export"
+        )
+    return compiled._get_method(method)
+
+
+def parameters_of(callee: Any) -> dict[str, tuple[int, str]]:
+    """The position and the type of each parameter but `self`."""
+    arguments = list(enumerate(callee.schema.arguments))[hasattr(callee, "owner") :]
+    return {argument.name: (i, str(argument.type)) for i, argument in arguments}

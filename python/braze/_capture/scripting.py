@@ -7,50 +7,83 @@ from typing import Any
 
 import torch
 
-from braze import _torchscript
 from braze._capture import jit
 from braze._capture.example import Example
-from braze._program import Program
+from braze._capture.side_effects import SideEffects, find_owner
+from braze._program import Program, Weights
 from braze.errors import CaptureError, InputError
 
+# For a parameter's type: its structure, and its tensor's dtype.
+_NUMBERS = {"int": ("integer", "int64"), "float": ("real", "float64")}
 
-def import_script(
-    callee: Any,
-    example: Example,
-    *,
-    is_flat: bool = False,
-    guards: Sequence[str] = (),
-    wrapper: tuple[str, str] = ("", ""),
-) -> Program:
-    """Imports a TorchScript function or method.
+# A name, a dtype, a shape, a tensor that stands for it, and a number's position.
+_Input = tuple[str, str, list[int | str], torch.Tensor, int | None]
 
-    With `is_flat`, it takes the example's tensors alone. `wrapper` gives the attribute that holds
-    the user's module, and the file whose frames are not the user's.
-    """
-    markers = tuple(torch.empty(0) for _ in example.arrays)
-    args, kwargs = (markers, {}) if is_flat else example.arguments_with(markers)
-    inputs = [
-        (name, array.dtype.name, shape, marker)
-        for (name, array), shape, marker in zip(
-            example.arrays, example.shapes, markers, strict=True
-        )
+
+def _tensor_inputs(example: Example) -> list[_Input]:
+    return [
+        (name, array.dtype.name, example.shape_of(name, array), torch.empty(0), None)
+        for name, array in example.arrays
     ]
+
+
+def _import(name: str, callee: Any, *arguments: Any) -> tuple[str, Weights]:
+    jit.expect_available()
+    from braze import _torchscript
+
     try:
-        text, weights = _torchscript.import_program(callee, args, kwargs, inputs, guards, *wrapper)
+        text, weights = _torchscript.import_program(name, callee, *arguments)
     except TypeError as error:
         raise InputError(f"the inputs do not fit the model: {error}") from None
     except RuntimeError as error:
         raise CaptureError(f"cannot import the model's TorchScript: {error}") from error
-    arrays = {name: tensor.numpy(force=True) for name, tensor in weights}
-    return Program(text, arrays, example.structure)
+    return text, dict(weights)
 
 
-def script(model: Any, example: Example) -> Program:
+def import_flat(
+    name: str,
+    callee: Any,
+    example: Example,
+    earlier: Weights,
+    guards: Sequence[str],
+    wrapper: tuple[str, str],
+) -> Program:
+    """Imports a trace that takes the example's tensors alone.
+
+    `wrapper` gives the attribute that holds the user's module, and the file that traced it.
+    """
+    inputs = _tensor_inputs(example)
+    markers = tuple(each[3] for each in inputs)
+    text, weights = _import(name, callee, markers, {}, inputs, [*earlier.items()], guards, *wrapper)
+    return Program(text, "trace", weights, example.structure)
+
+
+def import_script(
+    name: str, callee: Any, example: Example, earlier: Weights, *, fixes_numbers: bool
+) -> Program:
+    """Imports a TorchScript function or method, whose int and float arguments may vary."""
+    tensors, parameters = _tensor_inputs(example), jit.parameters_of(callee)
+    args, kwargs = example.arguments_with(each[3] for each in tensors)
+    inputs: list[_Input] = []
+    children = list(example.structure["dict"])
+    for i, key in enumerate(example.structure["keys"]):
+        position, kind = parameters.get(key, (0, ""))
+        if kind in _NUMBERS and "constant" in children[i] and not fixes_numbers:
+            children[i], dtype = _NUMBERS[kind]
+            inputs.append((key, dtype, [], torch.empty(0), position))
+        inputs += [each for each in tensors if each[0].partition(".")[0] == key]
+    text, weights = _import(name, callee, args, kwargs, inputs, [*earlier.items()], [], "", "")
+    return Program(text, "script", weights, example.structure | {"dict": children})
+
+
+def script(callee: Any) -> Any:
+    """The TorchScript function or method for a Python one."""
+    owner = find_owner(callee)
     try:
-        scripted = jit.script(model)
+        with SideEffects(callee):
+            scripted = jit.script(callee if owner is None else owner)
     except Exception as error:
         raise CaptureError(f"scripting failed: {str(error).strip()}") from error
-    callee = jit.find_callee(scripted)
-    if callee is None:
-        raise CaptureError(f"scripting failed: it cannot compile a {type(model).__name__}")
-    return import_script(callee, example)
+    if not jit.is_torchscript(scripted):
+        raise CaptureError(f"scripting failed: it cannot compile a {type(callee).__name__}")
+    return jit.find_callee(scripted, "forward" if callee is owner else callee.__name__)

@@ -2,12 +2,12 @@
 
 A plain trace freezes `if x.sum() > 0` or `int(t)` in silence. Here each such conversion adds a
 boolean output that says whether the value is still the same, and the compiled model checks it.
-The importer hides this file's frames, and those outside `_Wrapper.forward`.
+The importer hides this folder's frames, and those outside `_Wrapper.forward`.
 """
 
 from __future__ import annotations
 
-import dataclasses
+import dis
 import inspect
 import traceback
 import warnings
@@ -19,19 +19,19 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from braze import _structure
 from braze._capture import jit
 from braze._capture.example import Example
-from braze._capture.scripting import import_script
+from braze._capture.flat_model import FlatModel
+from braze._capture.scripting import import_flat
 from braze._capture.side_effects import SideEffects
-from braze._program import Program
+from braze._program import Program, Weights
 from braze.errors import CaptureError
 
-# Neither freezes a value that can change: the compiler refuses to iterate over a varying size.
+# The first is true of constants, and iterating is guarded as `unbind`.
 _HARMLESS_WARNINGS = ("results are registered as constants", "Iterating over a tensor")
 
 
-_PLUMBING = (__file__, warnings.__file__)
+_PLUMBING = (str(Path(__file__).parent), warnings.__file__)
 
 
 def _equals(tensor: Tensor, value: Any) -> Tensor:
@@ -51,6 +51,10 @@ def _same_elements(value: Any, tensor: Tensor) -> Tensor:
     return (tensor == frozen) | (tensor.isnan() & frozen.isnan())
 
 
+def _same_count(value: tuple[Tensor, ...], tensor: Tensor, axis: int = 0) -> Any:
+    return tensor.size(axis) == len(value)
+
+
 def _same_verdict(value: bool, first: Tensor, second: Tensor) -> Tensor:
     is_comparable = first.dim() == second.dim() and first.shape == second.shape
     return _same_truth(value, (first == second).all() if is_comparable else torch.zeros(()))
@@ -65,6 +69,8 @@ _GUARDS: dict[Any, Callable[..., Any]] = {
     Tensor.__index__: _same_integer,
     Tensor.__float__: lambda value, tensor: _equals(tensor, value),
     Tensor.item: lambda value, tensor: _equals(tensor, value),
+    Tensor.unbind: _same_count,
+    torch.unbind: _same_count,
     Tensor.tolist: _same_elements,
     Tensor.equal: _same_verdict,
     torch.equal: _same_verdict,
@@ -86,12 +92,25 @@ _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 def _user_line(frames: traceback.StackSummary) -> str:
     """The innermost frame of the model outside installed packages, else outside PyTorch."""
     ours = [i for i, f in enumerate(frames) if (f.filename, f.name) == (__file__, "forward")]
-    inner = [f for f in frames[ours[-1] if ours else len(frames) :] if f.filename not in _PLUMBING]
+    inner = [
+        f
+        for f in frames[ours[-1] if ours else len(frames) :]
+        if not f.filename.startswith(_PLUMBING)
+    ]
     for foreign in ("-packages/", "/torch/"):
         for frame in reversed(inner):
             if foreign not in frame.filename:
                 return f" at {Path(frame.filename).name}:{frame.lineno}"
     return ""
+
+
+def _is_formatting() -> bool:
+    """Whether the model is filling in an f-string, as it does with a shape in an assertion."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
+    return instruction.startswith(("FORMAT_", "CONVERT_VALUE"))
 
 
 class _Recorder(TorchFunctionMode):
@@ -103,6 +122,7 @@ class _Recorder(TorchFunctionMode):
         self.refusals: list[str] = []
         self._effects = effects
         self._is_converting = False
+        self._subscript: Any = None
         self._running: list[Any] = [None]
         self._unrecorded: list[tuple[Any, Any, tuple[Any, ...]]] = []
 
@@ -127,15 +147,25 @@ class _Recorder(TorchFunctionMode):
             return
         while self._unrecorded:
             func, value, operands = self._unrecorded.pop(0)
-            shown = "a list" if isinstance(value, list) else value
+            shown = "the same items" if isinstance(value, (list, tuple)) else value
             message = (
                 f"the trace holds only where {func.__name__.strip('_')}() of a tensor gives "
                 f"{shown}, as it did for the example inputs"
             )
             self.guards.append((self._convert(_GUARDS[func], (value, *operands), {}), message))
 
+    def _is_harmless(self, tensor: Tensor) -> bool:
+        """Whether an integer goes into text, or is a slice's bound, which the tracer follows."""
+        if self._running[-1] not in (Tensor.__getitem__, Tensor.__setitem__):
+            return _is_formatting()
+        parts = self._subscript if isinstance(self._subscript, tuple) else (self._subscript,)
+        slices = (part for part in parts if isinstance(part, slice))
+        return any(bound is tensor for s in slices for bound in (s.start, s.stop, s.step))
+
     def _dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func in _UNGUARDED:
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            self._subscript = args[1]
+        if func in _UNGUARDED or (func == Tensor.__index__ and self._is_harmless(args[0])):
             return self._convert(func, args, kwargs)
         if func in _GUARDS:
             value = self._convert(func, args, kwargs)
@@ -143,8 +173,13 @@ class _Recorder(TorchFunctionMode):
             return value
         if func == _GET_DATA:  # The tracer would take the result for a constant.
             return args[0].detach()
+        if func is torch.tensor:  # To the tracer it is one constant, which a write would change.
+            return self._redispatch(func, types, args, kwargs).clone()
         if func in _ESCAPES or func == _SET_DATA:
             self.refuse(f"a trace cannot follow a tensor through {func.__name__}()")
+        return self._redispatch(func, types, args, kwargs)
+
+    def _redispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func == self._running[-1]:  # A method in Python that defers to its namesake in C++.
             return func(*args, **kwargs)
         self._running.append(func)
@@ -164,43 +199,34 @@ class _Recorder(TorchFunctionMode):
         return result
 
 
-class _Wrapper(torch.nn.Module):
+class _Wrapper(FlatModel):
     """The model as a function from tensors to tensors and guards."""
 
     def __init__(self, model: Any, example: Example) -> None:
-        super().__init__()
-        owner = model if isinstance(model, torch.nn.Module) else getattr(model, "__self__", None)
-        self.model = owner if isinstance(owner, torch.nn.Module) else None
-        # In a list, so that the tracer does not take it for a submodule.
-        self.call = [model]
-        self.example = example
-        self.effects = SideEffects(self.model)
+        super().__init__(model, example)
+        self.effects = SideEffects(model)
         self.recorder = _Recorder(self.effects)
-        self.results: list[_structure.Structure] = []
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        args, kwargs = self.example.arguments_with(tensors)
-        with self.recorder:
-            result = self.call[0](*args, **kwargs)
-        leaves: _structure.Leaves = []
-        self.results.append(_structure.describe(result, "result", leaves))
+        results = self.run(tensors, self.recorder)
         # The last keeps the tuple from being empty, which the tracer refuses.
         self.recorder.guards.append((torch.ones((), dtype=torch.bool), ""))
-        return (*(leaf for _, leaf in leaves), *(holds for holds, _ in self.recorder.guards))
+        return (*results, *(holds for holds, _ in self.recorder.guards))
 
 
-def trace(model: Any, example: Example) -> Program:
+def trace(name: str, model: Any, example: Example, earlier: Weights) -> Program:
+    jit.expect_available()
     wrapper = _Wrapper(model, example)
     recorder, show = wrapper.recorder, warnings.showwarning
 
     def on_warning(message: Warning | str, category: type[Warning], *rest: Any) -> None:
-        if issubclass(category, jit.TracerWarning):
+        if issubclass(category, jit.tracer_warning()):
             recorder.note_warning(str(message))
         else:
             show(message, category, *rest)
 
     with wrapper.effects, torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("always", jit.TracerWarning)
+        warnings.simplefilter("always", jit.tracer_warning())
         warnings.showwarning = on_warning  # type: ignore[assignment]
         try:
             traced = jit.trace(wrapper, example.copy_tensors())
@@ -210,11 +236,12 @@ def trace(model: Any, example: Example) -> Program:
         if reasons := [*recorder.refusals, *wrapper.effects.find_lost()]:
             raise CaptureError(f"tracing failed: {'; '.join(dict.fromkeys(reasons))}")
 
-    program = import_script(
-        jit.find_callee(traced),
+    program = import_flat(
+        name,
+        jit.find_callee(traced, "forward"),
         example,
-        is_flat=True,
-        guards=[message for _, message in recorder.guards],
-        wrapper=("model", __file__),
+        earlier,
+        [message for _, message in recorder.guards],
+        ("model", __file__),
     )
-    return dataclasses.replace(program, results=wrapper.results[-1])
+    return wrapper.describe(program)

@@ -1,0 +1,153 @@
+"""Writes a function of the aten dialect as text."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+# A dtype's name in MLIR, and its code in PyTorch.
+_DTYPES = {
+    torch.uint8: ("ui8", 0),
+    torch.int8: ("i8", 1),
+    torch.int16: ("i16", 2),
+    torch.int32: ("i32", 3),
+    torch.int64: ("i64", 4),
+    torch.float32: ("f32", 6),
+    torch.float64: ("f64", 7),
+    torch.bool: ("i1", 11),
+}
+_CODES: dict[Any, int] = {
+    torch.strided: 0,
+    torch.contiguous_format: 0,
+    torch.preserve_format: 1,
+    torch.channels_last: 2,
+    torch.channels_last_3d: 3,
+    **{dtype: code for dtype, (_, code) in _DTYPES.items()},
+}
+
+
+class Value(NamedTuple):
+    name: str
+
+
+def quote(text: str) -> str:
+    data = text.encode(errors="replace")
+    return (
+        '"'
+        + "".join(chr(b) if 31 < b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
+        + '"'
+    )
+
+
+def tensor_type(shape: Iterable[Any], dtype: torch.dtype) -> str | None:
+    """None for a dtype that Braze lacks."""
+    if dtype not in _DTYPES:
+        return None
+    return f"!prim.tensor<[{', '.join(map(str, shape))}], {_DTYPES[dtype][0]}>"
+
+
+class AtenWriter:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._arguments: list[str] = []
+        self._locations: dict[str, str] = {}
+        self._location = "loc(unknown)"
+        self._count = 0
+
+    def locate(self, stack: Sequence[tuple[str, int]], module: str) -> None:
+        """Sets the location of the ops that follow; the stack starts innermost."""
+        text = "unknown"
+        for i, (file, line) in enumerate(reversed(stack)):
+            frame = f"{quote(file)}:{line}:0"
+            text = f"callsite({frame} at {text})" if i else frame
+        text = f"{quote(module)}({text})" if module else text
+        self._location = f"loc({self._locations.setdefault(text, f'#loc{len(self._locations)}')})"
+
+    def new_values(self, count: int) -> list[Value]:
+        self._count += count
+        return [Value(f"%v{self._count - i}") for i in range(count, 0, -1)]
+
+    def _start(self, text: str, results: Sequence[Value]) -> str:
+        return f"{', '.join(v.name for v in results)} = {text}" if results else text
+
+    def emit(self, text: str, count: int = 1) -> list[Value]:
+        results = self.new_values(count)
+        self._lines.append(f"{self._start(text, results)} {self._location}")
+        return results
+
+    def operands(self, values: Iterable[Any]) -> str:
+        return ", ".join(self.materialize(value).name for value in values)
+
+    def materialize(self, value: Any) -> Value:
+        """A Value for a Value, a Python constant, or a list of either."""
+        if isinstance(value, Value):
+            return value
+        if isinstance(value, (list, tuple)):
+            return self.emit(f"aten.list[{self.operands(value)}]")[0]
+        if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
+            value = _CODES.get(value, -1)
+        if value is None or isinstance(value, int):
+            literal = "unit" if value is None else str(value).lower()
+        elif isinstance(value, float):
+            literal = f"0x{struct.pack('>d', value).hex()} : f64"
+        elif isinstance(value, (str, torch.device)):
+            literal = quote(str(value))
+        else:
+            return self.opaque(f"a value of type {type(value).__name__}")
+        return self.emit(f"aten.constant {literal}")[0]
+
+    def opaque(self, description: str) -> Value:
+        return self.emit(f"aten.opaque {quote(description)}")[0]
+
+    def call_all(
+        self, callee: str, arguments: Iterable[Any], count: int, writes: Sequence[int] = ()
+    ) -> list[Value]:
+        text = f"aten.call {quote(callee)}({self.operands(arguments)})"
+        return self.emit(f"{text}{f' writes {list(writes)}' if writes else ''} -> {count}", count)
+
+    def call(self, callee: str, *arguments: Any) -> Value:
+        return self.call_all(callee, arguments, 1)[0]
+
+    def guard(self, condition: Any, message: str) -> None:
+        self.emit(f"aten.guard {self.operands([condition])}, {quote(message)}", 0)
+
+    def argument(self, name: str, mlir_type: str) -> Value:
+        (argument,) = self.new_values(1)
+        self._arguments.append(f"{argument.name}: {mlir_type} {{prim.name = {quote(name)}}}")
+        return self.emit(f"aten.tensor {argument.name} : {mlir_type}")[0]
+
+    def weight(self, name: str, tensor: torch.Tensor, *, is_frozen: bool) -> Value:
+        mlir_type = tensor_type(tensor.shape, tensor.dtype)
+        (weight,) = self.emit(f"prim.weight {quote(name)} : {mlir_type}")
+        flags = ["frozen"] * is_frozen + ["strided"] * (not tensor.is_contiguous())
+        return self.emit(f"aten.tensor {weight.name} : {mlir_type} {{{', '.join(flags)}}}")[0]
+
+    @contextlib.contextmanager
+    def regions(self, text: str, count: int) -> Iterator[list[Value]]:
+        """An op whose regions the body writes, each through `region`."""
+        results, location = self.new_values(count), self._location
+        self._lines.append(f"{self._start(text, results)} -> {count}")
+        yield results
+        self._lines.append(location)
+
+    @contextlib.contextmanager
+    def region(self, keyword: str = "", count: int = 0) -> Iterator[list[Value]]:
+        arguments = self.new_values(count)
+        listed = ", ".join(f"{argument.name}: !aten.value" for argument in arguments)
+        self._lines.append(f"{keyword} {{" + (f" ^bb0({listed}):" if count else ""))
+        yield arguments
+        self._lines.append("}")
+
+    def finish(self, name: str, results: Iterable[Any]) -> str:
+        (result,) = self.emit(f"aten.tuple({self.operands(results)})")
+        return "\n".join([
+            *(f"{alias} = loc({text})" for text, alias in self._locations.items()),
+            f"func.func @{quote(name)}({', '.join(self._arguments)}) -> !aten.value {{",
+            *self._lines,
+            f"return {result.name} : !aten.value {self._location}",
+            "}",
+        ])  # fmt: skip

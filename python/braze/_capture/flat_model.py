@@ -1,0 +1,44 @@
+"""Presents any model to a front end as a module from tensors to tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from braze import _structure
+from braze._capture.example import Example
+from braze._capture.side_effects import find_owner
+from braze._containers import Rebuild
+from braze._program import Program
+
+
+class FlatModel(torch.nn.Module):
+    """Holds the user's module, if there is one, as `model`."""
+
+    def __init__(self, callee: Any, example: Example) -> None:
+        super().__init__()
+        self.model = find_owner(callee)
+        # In a closure, so that no front end takes these for parts of the module.
+        found: dict[str, Any] = {}
+        self._context: Callable[[], Any] = lambda: (callee, example, found)
+
+    def run(
+        self, tensors: tuple[torch.Tensor, ...], around: AbstractContextManager[Any]
+    ) -> list[torch.Tensor]:
+        callee, example, found = self._context()
+        args, kwargs = example.arguments_with(tensors)
+        with around:
+            result = callee(*args, **kwargs)
+        leaves: _structure.Leaves = []
+        rebuilds: list[Rebuild] = []
+        found.update(results=_structure.describe(result, "result", leaves, rebuilds))
+        found.update(rebuilds=rebuilds)
+        return [leaf for _, leaf in leaves]
+
+    def describe(self, program: Program) -> Program:
+        """Gives the program the containers that the model returned."""
+        return dataclasses.replace(program, **self._context()[2])

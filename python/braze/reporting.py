@@ -1,0 +1,71 @@
+"""What Braze tells about a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from braze._problems import describe_unsupported
+from braze.errors import UnsupportedOp
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A check that turns some inputs away."""
+
+    condition: str
+    """What the dynamic sizes must satisfy, such as `length <= 512`; empty for a check of values."""
+    message: str
+    place: str
+    is_from_capture: bool
+    """False if the inputs that it excludes do not fit the model's operators."""
+
+    def __str__(self) -> str:
+        return (self.condition or self.message) + (f"  ({self.place})" if self.place else "")
+
+
+@dataclass
+class Report:
+    """A compiled model's facts. A loaded model knows only its signature and weights."""
+
+    signature: str = ""
+    weight_bytes: int = 0
+    frontend: str = ""
+    guards: list[Guard] = field(default_factory=list)
+    kernels: int = 0
+    launches: int = 0
+    arena_bytes: str = ""
+    """An expression, where sizes vary."""
+    verification: str = ""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """The time that each stage of compiling took."""
+
+    def __str__(self) -> str:
+        rows = {"Signature": self.signature.splitlines(), "Weights": [f"{self.weight_bytes} bytes"]}
+        if self.frontend:
+            stages = ", ".join(f"{name} {time:.2f}" for name, time in self.seconds.items())
+            rows |= {
+                "Arena": [f"{self.arena_bytes} bytes"],
+                "Kernels": [f"{self.kernels}, in {self.launches} launches"],
+                "Front end": [self.frontend],
+                "Guards": [str(guard) for guard in self.guards] or ["none"],
+                "Verified": [self.verification],
+                "Compiled": [f"in {sum(self.seconds.values()):.2f} s: {stages}"],
+            }
+        return "\n".join(
+            f"{'' if i else title:11}{line}"
+            for title, lines in rows.items()
+            for i, line in enumerate(lines)
+        )
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """What a dry run found."""
+
+    unsupported: list[UnsupportedOp]
+    guards: list[Guard]
+
+    def __str__(self) -> str:
+        if self.unsupported:
+            return describe_unsupported(self.unsupported)
+        return "\n  ".join(["Every operator is supported", *(f"guard: {g}" for g in self.guards)])

@@ -1,0 +1,65 @@
+"""report(), verify and the progress bar."""
+
+import itertools
+
+import pytest
+import torch
+from agreement import sample
+from torch import nn
+
+import braze
+
+
+def test_report():
+    model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU()).eval()
+    report = braze.compile(model, sample(4, 16)).report()
+    assert (report.frontend, report.guards) == ("trace", [])
+    assert (report.kernels, report.launches, report.arena_bytes) == (1, 2, "256")
+    assert list(report.seconds) == ["capture", "prim", "legal", "exec", "code", "weights", "verify"]
+    assert "input  input: float32[4, 16]" in str(report)
+    assert "Verified   yes" in str(report)
+
+
+def drifting():
+    """A model whose state no front end can see."""
+    calls = itertools.count()
+    return lambda x: x + next(calls) / 100
+
+
+def test_verify_catches_a_difference():
+    with pytest.raises(
+        braze.VerificationError, match=r"'result' .* in 3 of 3 elements, by up to 0.01"
+    ):
+        braze.compile(drifting(), torch.ones(3))
+    assert (
+        "yes"
+        in braze.compile(drifting(), torch.ones(3), verify={"atol": 0.02}).report().verification
+    )
+    assert (
+        braze.compile(drifting(), torch.ones(3), verify=False)
+        .report()
+        .verification.startswith("no")
+    )
+    with pytest.raises(braze.InputError, match="verify"):
+        braze.compile(drifting(), torch.ones(3), verify={"tolerance": 1})
+
+
+def pick(x, index):
+    return x[index]
+
+
+def test_verify_says_why_it_was_skipped():
+    compiled = braze.compile(pick, (sample(2), torch.tensor([7])), frontend="script")
+    assert compiled.report().verification.startswith("no: PyTorch raises")
+
+
+def test_the_progress_bar_shows_only_on_a_terminal_or_on_request(capsys):
+    braze.compile(torch.relu, sample(2))
+    assert capsys.readouterr().err == ""
+    braze.compile(torch.relu, sample(2), progress=True)
+    assert "] legal" in capsys.readouterr().err
+
+
+def test_check_finds_nothing_wrong_with_a_good_model():
+    result = braze.check(nn.ReLU().eval(), sample(2))
+    assert (result.unsupported, str(result)) == ([], "Every operator is supported")
