@@ -89,12 +89,16 @@ LogicalResult BufferAssigner::run() {
     return function.emitError("needs one block whose arguments are tensors");
   auto body = std::make_unique<Block>();
   builder.setInsertionPointToEnd(body.get());
+  // Set together, since each change of one would copy the attributes of all.
+  SmallVector<mlir::DictionaryAttr> attributes;
   for (mlir::BlockArgument argument : function.getArguments()) {
     buffers[argument] =
         body->addArgument(builder.getType<BufferType>(), argument.getLoc());
-    function.setArgAttr(argument.getArgNumber(), tensorAttrName,
-                        mlir::TypeAttr::get(argument.getType()));
+    mlir::NamedAttrList own(function.getArgAttrDict(argument.getArgNumber()));
+    own.set(tensorAttrName, mlir::TypeAttr::get(argument.getType()));
+    attributes.push_back(own.getDictionary(builder.getContext()));
   }
+  function.setAllArgAttrs(attributes);
   weights = WeightsOp::create(builder, loc);
   if (failed(convertBlock(function.front())))
     return failure();
