@@ -68,6 +68,23 @@ Val ElementEmitter::reduce(const Reduction &reduction,
                  totals[1]);
 }
 
+/// Whether `value` is computed from rows that are picked out of a large table.
+static bool gathersFromAfar(Value value, int depth = 0) {
+  constexpr int64_t leastBytes = 1 << 20, mostDepth = 4;
+  Operation *op = value.getDefiningOp();
+  if (auto gather = llvm::dyn_cast_if_present<GatherOp>(op))
+    return guess(typeOf(gather.getSource()).getNumBytes()) >= leastBytes &&
+           matchIotaAxis(gather.getIndices().back()) ==
+               gather.getType().getRank() - 1;
+  return op && depth < mostDepth &&
+         (op->hasTrait<Elementwise>() || op->hasTrait<View>()) &&
+         llvm::any_of(
+             op->getOperands(),
+             [&](Value operand) {
+               return gathersFromAfar(operand, depth + 1);
+             });
+}
+
 Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
   Shape shape = shapeOf(op.getInput());
   Axes axes = op.getAxes().vec(), spread = nonUnitAxes(shape);
@@ -87,7 +104,23 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
                      mostNarrowSteps * accumulators))
     reduction.dtype = DType::Float64;
 
+  // Each step of an embedding bag would miss the cache, so it fetches the same
+  // step of the next bag.
+  Index ahead;
+  Shape result = shapeOf(op);
+  if (Axes kept = nonUnitAxes(result); reduction.lanes > 1 && kept.size() > 1 &&
+                                       gathersFromAfar(op.getInput())) {
+    for (Size position : index)
+      ahead.push_back(nest.inLane(position, 0));
+    int64_t bags = kept[kept.size() - 2];
+    ahead[bags] =
+        nest.bindClamped(nest.evaluate(ahead[bags] + 1), result[bags]);
+  }
+
   auto step = [&](Val sum, const Index &inner) {
+    if (!ahead.empty())
+      prefetch(op.getInput(), pick(join(ahead, inner), order),
+               /*isGathered=*/true);
     Val next = element(op.getInput(), pick(join(index.vec(), inner), order));
     return combine(op.getKind(), sum, next.to(reduction.dtype));
   };

@@ -21,6 +21,12 @@ TEST(ArenaLayoutTest, SmallBuffersShareTheSpaceOfALargeOne) {
   EXPECT_EQ(layOutArena(buffers, 64).bytes, 128);
 }
 
+TEST(ArenaLayoutTest, AnotherOrderClosesTheGapsOfLargestFirst) {
+  std::vector<Lifetime> chain{
+      {192, 0, 1}, {128, 1, 2}, {128, 2, 3}, {192, 3, 4}};
+  EXPECT_EQ(layOutArena(chain, 64).bytes, 320);
+}
+
 TEST(ArenaLayoutTest, SymbolicBuffersTakeTurns) {
   Size n = Size::symbol("n");
   std::vector<Lifetime> buffers{

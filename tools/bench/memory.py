@@ -18,7 +18,7 @@ import zoo
 
 import braze
 
-_FUNCTIONS = {"min": min, "max": max, "floordiv": int.__floordiv__, "mod": int.__mod__}
+_FUNCTIONS = {"min": min, "max": max, "floordiv": int.__floordiv__, "mod": int.__mod__, "int": int}
 
 # Runs in a process without PyTorch, and prints the bytes that loading and attaching add.
 _WEIGH = """

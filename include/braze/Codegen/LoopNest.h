@@ -78,6 +78,7 @@ public:
   void store(Value base, Size offset, Val value);
 
   unsigned countLanes(ArrayRef<Size> sizes) const;
+  Size inLane(Size size, unsigned lane) const;
   /// The outermost scope in which all of these are known.
   unsigned depthOf(ArrayRef<Size> sizes) const;
   unsigned depthOf(ArrayRef<Val> values) const;
@@ -106,7 +107,6 @@ private:
   };
 
   unsigned countLanes(const Size::Atom *unknown) const;
-  Size inLane(Size size, unsigned lane) const;
   /// Splits off the terms of `size` that need its innermost scope.
   std::pair<Size, Size> splitInnermost(Size size) const;
   Vals finishVectorLoop(Size extent, unsigned lanes, ArrayRef<Val> inits,

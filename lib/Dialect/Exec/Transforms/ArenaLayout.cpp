@@ -8,14 +8,15 @@
 using namespace braze;
 using namespace braze::exec;
 
-/// Largest first, each into the lowest gap that the others leave it.
-static void placeStatic(std::span<const Lifetime> buffers, Axes members,
-                        ArenaLayout &layout) {
+/// Puts each buffer in turn into the lowest gap that the earlier ones leave it.
+/// Returns the top of the highest, and its place in `order`.
+static std::pair<int64_t, size_t>
+placeInOrder(std::span<const Lifetime> buffers, const Axes &order,
+             std::vector<Size> &offsets) {
   auto bytesOf = [&](int64_t i) { return buffers[i].bytes.getOffset(); };
-  std::ranges::sort(members, {},
-                    [&](int64_t i) { return std::pair(-bytesOf(i), i); });
   std::multimap<int64_t, int64_t> placed;
-  for (int64_t i : members) {
+  std::pair<int64_t, size_t> highest;
+  for (int64_t i : order) {
     int64_t offset = 0;
     for (auto [start, other] : placed) {
       if (start >= offset + bytesOf(i))
@@ -24,9 +25,51 @@ static void placeStatic(std::span<const Lifetime> buffers, Axes members,
           buffers[i].first <= buffers[other].last)
         offset = std::max(offset, start + bytesOf(other));
     }
+    highest = std::max(highest, {offset + bytesOf(i), placed.size()});
     placed.emplace(offset, i);
-    layout.offsets[i] = offset;
-    layout.bytes = max(layout.bytes, offset + bytesOf(i));
+    offsets[i] = offset;
+  }
+  return highest;
+}
+
+/// The most bytes that are live at once, which no layout can undercut.
+static int64_t findPeak(std::span<const Lifetime> buffers,
+                        const Axes &members) {
+  std::map<int64_t, int64_t> changes;
+  for (int64_t i : members) {
+    changes[buffers[i].first] += buffers[i].bytes.getOffset();
+    changes[buffers[i].last + 1] -= buffers[i].bytes.getOffset();
+  }
+  int64_t live = 0, peak = 0;
+  for (auto [time, change] : changes)
+    peak = std::max(peak, live += change);
+  return peak;
+}
+
+/// Largest first; then whichever buffer ends up highest goes first in the next
+/// attempt, until one reaches the peak.
+static void placeStatic(std::span<const Lifetime> buffers, Axes order,
+                        ArenaLayout &layout) {
+  // An attempt takes time that is quadratic in the buffers.
+  constexpr int64_t mostSteps = 1 << 22, mostAttempts = 200;
+  if (order.empty())
+    return;
+  std::ranges::sort(order, {}, [&](int64_t i) {
+    return std::pair(-buffers[i].bytes.getOffset(), i);
+  });
+  int64_t count = std::ssize(order), peak = findPeak(buffers, order),
+          best = INT64_MAX;
+  std::vector<Size> offsets = layout.offsets;
+  for (int64_t left =
+           std::clamp<int64_t>(mostSteps / count / count, 1, mostAttempts);
+       left > 0 && best > peak; --left) {
+    auto [top, place] = placeInOrder(buffers, order, offsets);
+    if (top < best) {
+      layout = {offsets, top};
+      best = top;
+    }
+    std::rotate(order.begin(), order.begin() + place,
+                order.begin() + place + 1);
   }
 }
 

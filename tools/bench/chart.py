@@ -1,0 +1,41 @@
+"""Turns the figures of speed.py into a Markdown table and a chart in text.
+
+python speed.py --json figures.json && python chart.py figures.json
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+_COLUMNS_FOR_1X = 10
+
+
+def main() -> None:
+    figures = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    engines = list(next(iter(figures.values())))
+    print(f"| Model | {' | '.join(engines)} | Speed-up | To compile (s) |")
+    print("|---" * (len(engines) + 3) + "|")
+    leads = {}
+    for model, row in figures.items():
+        times = {e: statistics.median(x["rounds_ms"]) for e, x in row.items() if not x["problem"]}
+        best = min((e for e in times if "braze" not in e), key=times.__getitem__)
+        leads[model] = times[best] / times["braze"]
+        cells = {e: f"{float(f'{times[e]:.3g}'):g}" if e in times else "fails" for e in engines}
+        cells[best] = f"**{cells[best]}**"
+        ending = f"{leads[model]:.2f}x | {row['braze']['build_s']:.1f}"
+        print(f"| {model} | {' | '.join(cells.values())} | {ending} |")
+
+    leads["geometric mean"] = statistics.geometric_mean(leads.values())
+    print(f"\n```\n{'fastest peer':15}{'░' * _COLUMNS_FOR_1X}")
+    for model, lead in leads.items():
+        length = round(lead * _COLUMNS_FOR_1X)
+        shared = min(length, _COLUMNS_FOR_1X)
+        print(f"{model:15}{'░' * shared}{'█' * (length - shared)} {lead:.2f}x")
+    print("```")
+
+
+if __name__ == "__main__":
+    main()
