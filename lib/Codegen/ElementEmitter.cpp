@@ -246,6 +246,7 @@ Val ElementEmitter::compute(Operation *operation, ArrayRef<Size> index) {
 Val ElementEmitter::computeElementwise(Operation *operation, ArrayRef<Val> x) {
   return TypeSwitch<Operation *, Val>(operation)
       .Case([&](ConvertOp op) { return x[0].to(dtypeOf(op)); })
+      .Case([&](BitcastOp op) { return x[0].bitcast(dtypeOf(op)); })
       .Case([&](UnaryOp op) { return computeUnary(op.getKind(), x[0]); })
       .Case([&](BinaryOp op) { return combine(op.getKind(), x[0], x[1]); })
       .Case([&](SelectOp) { return select(x[0], x[1], x[2]); })
@@ -316,6 +317,16 @@ static Val raiseIntegers(Val base, Val exponent) {
   return select((exponent < 0) & ne(abs(base), 1), base.like(0), squared[0]);
 }
 
+/// LLVM leaves a shift by the width or more undefined.
+static Val shift(BinaryKind kind, Val x, Val count) {
+  Val last = x.like(double(8 * getInfo(x.getDType()).bytes - 1));
+  Val bounded = unsignedMin(count, last);
+  if (kind == BinaryKind::Shr && !isUnsigned(x.getDType()))
+    return x >> bounded;
+  return select(unsignedLess(last, count), x.like(0),
+                kind == BinaryKind::Shl ? x << bounded : x >> bounded);
+}
+
 Val ElementEmitter::combine(BinaryKind kind, Val lhs, Val rhs) {
   bool onFloats = isFloat(lhs.getDType());
   switch (kind) {
@@ -340,6 +351,9 @@ Val ElementEmitter::combine(BinaryKind kind, Val lhs, Val rhs) {
     return lhs & rhs;
   case BinaryKind::Or:
     return lhs | rhs;
+  case BinaryKind::Shl:
+  case BinaryKind::Shr:
+    return shift(kind, lhs, rhs);
   default:
     return lhs ^ rhs;
   }

@@ -62,6 +62,7 @@ private:
   LogicalResult addLaunch(exec::LaunchOp op);
   void addRow(int64_t kernel, StringRef name, SmallVector<Word> words,
               Word operations, Word bytes);
+  void generateCallOut(exec::CallOutOp op);
   LogicalResult generateIf(prim::IfOp op);
   LogicalResult generateLoop(prim::LoopOp op);
   /// Runs `build` with `symbols` bound, and then forgets what it computed.
@@ -236,6 +237,24 @@ Vals EntryGenerator::generateRegion(mlir::Region &region,
   return evaluateAll(succeeded(result) ? yielded : Shape(yielded.size(), 0));
 }
 
+void EntryGenerator::generateCallOut(exec::CallOutOp op) {
+  Vals words;
+  for (auto [buffer, type] :
+       llvm::zip(op.getBuffers(),
+                 op.getTensors().getAsValueRange<mlir::TypeAttr>())) {
+    auto tensor = cast<prim::TensorType>(type);
+    words.push_back(evaluate(buffers.at(buffer)));
+    words.append(evaluateAll(join(
+        {int64_t(tensor.getDType()), tensor.getRank()}, tensor.getShape())));
+  }
+  Value table = builder.allocateLocal(DType::Int64, std::ssize(words));
+  for (auto [i, word] : llvm::enumerate(words))
+    builder.store(builder.advance(table, DType::Int64, int64_t(i)), word);
+  callService(offsetof(BrazeServices, callOut),
+              {builder.integer(int64_t(op.getKey())).get(), table,
+               builder.integer(int64_t(op.getBuffers().size())).get()});
+}
+
 LogicalResult EntryGenerator::generateIf(prim::IfOp op) {
   flush();
   LogicalResult result = success();
@@ -322,6 +341,7 @@ LogicalResult EntryGenerator::generateOp(Operation *operation) {
                     {size(op.getNonNegative()), size(site), size(details[0]),
                      size(details[1])});
       })
+      .Case([&](exec::CallOutOp op) { generateCallOut(op); })
       .Case([&](exec::LaunchOp op) { result = addLaunch(op); })
       .Case([&](prim::IfOp op) { result = generateIf(op); })
       .Case([&](prim::LoopOp op) { result = generateLoop(op); })

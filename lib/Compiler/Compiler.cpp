@@ -74,13 +74,6 @@ describe(FuncOp function) {
   return {signature, state};
 }
 
-static OwnedModule toPrim(Session &session) {
-  session.begin("prim");
-  OwnedModule module = session.parse();
-  session.advance(*module, "prim", "", addPrimPipeline);
-  return module;
-}
-
 static void toLegal(Session &session, ModuleOp module, const Backend &backend) {
   session.begin("legal");
   session.advance(module, "legal", "", [&](mlir::OpPassManager &passes) {
@@ -144,10 +137,10 @@ Compiled braze::compile(const std::vector<Source> &sources,
                         const WeightSource &weights,
                         const CompileOptions &options) {
   Session session(sources, options);
-  OwnedModule prim = toPrim(session);
+  OwnedModule prim = session.toPrim();
   Compiled result;
   runtime::Artifact &artifact = result.artifact;
-  result.report.guards = findGuards(*prim);
+  result.report = inspectProgram(*prim);
   for (auto [function, source] : llvm::zip(prim->getOps<FuncOp>(), sources)) {
     auto [signature, state] = describe(function);
     signature.inputStructure = source.inputStructure;
@@ -176,6 +169,8 @@ Compiled braze::compile(const std::vector<Source> &sources,
     artifact.variants.push_back(
         {options.backend.device, backend->getArch(),
          toCode(session, *module, "", *backend, CodeFormat::Binary)});
+    if (!result.report.fallbacks.empty())
+      artifact.variants.back().program.callOut = options.callOut;
     prepare(session, *preparation, artifact.variants.back(), weights);
   }
   for (const runtime::TensorSpec &spec :
@@ -186,25 +181,44 @@ Compiled braze::compile(const std::vector<Source> &sources,
   return result;
 }
 
-std::vector<Guard> braze::check(const std::vector<Source> &sources,
-                                const CompileOptions &options) {
+Report braze::check(const std::vector<Source> &sources,
+                    const CompileOptions &options) {
   Session session(sources, options);
   std::unique_ptr<Backend> backend = std::move(createBackends(options).front());
-  OwnedModule module = toPrim(session);
-  std::vector<Guard> guards = findGuards(*module);
+  OwnedModule module = session.toPrim();
+  Report report = inspectProgram(*module);
   if (!backend->getCapabilities().missing.empty())
     toLegal(session, *module, *backend);
-  return guards;
+  return report;
 }
 
-std::string braze::lower(const std::vector<Source> &sources, Stage stage,
+/// Other compilers know nothing of a table of weights, so they get constants.
+static std::string toLinalg(Session &session, const WeightSource &weights) {
+  OwnedModule module = session.toPrim();
+  module->walk([&](prim::WeightOp op) {
+    std::string bytes =
+        runtime::storeTensor(describe(op.getType(), op.getNameAttr(), ""),
+                             weights(op.getName().str()))
+            .bytes;
+    op->setAttr(prim::valueAttrName,
+                mlir::StringAttr::get(op.getContext(), bytes));
+  });
+  session.advance(*module, "linalg", "", addLinalgPipeline);
+  return Session::print(*module);
+}
+
+std::string braze::lower(const std::vector<Source> &sources,
+                         const WeightSource &weights, Stage stage,
                          const CompileOptions &options) {
   Session session(sources, options);
   std::unique_ptr<Backend> backend = std::move(createBackends(options).front());
   if (stage == Stage::PTX && backend->getAssemblyName() != "ptx")
     throw Error(Error::Kind::Input,
                 "the device '" + options.backend.device + "' has no PTX");
-  OwnedModule module = stage == Stage::Aten ? session.parse() : toPrim(session);
+  if (stage == Stage::Linalg)
+    return toLinalg(session, weights);
+  OwnedModule module =
+      stage == Stage::Aten ? session.parse() : session.toPrim();
   if (stage >= Stage::Legal)
     toLegal(session, *module, *backend);
   if (stage > Stage::Exec)

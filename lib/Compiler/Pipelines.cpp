@@ -27,9 +27,18 @@ using codegen::Backend;
 using mlir::OpPassManager;
 using mlir::func::FuncOp;
 
-void braze::addPrimPipeline(OpPassManager &module) {
-  module.addPass(createConvertAtenToPrimPass());
+void braze::addPrimPipeline(OpPassManager &module, Resolver resolver) {
+  module.addPass(createConvertAtenToPrimPass(std::move(resolver)));
   module.addNestedPass<FuncOp>(prim::createVerifyPrimPass());
+}
+
+void braze::addLinalgPipeline(OpPassManager &module) {
+  module.addNestedPass<FuncOp>(prim::createVerifyPrimPass());
+  codegen::LegalizeForDevicePassOptions device;
+  device.without = {"composite", "sort"};
+  module.addNestedPass<FuncOp>(codegen::createLegalizeForDevicePass(device));
+  module.addPass(createConvertPrimToLinalgPass());
+  module.addPass(mlir::createCSEPass());
 }
 
 template <typename PassOptions>
@@ -123,8 +132,11 @@ static bool registerPassesAndPipelines() {
   registerConversionPasses();
   mlir::registerCSEPass();
 
-  mlir::PassPipelineRegistration<> toPrim("braze-to-prim", "From aten to prim",
-                                          addPrimPipeline);
+  mlir::PassPipelineRegistration<> toPrim(
+      "braze-to-prim", "From aten to prim",
+      [](OpPassManager &module) { addPrimPipeline(module); });
+  mlir::PassPipelineRegistration<> toLinalg(
+      "braze-to-linalg", "From prim to upstream dialects", addLinalgPipeline);
   registerForDevice("braze-to-legal", "From prim to what a device supports",
                     addLegalPipeline);
   mlir::PassPipelineRegistration<> toExec(

@@ -51,7 +51,7 @@ static std::string describeCondition(Size nonNegative) {
   return describeRelation(nonNegative, ">=", "<=");
 }
 
-std::vector<Guard> braze::findGuards(ModuleOp module) {
+static std::vector<Guard> findGuards(ModuleOp module) {
   std::vector<Guard> guards;
   for (auto function : module.getOps<FuncOp>()) {
     Shape symbols;
@@ -76,6 +76,20 @@ std::vector<Guard> braze::findGuards(ModuleOp module) {
     }
   }
   return guards;
+}
+
+Report braze::inspectProgram(ModuleOp module) {
+  Report report{findGuards(module)};
+  module.walk([&](Operation *op) {
+    if (auto call = dyn_cast<prim::CallOutOp>(op);
+        call && !call.getName().empty())
+      report.fallbacks.emplace_back(
+          call.getName(), SourceSite::fromLocation(op->getLoc()).str());
+    for (Value result : op->getResults())
+      if (DType dtype = prim::dtypeOf(result); isHalf(dtype))
+        report.halves.emplace(getInfo(dtype).name);
+  });
+  return report;
 }
 
 void braze::countResources(ModuleOp module, Report &report) {

@@ -72,6 +72,36 @@ OwnedModule Session::parse() {
   return all;
 }
 
+Resolver Session::getResolver() {
+  auto contain = [this]<typename Result, typename... Args>(
+                     std::function<Result(Args...)> &function) {
+    if (!function)
+      return;
+    function = [this, inner = function](Args... arguments) {
+      try {
+        if (!interruption)
+          return inner(arguments...);
+      } catch (...) {
+        interruption = std::current_exception();
+      }
+      return Result();
+    };
+  };
+  Resolver resolver = options.resolver;
+  contain(resolver.knows);
+  contain(resolver.resolve);
+  return resolver;
+}
+
+OwnedModule Session::toPrim() {
+  begin("prim");
+  OwnedModule module = parse();
+  advance(*module, "prim", "", [&](mlir::OpPassManager &passes) {
+    addPrimPipeline(passes, getResolver());
+  });
+  return module;
+}
+
 void Session::advance(ModuleOp module, StringRef stage, StringRef prefix,
                       function_ref<void(mlir::OpPassManager &)> addPasses) {
   mlir::PassManager passes(&context);
@@ -88,6 +118,8 @@ std::string Session::take(const FailureOr<std::string> &code) {
 }
 
 void Session::check(LogicalResult result) {
+  if (interruption)
+    std::rethrow_exception(interruption);
   if (succeeded(result))
     return;
   CompileError error(std::exchange(problems, {}));
@@ -98,8 +130,8 @@ void Session::check(LogicalResult result) {
   throw std::move(error);
 }
 
-/// The program as it came, with every pipeline. Returns the file's path, or
-/// nothing if it cannot be written.
+/// The program as it came, or as prim if it needs the resolver, with every
+/// pipeline. Returns the file's path, or nothing if it cannot be written.
 std::string Session::writeReproducer() {
   llvm::SmallString<128> path;
   if (llvm::sys::fs::createTemporaryFile("braze-reproducer", "mlir", path))
@@ -109,7 +141,16 @@ std::string Session::writeReproducer() {
   first.arch =
       codegen::Backend::expandArchs(first.device, options.archs).front();
   std::string device = "{" + first.str() + "}";
-  file << print(*parse())
+  auto convert = [&](const Resolver &resolver) {
+    OwnedModule module = parse();
+    mlir::PassManager passes(&context);
+    addPrimPipeline(passes, resolver);
+    bool isConverted = succeeded(passes.run(*module));
+    problems.clear();
+    return isConverted ? std::move(module) : nullptr;
+  };
+  OwnedModule resolved = convert({}) ? nullptr : convert(getResolver());
+  file << print(resolved ? *resolved : *parse())
        << "{-# external_resources: { mlir_reproducer: { verify_each: true, "
           "pipeline:\n"
        << "\"builtin.module(braze-to-prim,braze-to-legal" << device

@@ -17,6 +17,7 @@ public:
 
   /// One module with the function of every source.
   OwnedModule parse();
+  OwnedModule toPrim();
   /// Runs the passes that lead to `stage`, and dumps the result as `prefix`
   /// and the stage's name.
   void advance(ModuleOp module, StringRef stage, StringRef prefix,
@@ -27,6 +28,7 @@ public:
   static std::string print(ModuleOp module);
 
 private:
+  Resolver getResolver();
   void check(LogicalResult result);
   void dump(ModuleOp module, const Twine &name) const;
   std::string writeReproducer();
@@ -35,6 +37,8 @@ private:
   const CompileOptions &options;
   MLIRContext context;
   std::vector<Problem> problems;
+  /// What the resolver threw, which must not pass through MLIR.
+  std::exception_ptr interruption;
 };
 
 } // namespace braze

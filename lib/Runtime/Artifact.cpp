@@ -4,6 +4,7 @@
 
 #include "Container.h"
 #include "braze/Runtime/ABI.h"
+#include "braze/Runtime/Error.h"
 
 #include <fmt/format.h>
 
@@ -210,6 +211,12 @@ Artifact Artifact::read(const std::string &path) {
 }
 
 void Artifact::write(const std::string &path) const {
+  for (const Variant &variant : variants)
+    if (variant.program.callOut)
+      throw Error(
+          Error::Kind::Artifact,
+          "a model that runs some operators in PyTorch cannot be saved. "
+          "report() lists them; rewrite them with decompositions=");
   std::deque<Encoder> encoders;
   auto encode = [&](const auto &...records) -> std::string_view {
     encoders.emplace_back()(records...);

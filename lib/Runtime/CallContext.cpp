@@ -8,6 +8,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <deque>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -46,6 +47,7 @@ const BrazeServices &CallContext::getServices() {
       .cos = std::cos,
       .pow = std::pow,
       .fmod = std::fmod,
+      .callOut = serve<&CallContext::callOut>,
   };
   return table;
 }
@@ -207,6 +209,27 @@ int64_t CallContext::read(int64_t source) {
   int64_t value = 0;
   stream.copyToHost(&value, source, sizeof(value));
   return failed ? 0 : value;
+}
+
+void CallContext::callOut(int64_t key, const int64_t *tensors, int64_t count) {
+  stream.finish();
+  if (failed)
+    return;
+  if (!owner.program.callOut)
+    throw Error(Error::Kind::Execution,
+                "the model calls out, and nobody answers");
+  bool isOnDevice = !owner.connection->driver.sharesHostMemory;
+  std::deque<HostMirror> mirrors;
+  std::vector<TensorView> views;
+  for (int64_t i = 0; i < count; ++i, tensors += 3 + tensors[2]) {
+    TensorView view{toPointer(tensors[0]),
+                    DType(tensors[1]),
+                    {tensors + 3, size_t(tensors[2])}};
+    view.isOnDevice = isOnDevice && countBytes(view) > 0;
+    views.push_back(mirrors.emplace_back(stream, view).get());
+  }
+  owner.program.callOut(key, std::span(views).first(count - 1), views.back());
+  mirrors.back().flush();
 }
 
 void CallContext::require(int64_t value, int64_t site, int64_t first,

@@ -37,6 +37,7 @@ private:
   int64_t reserve(int64_t index, int64_t bytes);
   int64_t allocateResult(int64_t index, int64_t bytes, const int64_t *shape);
   int64_t read(int64_t source);
+  void callOut(int64_t key, const int64_t *tensors, int64_t count);
   void require(int64_t value, int64_t site, int64_t first, int64_t second);
 
   const LoadedProgram &owner;

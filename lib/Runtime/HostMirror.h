@@ -29,6 +29,11 @@ public:
   /// device must have no gaps, since those would be written as well.
   void assign(const char *dense) {
     copyIntoView(view, dense);
+    flush();
+  }
+
+  /// Gives the tensor what has been written to its mirror.
+  void flush() {
     if (!view.isOnDevice)
       return;
     stream.copyToDevice(origin, copy.data(), copy.size());

@@ -114,6 +114,14 @@ void Model::loadWeights(const std::map<std::string, TensorView> &tensors) {
   });
 }
 
+void Model::writeState(std::string_view name, const TensorView &value) {
+  for (size_t i = 0; i < artifact->state.size(); ++i)
+    if (const TensorSpec &spec = artifact->state[i].spec; spec.name == name)
+      return residence->writeState(i, storeTensor(spec, value).bytes);
+  throw Error(Error::Kind::Input,
+              fmt::format("the model has no state '{}'", name));
+}
+
 size_t Model::findEntry(std::string_view name) const {
   std::string known;
   for (size_t i = 0; i < artifact->entries.size(); ++i) {

@@ -181,6 +181,19 @@ Contents Residence::copyContents() {
   return copy;
 }
 
+void Residence::writeState(size_t index, const std::string &bytes) {
+  use([&] {
+    std::scoped_lock lock(mutex);
+    if (program) {
+      Stream stream(program->getConnection());
+      stream.copyToDevice(state[index].getAddress(), bytes.data(),
+                          std::ssize(bytes));
+      stream.finish();
+    }
+    contents.state[index] = bytes;
+  });
+}
+
 void Residence::replaceContents(const std::function<void(Contents &)> &change) {
   use([&] {
     std::scoped_lock lock(mutex);

@@ -38,6 +38,7 @@ public:
   void detach();
 
   Contents copyContents();
+  void writeState(size_t index, const std::string &bytes);
   /// Lets `change` edit a copy of the contents, which then replaces them.
   void replaceContents(const std::function<void(Contents &)> &change);
 

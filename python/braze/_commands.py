@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -83,12 +83,18 @@ def _read_model(path: Path, inputs: list[str], checker: Driver | None) -> tuple[
 
 
 def _compile(options: argparse.Namespace) -> None:
+    resolver = None
+    if options.model.suffix != ".mlir":
+        from braze._resolver import Resolver
+
+        resolver = Resolver()
     driver = Driver(
         options.device,
         options.arch or "native",
         device_options={"tensor_cores": options.tensor_cores},
         precision=options.precision,
         without=[name for names in options.without for name in names.split(",")],
+        resolver=resolver,
     )
     checker = None if options.emit == "aten" else driver
     program, constants = _read_model(options.model, options.input, checker)
@@ -104,6 +110,14 @@ def _compile(options: argparse.Namespace) -> None:
             sys.stdout.write(text)
     except OSError as error:
         raise ArtifactError(f"cannot write {options.output or 'the output'}: {error}") from None
+
+
+class _ListOperators(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from braze._operators import write_page
+
+        sys.stdout.write(write_page())
+        parser.exit()
 
 
 def braze_compile() -> None:
@@ -135,6 +149,9 @@ def braze_compile() -> None:
         action="append",
         default=[],
         help="primitives or element types to treat as missing",
+    )
+    parser.add_argument(
+        "--operators", action=_ListOperators, nargs=0, help="print the supported operators and exit"
     )
     try:
         _compile(parser.parse_args())

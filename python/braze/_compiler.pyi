@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import ClassVar, overload
 
 from braze._runtime import Artifact
 from braze._tensors import Array
@@ -10,6 +11,28 @@ class Backend:
         self, *, device: str, precision: str, without: list[str], tensor_cores: bool
     ) -> None: ...
 
+class Means:
+    override: ClassVar[Means]
+    decomposition: ClassVar[Means]
+    fallback: ClassVar[Means]
+    __members__: ClassVar[dict[str, Means]]
+    name: str
+
+class Answer:
+    def __init__(self, function: str, reason: str, /) -> None: ...
+
+class Resolver:
+    @overload
+    def __init__(self) -> None: ...
+    @overload
+    def __init__(
+        self,
+        overrides: list[str],
+        knows: Callable[[str], bool],
+        resolve: Callable[[Means, str, str], Answer],
+        /,
+    ) -> None: ...
+
 class Options:
     def __init__(
         self,
@@ -19,7 +42,9 @@ class Options:
         verifies_each_pass: bool,
         dump_directory: str,
         on_stage: Callable[[str], None] | None,
+        resolver: Resolver,
     ) -> None: ...
+    def answer_calls(self, answer: Callable[[int, list[Array]], None]) -> None: ...
 
 class Source:
     def __init__(self, text: str, input_structure: str, output_structure: str, /) -> None: ...
@@ -32,6 +57,8 @@ class Guard:
 
 class Report:
     guards: list[Guard]
+    fallbacks: list[tuple[str, str]]
+    halves: set[str]
     kernels: int
     launches: int
     arena_bytes: str
@@ -39,5 +66,8 @@ class Report:
 def compile(
     sources: list[Source], weights: dict[str, Array], options: Options
 ) -> tuple[Artifact, Report]: ...
-def check(sources: list[Source], options: Options) -> list[Guard]: ...
-def lower(sources: list[Source], stage: Stage, options: Options) -> str: ...
+def check(sources: list[Source], options: Options) -> Report: ...
+def lower(
+    sources: list[Source], weights: dict[str, Array], stage: Stage, options: Options
+) -> str: ...
+def list_rules() -> list[str]: ...

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from braze import _caches, _sparse
+
 
 class Record(dict[Any, Any]):
     """A dict whose keys are attributes too, which stands in for a model's output class."""
@@ -44,7 +46,7 @@ def _by_attributes(value: Any, names: list[str], assign: Any = object.__setattr_
 
 
 def _split_mapping(value: Mapping[Any, Any]) -> Parts:
-    keys, kind = list(value), Record if type(value) is dict else type(value)
+    keys, kind = list(value), type(value)
 
     def rebuild(children: list[Any]) -> Any:
         items = dict(zip(keys, children, strict=True))
@@ -79,6 +81,11 @@ def split(value: Any, *, any_object: bool = False) -> Parts | None:
         )
     if isinstance(value, Mapping):
         return _split_mapping(value) if all(isinstance(key, (str, int)) for key in value) else None
+    if layout := _sparse.find_layout(value):
+        parts = _sparse.take_apart(value) | {"extent": _sparse.make_extent(value)}
+        return Parts("dict", list(parts), [*parts.values()], _sparse.assemble, layout)
+    if _caches.is_cache(value):
+        return Parts("list", None, _caches.read(value), _caches.make, _caches.CONTEXT)
     graphs = sys.modules.get("torch_geometric.data")
     if graphs and isinstance(value, graphs.Data):
         return _split_graph(value)

@@ -7,17 +7,19 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from braze import _random
 from braze._placement import DeviceOptions, Placement
 from braze._program import Program
-from braze._tensors import fetch_array
+from braze._tensors import Array, fetch_array
 from braze.errors import InputError
 from braze.executable import Executable
-from braze.reporting import Guard, Report
+from braze.reporting import Fallback, Guard, Report
 
 if TYPE_CHECKING:
     from braze import _compiler
+    from braze._resolver import Resolver
 
-STAGES = ("aten", "prim", "legal", "exec", "llvm", "asm", "ptx")
+STAGES = ("aten", "prim", "legal", "exec", "llvm", "asm", "ptx", "linalg")
 
 Arch = str | Sequence[str]
 
@@ -31,9 +33,19 @@ def _sources(programs: Sequence[Program]) -> list[_compiler.Source]:
     ]
 
 
-def _guards(guards: list[_compiler.Guard]) -> list[Guard]:
-    return list(
-        dict.fromkeys(Guard(g.condition, g.message, g.place, g.blames_input) for g in guards)
+def _weights(programs: Sequence[Program]) -> dict[str, Array]:
+    weights = {name: fetch_array(x, name) for name, x in programs[-1].weights.items()}
+    return weights | {_random.STATE_NAME: _random.make_state(0)}
+
+
+def _to_report(found: _compiler.Report) -> Report:
+    guards = (Guard(g.condition, g.message, g.place, g.blames_input) for g in found.guards)
+    return Report(
+        guards=list(dict.fromkeys(guards)),
+        fallbacks=[Fallback(*use) for use in dict.fromkeys(found.fallbacks)],
+        kernels=found.kernels,
+        launches=found.launches,
+        arena_bytes=found.arena_bytes,
     )
 
 
@@ -54,19 +66,21 @@ class Driver:
         precision: str = "default",
         without: Iterable[str] | None = None,
         threads: int | None = None,
+        resolver: Resolver | None = None,
     ) -> None:
+        self._resolver = resolver
         self._placement = Placement.parse(device, threads, device_options)
         self._archs = _names("arch", arch)
         self._without = _names("without", without or ())
         self._precision = str(precision)
-        self.uses_tf32 = self._placement.tensor_cores and precision == "fast"
+        self._uses_tf32 = self._placement.tensor_cores and precision == "fast"
 
     def _options(
         self, on_stage: Callable[[str], None] | None = None, constants: Sequence[str] = ()
     ) -> _compiler.Options:
         from braze import _compiler
 
-        return _compiler.Options(
+        options = _compiler.Options(
             backend=_compiler.Backend(
                 device=self._placement.kind,
                 precision=self._precision,
@@ -78,20 +92,26 @@ class Driver:
             verifies_each_pass=bool(os.environ.get("BRAZE_VERIFY_EACH_PASS")),
             dump_directory=os.environ.get("BRAZE_DUMP_DIR", ""),
             on_stage=on_stage,
+            resolver=self._resolver.to_native() if self._resolver else _compiler.Resolver(),
         )
+        if self._resolver and self._resolver.fallbacks:
+            options.answer_calls(self._resolver.fallbacks.answer)
+        return options
 
-    def check(self, program: Program) -> list[Guard]:
-        """Raises what compiling would, or returns the program's guards."""
+    def check(self, program: Program) -> Report:
+        """Raises what compiling would, or reports the program's guards and fallbacks."""
         from braze import _compiler
 
-        return _guards(_compiler.check(_sources([program]), self._options()))
+        return _to_report(_compiler.check(_sources([program]), self._options()))
 
     def lower(self, programs: Sequence[Program], to: str) -> str:
         from braze import _compiler
 
         if to not in STAGES:
             raise InputError(f"to must be one of {', '.join(STAGES)}; got {to!r}")
-        return _compiler.lower(_sources(programs), getattr(_compiler.Stage, to), self._options())
+        weights = _weights(programs) if to == "linalg" else {}
+        stage = getattr(_compiler.Stage, to)
+        return _compiler.lower(_sources(programs), weights, stage, self._options())
 
     def compile(
         self,
@@ -105,16 +125,13 @@ class Driver:
         """
         from braze import _compiler
 
-        weights = {name: fetch_array(x, name) for name, x in programs[-1].weights.items()}
         artifact, found = _compiler.compile(
-            _sources(programs), weights, self._options(on_stage, constants)
+            _sources(programs), _weights(programs), self._options(on_stage, constants)
         )
-        report = Report(
-            frontend=", ".join(dict.fromkeys(program.frontend for program in programs)),
-            guards=_guards(found.guards),
-            kernels=found.kernels,
-            launches=found.launches,
-            arena_bytes=found.arena_bytes,
-        )
-        rebuilds = [program.rebuilds for program in programs]
-        return Executable(self._placement.place(artifact), report, rebuilds), report
+        model, report = self._placement.place(artifact), _to_report(found)
+        report.frontend = ", ".join(dict.fromkeys(program.frontend for program in programs))
+        report.rounds_to = (*sorted(found.halves), *["tf32"] * self._uses_tf32)
+        report.is_random = _random.STATE_NAME in model.tensor_names
+        executable = Executable(model, report, [program.rebuilds for program in programs])
+        executable.manual_seed(None)
+        return executable, report

@@ -72,5 +72,9 @@ def to_error(problems: list[Problem], reproducer: str) -> BrazeError:
         else:
             errors.append(InternalError(f"{reason}{_show(site)}{replay}"))
     if ops := [UnsupportedOp(*key, tuple(sites)) for key, sites in uses.items()]:
-        return UnsupportedOpError(describe_unsupported(ops), ops)
+        advice = (
+            "Pass fallback=True to run them in PyTorch, or decompositions={...} to rewrite them."
+        )
+        are_operators = any(not op.name.startswith(("prim", "the model")) for op in ops)
+        return UnsupportedOpError(describe_unsupported(ops) + f"\n{advice}" * are_operators, ops)
     return errors[0] if errors else InternalError(f"the compiler failed without a message{replay}")

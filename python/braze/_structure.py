@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from braze._containers import Rebuild, Record, split
+from braze import _caches
+from braze._containers import Parts, Rebuild, Record, split
 from braze._tensors import is_tensor
 from braze.errors import InputError
 
@@ -21,6 +22,10 @@ Leaves = list[tuple[str, Any]]
 
 NUMBERS: dict[str, Any] = {"integer": np.int64, "real": np.float64}
 """The structures of Python numbers that are inputs, with their tensors' types."""
+
+
+ABSENT = object()
+"""In the place of each tensor of a cache that has never been filled."""
 
 
 def child_path(path: str, key: object) -> str:
@@ -38,11 +43,16 @@ def _kind_of(structure: Structure) -> str:
 
 
 def describe(
-    value: Any, path: str, leaves: Leaves, rebuilds: list[Rebuild] | None = None
+    value: Any,
+    path: str,
+    leaves: Leaves,
+    rebuilds: list[Rebuild] | None = None,
+    updated: dict[int, str] | None = None,
 ) -> Structure:
     """The structure of `value`; its tensors are added to `leaves`. Raises TypeError.
 
-    For a result, `rebuilds` receives the makers of its containers, outermost first.
+    For a result, `rebuilds` receives the makers of its containers, outermost first. `updated`
+    has the paths of the arguments that the model has changed, by id; those found are removed.
     """
     if is_tensor(value):
         leaves.append((path, value))
@@ -58,13 +68,40 @@ def describe(
     if rebuilds is not None:
         rebuilds.append(parts.rebuild)
     children = [
-        describe(child, child_path(path, parts.keys[i] if parts.keys else i), leaves, rebuilds)
+        describe(
+            child, child_path(path, parts.keys[i] if parts.keys else i), leaves, rebuilds, updated
+        )
         for i, child in enumerate(parts.children)
     ]
     structure: dict[str, Any] = {parts.kind: children}
     if parts.keys is not None:
         structure["keys"] = parts.keys
+    if updated and id(value) in updated:
+        structure["updates"] = updated.pop(id(value))
     return structure | {"context": parts.context} if parts.context else structure
+
+
+def describe_result(
+    result: Any, caches: dict[str, Any], leaves: Leaves, rebuilds: list[Rebuild]
+) -> Structure:
+    """As `describe`, with the `caches` among the arguments, even if the model returns none."""
+    updated = {id(cache): path for path, cache in caches.items()}
+    structure = describe(result, "result", leaves, rebuilds, updated)
+    others = [describe(caches[x], x, leaves, rebuilds, updated) for x in list(updated.values())]
+    if not others:
+        return structure
+    rebuilds.insert(0, tuple)
+    return {"tuple": [structure, *others], "first": True}
+
+
+def find_caches(value: Any, path: str = "") -> dict[str, Any]:
+    if _caches.is_cache(value):
+        return {path: value}
+    found: dict[str, Any] = {}
+    if parts := None if hasattr(value, "__dlpack__") else split(value):
+        for i, child in enumerate(parts.children):
+            found |= find_caches(child, child_path(path, parts.keys[i] if parts.keys else i))
+    return found
 
 
 def _to_number(structure: str, value: Any, path: str) -> Any:
@@ -90,6 +127,10 @@ def collect(structure: Structure, value: Any, path: str, leaves: Leaves) -> None
 
     parts, expected = split(value), children_of(structure)
     keys = [key for key, _ in expected]
+    if structure.get("context") == _caches.CONTEXT and (parts or value is None):
+        # A loaded model gives and takes a cache as a plain list.
+        pairs = (parts and parts.children) or [(ABSENT, ABSENT)] * len(keys)
+        parts = Parts("list", None, pairs, list, _caches.CONTEXT)
     if "dict" in structure:
         if not parts or parts.kind != "dict" or set(parts.keys or ()) != set(keys):
             got = parts.keys if parts and parts.keys else type(value).__name__
@@ -119,8 +160,13 @@ def _named_tuple(fields: tuple[str, ...]) -> Callable[..., Any]:
     return namedtuple("Output", fields, rename=True)
 
 
-def build(structure: Structure, leaves: Iterator[Any], rebuilds: Iterator[Rebuild]) -> Any:
-    """The containers of `structure` around `leaves`; plain ones once `rebuilds` runs out."""
+def build(
+    structure: Structure, leaves: Iterator[Any], rebuilds: Iterator[Rebuild], caches: dict[str, Any]
+) -> Any:
+    """The containers of `structure` around `leaves`; plain ones once `rebuilds` runs out.
+
+    The `caches` among the arguments are updated in place, as the model would.
+    """
     if structure == "tensor":
         return next(leaves)
     if structure == "number":
@@ -128,7 +174,11 @@ def build(structure: Structure, leaves: Iterator[Any], rebuilds: Iterator[Rebuil
     if "constant" in structure:
         return structure["constant"]
     kind, rebuild = _kind_of(structure), next(rebuilds, None)
-    children = [build(child, leaves, rebuilds) for child in structure[kind]]
+    children = [build(child, leaves, rebuilds, caches) for child in structure[kind]]
+    if structure.get("updates") in caches:
+        return _caches.refill(caches[structure["updates"]], children)
+    if "first" in structure:
+        return children[0]
     if rebuild:
         return rebuild(children)
     if kind == "dict":
@@ -138,14 +188,15 @@ def build(structure: Structure, leaves: Iterator[Any], rebuilds: Iterator[Rebuil
     return children if kind == "list" else tuple(children)
 
 
-def replace_tensors(value: Any, tensors: Iterator[Any]) -> Any:
-    """A copy of what `describe` accepts, with the next of `tensors` for each of its own."""
+def make_replacer(value: Any) -> Callable[[Iterator[Any]], Any]:
+    """A function that copies `value`, with the next of some tensors for each of its own.
+
+    It never touches the original's tensors, which a tracer would see.
+    """
     if is_tensor(value):
-        return next(tensors)
+        return next
     parts = split(value)
     if parts is None:
-        return value
-    children = [replace_tensors(child, tensors) for child in parts.children]
-    return (
-        dict(zip(value, children, strict=True)) if type(value) is dict else parts.rebuild(children)
-    )
+        return lambda _: value
+    replacers = [make_replacer(child) for child in parts.children]
+    return lambda tensors: parts.rebuild([replace(tensors) for replace in replacers])

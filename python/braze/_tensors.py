@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from braze._sparse import find_layout
 from braze.errors import InputError
 
 Array = NDArray[Any]
@@ -21,7 +22,7 @@ _HOST_KINDS = (1, 3)
 
 
 def is_tensor(value: object) -> bool:
-    return hasattr(value, "__dlpack__")
+    return hasattr(value, "__dlpack__") and not find_layout(value)
 
 
 def is_torch(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from braze._driver import Arch, Driver
@@ -11,6 +11,8 @@ from braze._progress import Progress
 from braze.errors import UnsupportedOpError
 from braze.executable import Executable
 from braze.reporting import CheckResult
+
+Decompositions = Mapping[Any, Callable[..., Any]] | None
 
 
 def compile(
@@ -26,7 +28,10 @@ def compile(
     precision: str = "default",
     without: Iterable[str] | None = None,
     frontend: str = "auto",
+    fallback: bool = False,
+    decompositions: Decompositions = None,
     threads: int | None = None,
+    seed: int | None = None,
     verify: bool | Mapping[str, float] = True,
     progress: bool | None = None,
 ) -> Executable:
@@ -53,10 +58,18 @@ def compile(
         without: Primitives, composites and element types to treat as missing on the device.
         frontend: `"trace"`, `"script"`, `"export"`, or `"auto"`, which prefers a capture that
             turns no inputs away.
+        fallback: Whether operators that cannot be compiled run in PyTorch. Such a model cannot
+            be saved.
+        decompositions: `{operator: function}`, where the function computes the operator from
+            others. It comes before Braze's own rule.
+        seed: Starts the model's own stream of random numbers. By default each call is seeded
+            from PyTorch's generator.
         threads: The most threads that a call uses; by default, every usable core.
         verify: Whether to compare with PyTorch on `inputs`; or `{"rtol": ..., "atol": ...}`.
         progress: Whether to show a progress bar; by default, on a terminal.
     """
+    from braze._resolver import Resolver
+
     driver = Driver(
         device,
         arch,
@@ -64,13 +77,14 @@ def compile(
         precision=precision,
         without=without,
         threads=threads,
+        resolver=Resolver(decompositions, fallback=fallback),
     )
     with Progress(progress) as stages:
         stages.begin("capture")
         from braze._capture import capture, list_constants
         from braze._capture.verification import Verifier
 
-        verifier = Verifier(verify, uses_tf32=driver.uses_tf32)
+        verifier = Verifier(verify)
         entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, driver)
         executable, report = driver.compile(
             [e.program for e in entries], list_constants(entries), stages.begin
@@ -78,6 +92,7 @@ def compile(
         stages.begin("verify")
         report.verification = verifier.run(executable, entries)
     report.seconds = stages.seconds
+    executable.manual_seed(seed)
     return executable
 
 
@@ -94,12 +109,20 @@ def check(
     precision: str = "default",
     without: Iterable[str] | None = None,
     frontend: str = "auto",
+    fallback: bool = False,
+    decompositions: Decompositions = None,
 ) -> CheckResult:
     """A dry run of `compile`, which lists the unsupported operators instead of raising."""
     from braze._capture import capture
+    from braze._resolver import Resolver
 
     driver = Driver(
-        device, arch, device_options=device_options, precision=precision, without=without
+        device,
+        arch,
+        device_options=device_options,
+        precision=precision,
+        without=without,
+        resolver=Resolver(decompositions, fallback=fallback),
     )
     try:
         entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, driver)
@@ -122,15 +145,24 @@ def lower(
     precision: str = "default",
     without: Iterable[str] | None = None,
     frontend: str = "auto",
+    fallback: bool = False,
+    decompositions: Decompositions = None,
 ) -> str:
     """The text of a stage: `"aten"`, `"prim"`, `"legal"`, `"exec"`, `"llvm"`, `"asm"`, `"ptx"`.
 
+    `"linalg"` is the model in upstream MLIR dialects alone, with its weights as constants.
     The other arguments are those of `compile`. `braze-opt` reads the first four.
     """
     from braze._capture import capture
+    from braze._resolver import Resolver
 
     driver = Driver(
-        device, arch, device_options=device_options, precision=precision, without=without
+        device,
+        arch,
+        device_options=device_options,
+        precision=precision,
+        without=without,
+        resolver=Resolver(decompositions, fallback=fallback),
     )
     # The aten stage exists whether or not it can be compiled.
     checker = None if to == "aten" else driver

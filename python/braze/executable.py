@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from braze import _device_calls, _runtime, _structure, _tensors
+import numpy as np
+
+from braze import _device_calls, _random, _runtime, _sparse, _structure, _tensors
 from braze._containers import Rebuild
 from braze._placement import DeviceOptions, Placement
 from braze._suggestions import suggest_dynamic_shapes
@@ -56,6 +58,8 @@ class Method:
         self._names: list[str] = self._arguments["keys"]
         is_flat = self._arguments["dict"] == ["tensor"] * self._arguments["positional"]
         self._flat_count = len(self._names) if is_flat else -1
+        self._updates_caches = '"updates"' in signature.output_structure
+        self._follows_torch = False
         self._run_directly = _runtime.DirectCall(model, number).run
 
     @property
@@ -71,8 +75,13 @@ class Method:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the model on PyTorch, NumPy or DLPack tensors, and answers in kind."""
         names: Any = self._names
+        caches: dict[str, Any] = {}
         if kwargs or len(args) != self._flat_count:
+            if self._updates_caches:
+                caches = _structure.find_caches(dict(zip(names, args, strict=False)) | kwargs)
             names, args = self._bind(args, kwargs)
+        if self._follows_torch:
+            self._model.write_state(_random.STATE_NAME, _random.draw_state())
         try:
             tensors: Sequence[Any] | None = self._run_directly(args)
             if tensors is None:
@@ -84,7 +93,7 @@ class Method:
             raise InputError(f"{error}{suggest_dynamic_shapes(self._arguments, *shapes)}") from None
         if self._results == "tensor":
             return tensors[0]
-        return _structure.build(self._results, iter(tensors), iter(self._rebuilds))
+        return _structure.build(self._results, iter(tensors), iter(self._rebuilds), caches)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel in the fastest of a few calls, which change no state or input."""
@@ -112,7 +121,26 @@ class Method:
             )
         leaves: _structure.Leaves = []
         _structure.collect(self._arguments, given | kwargs, "", leaves)
-        return tuple(name for name, _ in leaves), tuple(tensor for _, tensor in leaves)
+        tensors = [tensor for _, tensor in leaves]
+        if any(tensor is _structure.ABSENT for tensor in tensors):
+            tensors = self._fill_absent(tensors)
+        return tuple(name for name, _ in leaves), tuple(tensors)
+
+    def _fill_absent(self, tensors: list[Any]) -> list[Any]:
+        """Their sizes are those of the other tensors, or else 0."""
+        pairs = list(zip(self.inputs, tensors, strict=True))
+        sizes = {
+            symbol: size
+            for spec, tensor in pairs
+            for symbol, size in zip(spec.shape, getattr(tensor, "shape", ()), strict=False)
+        }
+        convert = _tensors.converter_like(tensors)
+
+        def make(spec: TensorSpec) -> Any:
+            shape = [size if isinstance(size, int) else sizes.get(size, 0) for size in spec.shape]
+            return convert(np.zeros(shape, _tensors.find_dtype(spec.dtype)))
+
+        return [make(spec) if tensor is _structure.ABSENT else tensor for spec, tensor in pairs]
 
 
 class Executable(Method):
@@ -180,11 +208,25 @@ class Executable(Method):
         """
         if not isinstance(state, Mapping):
             raise InputError(f"expected a state dict, got {type(state).__name__}")
+        state = _sparse.expand(state)
         names = [name for name in self._model.tensor_names if name in state]
         if state and not names:
             known = ", ".join(self._model.tensor_names[:3]) or "none"
             raise InputError(f"the state dict has none of the model's tensors, which are: {known}")
         self._model.load_weights({name: _tensors.fetch_array(state[name], name) for name in names})
+
+    def manual_seed(self, seed: int | None) -> None:
+        """Starts the model's own stream of random numbers afresh.
+
+        With None, each call is seeded from PyTorch's generator instead.
+        """
+        state = None if seed is None else _random.make_state(seed)
+        if _random.STATE_NAME not in self._model.tensor_names:
+            return
+        if state is not None:
+            self._model.write_state(_random.STATE_NAME, state)
+        for method in (self, *self.methods.values()):
+            method._follows_torch = seed is None
 
     def report(self) -> Report:
         """The signature, guards, kernels, memory and compile times. It prints as a table."""
@@ -193,7 +235,10 @@ class Executable(Method):
 
     def clone(self) -> Executable:
         """A model that shares this one's code and weights, with a copy of its state."""
-        return Executable(_runtime.Model(self._model), self._report, self._all_rebuilds)
+        twin = Executable(_runtime.Model(self._model), self._report, self._all_rebuilds)
+        if self._follows_torch:
+            twin.manual_seed(None)
+        return twin
 
     def save(self, path: PathLike, metadata: Any = None, *, weights: bool = True) -> None:
         """Writes one file, with the state, atomically. `metadata` is anything that JSON holds.

@@ -23,6 +23,17 @@ class Guard:
         return (self.condition or self.message) + (f"  ({self.place})" if self.place else "")
 
 
+@dataclass(frozen=True)
+class Fallback:
+    """One use of an operator that runs in PyTorch."""
+
+    name: str
+    place: str
+
+    def __str__(self) -> str:
+        return self.name + (f"  ({self.place})" if self.place else "")
+
+
 @dataclass
 class Report:
     """A compiled model's facts. A loaded model knows only its signature and weights."""
@@ -31,11 +42,15 @@ class Report:
     weight_bytes: int = 0
     frontend: str = ""
     guards: list[Guard] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
     kernels: int = 0
     launches: int = 0
     arena_bytes: str = ""
     """An expression, where sizes vary."""
+    rounds_to: tuple[str, ...] = ()
+    """The types with fewer digits than float32 that results may pass through."""
     verification: str = ""
+    is_random: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
     """The time that each stage of compiling took."""
 
@@ -48,6 +63,7 @@ class Report:
                 "Kernels": [f"{self.kernels}, in {self.launches} launches"],
                 "Front end": [self.frontend],
                 "Guards": [str(guard) for guard in self.guards] or ["none"],
+                "Fallbacks": [str(fallback) for fallback in self.fallbacks],
                 "Verified": [self.verification],
                 "Compiled": [f"in {sum(self.seconds.values()):.2f} s: {stages}"],
             }

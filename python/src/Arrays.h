@@ -31,6 +31,13 @@ inline pybind11::array toArray(runtime::OwnedTensor &tensor) {
   return {toNumPy(tensor.dtype), tensor.shape, tensor.memory.release(), owner};
 }
 
+/// An array over a dense tensor's memory, which it does not keep alive.
+inline pybind11::array borrowArray(const runtime::TensorView &tensor) {
+  return {toNumPy(tensor.dtype),
+          std::vector(tensor.shape.begin(), tensor.shape.end()), tensor.data,
+          pybind11::none()};
+}
+
 /// Valid as long as `array` is. Throws an `Error` at an unknown dtype.
 inline runtime::TensorView viewArray(const pybind11::array &array) {
   pybind11::dtype type = array.dtype();

@@ -9,24 +9,62 @@
 using namespace braze;
 namespace py = pybind11;
 
+using Arrays = std::map<std::string, py::array>;
+
+/// Valid as long as `weights` is, and without the GIL.
+static WeightSource toSource(const Arrays &weights) {
+  return [views = python::viewArrays(weights)](const std::string &name) {
+    auto found = views.find(name);
+    if (found == views.end())
+      throw Error(Error::Kind::Input, "the weight '" + name + "' is missing");
+    return found->second;
+  };
+}
+
 static std::pair<runtime::Artifact, Report>
-compileProgram(const std::vector<Source> &sources,
-               const std::map<std::string, py::array> &weights,
+compileProgram(const std::vector<Source> &sources, const Arrays &weights,
                const CompileOptions &options) {
-  std::map<std::string, runtime::TensorView> views =
-      python::viewArrays(weights);
+  WeightSource source = toSource(weights);
   py::gil_scoped_release release;
-  auto [artifact, report] = compile(
-      sources,
-      [&](const std::string &name) {
-        auto found = views.find(name);
-        if (found == views.end())
-          throw Error(Error::Kind::Input,
-                      "the weight '" + name + "' is missing");
-        return found->second;
-      },
-      options);
+  auto [artifact, report] = compile(sources, source, options);
   return {std::move(artifact), std::move(report)};
+}
+
+static std::string lowerProgram(const std::vector<Source> &sources,
+                                const Arrays &weights, Stage stage,
+                                const CompileOptions &options) {
+  WeightSource source = toSource(weights);
+  py::gil_scoped_release release;
+  return lower(sources, source, stage, options);
+}
+
+/// `answer` takes the key and arrays over the tensors, the result last.
+static runtime::CallOut
+toCallOut(std::function<void(int64_t, const py::list &)> answer) {
+  return [answer = std::move(answer)](
+             int64_t key, std::span<const runtime::TensorView> inputs,
+             const runtime::TensorView &result) {
+    py::gil_scoped_acquire acquire;
+    py::list arrays;
+    for (const runtime::TensorView &input : inputs)
+      arrays.append(python::borrowArray(input));
+    arrays.append(python::borrowArray(result));
+    answer(key, arrays);
+  };
+}
+
+static void bindResolver(py::module_ &module) {
+  py::enum_<Resolver::Means>(module, "Means")
+      .value("override", Resolver::Means::Override)
+      .value("decomposition", Resolver::Means::Decomposition)
+      .value("fallback", Resolver::Means::Fallback);
+  py::class_<Resolver::Answer>(module, "Answer")
+      .def(py::init<std::string, std::string>());
+  py::class_<Resolver>(module, "Resolver")
+      .def(py::init<>())
+      .def(py::init<std::vector<std::string>, decltype(Resolver::knows),
+                    decltype(Resolver::resolve)>());
+  module.def("list_rules", listRules);
 }
 
 static void translateError(std::exception_ptr pending) {
@@ -64,7 +102,9 @@ PYBIND11_MODULE(_compiler, module) {
       .value("exec", Stage::Exec)
       .value("llvm", Stage::LLVM)
       .value("asm", Stage::Assembly)
-      .value("ptx", Stage::PTX);
+      .value("ptx", Stage::PTX)
+      .value("linalg", Stage::Linalg);
+  bindResolver(module);
   using Names = std::vector<std::string>;
   py::class_<codegen::BackendOptions>(module, "Backend")
       .def(py::init<std::string, std::string, std::string, Names, bool>(),
@@ -72,10 +112,15 @@ PYBIND11_MODULE(_compiler, module) {
            py::arg("without"), py::arg("tensor_cores"));
   py::class_<CompileOptions>(module, "Options")
       .def(py::init<codegen::BackendOptions, Names, Names, bool, std::string,
-                    std::function<void(const std::string &)>>(),
+                    std::function<void(const std::string &)>, Resolver>(),
            py::arg("backend"), py::arg("archs"), py::arg("constants"),
            py::arg("verifies_each_pass"), py::arg("dump_directory"),
-           py::arg("on_stage"));
+           py::arg("on_stage"), py::arg("resolver"))
+      .def("answer_calls",
+           [](CompileOptions &options,
+              std::function<void(int64_t, const py::list &)> answer) {
+             options.callOut = toCallOut(std::move(answer));
+           });
   py::class_<Source>(module, "Source")
       .def(py::init<std::string, std::string, std::string>());
   py::class_<Guard>(module, "Guard")
@@ -85,6 +130,8 @@ PYBIND11_MODULE(_compiler, module) {
       .def_readonly("place", &Guard::place);
   py::class_<Report>(module, "Report")
       .def_readonly("guards", &Report::guards)
+      .def_readonly("fallbacks", &Report::fallbacks)
+      .def_readonly("halves", &Report::halves)
       .def_readonly("kernels", &Report::kernels)
       .def_readonly("launches", &Report::launches)
       .def_readonly("arena_bytes", &Report::arenaBytes);
@@ -92,5 +139,5 @@ PYBIND11_MODULE(_compiler, module) {
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
   module.def("compile", compileProgram);
   module.def("check", check, ReleaseGil());
-  module.def("lower", lower, ReleaseGil());
+  module.def("lower", lowerProgram);
 }

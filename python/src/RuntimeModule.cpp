@@ -196,6 +196,12 @@ PYBIND11_MODULE(_runtime, module) {
              py::gil_scoped_release release;
              x.loadWeights(views);
            })
+      .def("write_state",
+           [](Model &x, const std::string &name, const py::array &value) {
+             TensorView view = python::viewArray(value);
+             py::gil_scoped_release release;
+             x.writeState(name, view);
+           })
       .def_property_readonly("attached", &Model::isAttached)
       .def_property_readonly("tensor_names", &Model::listLoadableTensors)
       .def("save", &Model::save, ReleaseGil())

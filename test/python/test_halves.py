@@ -84,6 +84,12 @@ def test_a_module_with_half_weights(dtype, frontend):
     assert compiled.report().weight_bytes < 24 * 40 * 4
 
 
+def test_verification_allows_for_rounding_inside_the_model(dtype):
+    compiled = braze.compile(lambda x: (x.to(dtype) @ x.to(dtype)).float(), sample(200, 200))
+    assert compiled.report().rounds_to == (str(dtype).removeprefix("torch."),)
+    assert compiled.report().verification.startswith("yes")
+
+
 def test_numpy_callers(dtype):
     compiled = braze.compile(lambda x: x.to(dtype), torch.ones(2))
     result = compiled(np.array([1.5, -3], np.float32))

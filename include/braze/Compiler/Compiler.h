@@ -5,6 +5,7 @@
 
 #include "braze/Codegen/BackendOptions.h"
 #include "braze/Compiler/Report.h"
+#include "braze/Conversion/Resolver.h"
 #include "braze/Runtime/Model.h"
 #include "braze/Support/Diagnostics.h"
 
@@ -26,6 +27,10 @@ struct CompileOptions {
   std::string dumpDirectory;
   /// If set, it is told the name of each stage that begins, and may throw.
   std::function<void(const std::string &)> onStage;
+  /// Its functions may throw here, which ends the compilation.
+  Resolver resolver;
+  /// Serves the resolver's fallbacks when the model runs.
+  runtime::CallOut callOut;
 };
 
 /// One entry point.
@@ -37,7 +42,16 @@ struct Source {
   std::string inputStructure, outputStructure;
 };
 
-enum class Stage : uint8_t { Aten, Prim, Legal, Exec, LLVM, Assembly, PTX };
+enum class Stage : uint8_t {
+  Aten,
+  Prim,
+  Legal,
+  Exec,
+  LLVM,
+  Assembly,
+  PTX,
+  Linalg
+};
 
 /// Everything that was found wrong with a program.
 class CompileError : public std::runtime_error {
@@ -63,11 +77,12 @@ struct Compiled {
 
 Compiled compile(const std::vector<Source> &sources,
                  const WeightSource &weights, const CompileOptions &options);
-/// Goes only as far as it must to find every unsupported op, and the guards.
-std::vector<Guard> check(const std::vector<Source> &sources,
-                         const CompileOptions &options);
-/// The text of a stage, for the first architecture.
-std::string lower(const std::vector<Source> &sources, Stage stage,
+/// Goes only as far as it must to find every unsupported op, and reports the
+/// guards and the fallbacks.
+Report check(const std::vector<Source> &sources, const CompileOptions &options);
+/// The text of a stage, for the first architecture. Only linalg has weights.
+std::string lower(const std::vector<Source> &sources,
+                  const WeightSource &weights, Stage stage,
                   const CompileOptions &options);
 
 } // namespace braze

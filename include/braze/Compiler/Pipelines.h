@@ -4,6 +4,7 @@
 #define BRAZE_COMPILER_PIPELINES_H
 
 #include "braze/Codegen/Backend.h"
+#include "braze/Conversion/Resolver.h"
 
 namespace braze {
 
@@ -13,7 +14,9 @@ void registerCompiler(mlir::DialectRegistry &registry);
 // Each pipeline takes the previous one's output.
 
 /// aten to prim.
-void addPrimPipeline(mlir::OpPassManager &module);
+void addPrimPipeline(mlir::OpPassManager &module, Resolver resolver = {});
+/// prim to upstream dialects, apart from the other pipelines.
+void addLinalgPipeline(mlir::OpPassManager &module);
 /// prim to legal: what the device supports, laid out as it likes. The work on
 /// weights moves to `@prepare`.
 void addLegalPipeline(mlir::OpPassManager &module,

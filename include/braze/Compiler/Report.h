@@ -5,6 +5,8 @@
 
 #include "braze/Support/LLVM.h"
 
+#include <set>
+
 namespace braze {
 
 /// A check that turns some inputs away.
@@ -18,13 +20,17 @@ struct Guard {
 
 struct Report {
   std::vector<Guard> guards;
+  /// Each use of an operator that is left to the owner: its name and place.
+  std::vector<std::pair<std::string, std::string>> fallbacks;
+  /// The 16-bit floats that the program rounds to, by name.
+  std::set<std::string> halves;
   int64_t kernels = 0, launches = 0;
   /// An expression, for the entry point that is named first.
   std::string arenaBytes;
 };
 
 /// Takes a module of the prim stage.
-std::vector<Guard> findGuards(ModuleOp module);
+Report inspectProgram(ModuleOp module);
 /// Takes a module of the exec stage.
 void countResources(ModuleOp module, Report &report);
 

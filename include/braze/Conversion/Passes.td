@@ -7,6 +7,19 @@ def ConvertAtenToPrimPass : Pass<"convert-aten-to-prim", "::mlir::ModuleOp"> {
   let dependentDialects = ["::braze::prim::PrimDialect"];
 }
 
+def ConvertPrimToLinalgPass : Pass<"convert-prim-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Rewrite primitives in upstream dialects, on builtin tensors";
+  let description = [{
+    Takes functions without composites and sorts. A `prim.weight` needs its
+    elements in the attribute `prim.value`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect",
+  ];
+}
+
 def HoistWeightsPass : Pass<"hoist-weights", "::mlir::ModuleOp"> {
   let summary = "Move what depends only on weights into a @prepare function";
   let dependentDialects = ["::braze::exec::ExecDialect"];

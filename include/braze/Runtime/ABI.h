@@ -58,6 +58,11 @@ struct BrazeServices {
   double (*cos)(double);
   double (*pow)(double, double);
   double (*fmod)(double, double);
+
+  /// Has the model's owner fill the last of `count` tensors from the others.
+  /// Each is an address, a dtype, a rank and that many sizes.
+  void (*callOut)(BrazeCall *call, int64_t key, const int64_t *tensors,
+                  int64_t count);
 };
 
 /// The part of a call's context that generated code sees.

@@ -3,8 +3,7 @@
 #ifndef BRAZE_RUNTIME_ARTIFACT_H
 #define BRAZE_RUNTIME_ARTIFACT_H
 
-#include "braze/Runtime/HostMemory.h"
-#include "braze/Support/DType.h"
+#include "braze/Runtime/Tensor.h"
 
 #include <memory>
 #include <string>
@@ -57,6 +56,11 @@ struct LaunchSite {
   std::string kernel, place;
 };
 
+/// Computes `result` in the calling thread. All tensors are dense and in host
+/// memory, and are valid only until it returns. What it throws fails the call.
+using CallOut = std::function<void(
+    int64_t key, std::span<const TensorView> inputs, const TensorView &result)>;
+
 struct Program {
   /// A shared object with the entry points.
   std::string hostCode;
@@ -65,6 +69,8 @@ struct Program {
   std::vector<Site> sites;
   /// If it has these, each row of a launch table ends in `brazeProfileWords`.
   std::optional<std::vector<LaunchSite>> launchSites;
+  /// No file can hold a program that has one.
+  CallOut callOut;
 };
 
 /// The model for one device and architecture.

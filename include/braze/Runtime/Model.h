@@ -68,6 +68,9 @@ public:
   /// are ignored, and other models that shared the weights keep the old ones.
   void loadWeights(const std::map<std::string, TensorView> &tensors);
 
+  /// Replaces one piece of state, and leaves the model attached.
+  void writeState(std::string_view name, const TensorView &value);
+
   /// Writes the artifact, with the state as it is now.
   void save(const std::string &path, const std::string &metadata,
             bool withWeights = true) const;

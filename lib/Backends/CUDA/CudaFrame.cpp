@@ -3,6 +3,7 @@
 #include "CudaFrame.h"
 
 #include "braze/Codegen/DoubleMath.h"
+#include "braze/Dialect/Exec/IR/Overwriting.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -36,12 +37,16 @@ static void describeBuffers(FuncOp function, exec::KernelOp kernel) {
   if (tensors.size() < kernel.getNumBuffers())
     tensors.push_back(kernel.getOutput());
   SmallVector<mlir::DictionaryAttr> all(function.getNumArguments());
+  bool sharesOutput = false;
   for (auto [i, tensor] : llvm::enumerate(tensors)) {
+    bool isArgument = i < kernel.getBlock().getNumArguments();
+    bool isShared = isArgument ? exec::mayOverwrite(kernel, i) : sharesOutput;
+    sharesOutput |= isShared;
     mlir::NamedAttrList attributes;
-    attributes.set(LLVM::LLVMDialect::getNoAliasAttrName(),
-                   builder.getUnitAttr());
-    if (i < kernel.getBlock().getNumArguments() &&
-        (i > 0 || !kernel.isInPlace()))
+    if (!isShared)
+      attributes.set(LLVM::LLVMDialect::getNoAliasAttrName(),
+                     builder.getUnitAttr());
+    if (!isShared && isArgument && (i > 0 || !kernel.isInPlace()))
       attributes.set(LLVM::LLVMDialect::getReadonlyAttrName(),
                      builder.getUnitAttr());
     if (int64_t bytes =

@@ -28,7 +28,7 @@ static json::Value flatten(const Object &object, SmallVector<Value> &results) {
     return object.isNumber() ? "number" : "tensor";
   }
   const auto *reference = object.get<ContainerRef>();
-  if (!reference)
+  if (!reference || (*reference)->isTensor())
     unsupported("the model returns {}", object.str());
 
   const Container &container = **reference;
@@ -71,7 +71,7 @@ static SmallVector<Value> collectWrites(const Evaluator &evaluator,
 }
 
 static LogicalResult convert(mlir::func::FuncOp function,
-                             StateLowering &state) {
+                             const Resolver &resolver, StateLowering &state) {
   auto isTensor = llvm::IsaPred<prim::TensorType>;
   if (function.isExternal() || !function.getBody().hasOneBlock() ||
       !llvm::all_of(function.getArgumentTypes(), isTensor))
@@ -84,7 +84,7 @@ static LogicalResult convert(mlir::func::FuncOp function,
   auto body = std::make_unique<Block>();
   Emitter emitter(function.getContext());
   emitter.setInsertionPointToEnd(body.get());
-  Evaluator evaluator(emitter);
+  Evaluator evaluator(emitter, resolver);
   for (mlir::BlockArgument argument : function.getArguments()) {
     evaluator.bind(argument,
                    body->addArgument(argument.getType(), argument.getLoc()));
@@ -129,9 +129,18 @@ struct ConvertAtenToPrimPass
   void runOnOperation() override {
     StateLowering state;
     for (auto function : getOperation().getOps<mlir::func::FuncOp>())
-      if (failed(convert(function, state)))
+      if (failed(convert(function, resolver, state)))
         signalPassFailure();
     state.apply(getOperation());
   }
+
+  Resolver resolver;
 };
 } // namespace
+
+std::unique_ptr<mlir::Pass>
+braze::createConvertAtenToPrimPass(Resolver resolver) {
+  auto pass = std::make_unique<ConvertAtenToPrimPass>();
+  pass->resolver = std::move(resolver);
+  return pass;
+}

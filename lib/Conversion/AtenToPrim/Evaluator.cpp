@@ -2,7 +2,6 @@
 
 #include "Evaluator.h"
 
-#include "Builder/RuleSet.h"
 #include "braze/Support/Diagnostics.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -43,26 +42,13 @@ static std::string getName(Operation &op) {
       .Default(op.getName().getStringRef().str());
 }
 
-/// C++ leaves the order of `a * b + c * d` open. This puts the ops from `first`
-/// on in an order that follows from their operands alone.
-static void orderOps(Block &block, Block::iterator first) {
-  SmallVector<Operation *> ops(
-      llvm::make_pointer_range(llvm::make_range(first, block.end())));
-  llvm::SmallPtrSet<Operation *, 16> waiting(llvm::from_range, ops);
-  auto place = [&](auto &self, Operation *op) -> void {
-    if (!waiting.erase(op))
-      return;
-    for (mlir::Region &region : op->getRegions())
-      orderOps(region.front(), region.front().begin());
-    op->walk([&](Operation *user) {
-      for (Value operand : user->getOperands())
-        self(self, operand.getDefiningOp());
-    });
-    op->moveBefore(&block, block.end());
-  };
-  for (Operation *op : ops)
-    if (op->use_empty() || !mlir::isMemoryEffectFree(op))
-      place(place, op);
+Evaluator::Evaluator(Emitter &emitter, const Resolver &resolver)
+    : emitter(emitter), resolver(resolver) {
+  Value state = emitter.emit<prim::WeightOp>(
+      prim::getTensorType(emitter.getContext(), {}, DType::Int64),
+      prim::randomStateName);
+  emitter.randomState.emplace(Emitter::wrap(state), Shape());
+  roots.try_emplace(state, *emitter.randomState);
 }
 
 void Evaluator::attempt(Location loc, StringRef name,
@@ -177,30 +163,4 @@ Object Evaluator::evaluateTensor(aten::TensorOp op) {
     root->second = tensor;
   }
   return root->second;
-}
-
-std::vector<Object> Evaluator::evaluateCall(aten::CallOp op) {
-  const RuleSet &rules = RuleSet::get();
-  ArrayRef<int64_t> writes = op.getWrites().value_or(ArrayRef<int64_t>());
-  if (!rules.knows(op.getCallee(), writes))
-    unsupported("it has no rule");
-  Objects operands = lookUp(op.getArguments());
-  if (isPoisoned(operands))
-    return Objects(op.getNumResults(), Poison());
-  for (const Object &operand : operands)
-    if (operand.is<Opaque>())
-      unsupported("it uses {}", operand.str());
-
-  Block *block = emitter.getInsertionBlock();
-  Operation *last = block->empty() ? nullptr : &block->back();
-  Object result = rules.call(op.getCallee(), operands, writes);
-  orderOps(*block, last ? std::next(last->getIterator()) : block->begin());
-
-  bool unpacks = op.getBaseName().ends_with("Unpack");
-  if (op.getNumResults() <= 1 && !unpacks)
-    return {result};
-  const Objects *results = result.getSequence();
-  expect(results && results->size() == op.getNumResults(),
-         "expected {} values, got {}", op.getNumResults(), result.str());
-  return *results;
 }

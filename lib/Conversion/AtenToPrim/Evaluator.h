@@ -5,6 +5,7 @@
 
 #include "Builder/Emitter.h"
 #include "Builder/Object.h"
+#include "braze/Conversion/Resolver.h"
 #include "braze/Dialect/Aten/IR/Aten.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -16,7 +17,7 @@ namespace braze::rules {
 /// the rest leaves primitives behind, through the emitter.
 class Evaluator {
 public:
-  explicit Evaluator(Emitter &emitter) : emitter(emitter) {}
+  Evaluator(Emitter &emitter, const Resolver &resolver);
 
   /// Returns the operands of the block's terminator. An op that fails is
   /// reported, and gives poison, so that one run finds every missing op.
@@ -36,6 +37,7 @@ public:
 
 private:
   using Objects = std::vector<Object>;
+  using Request = std::tuple<Resolver::Means, std::string, std::string>;
 
   struct Finding {
     Location loc;
@@ -53,10 +55,16 @@ private:
   };
 
   Objects evaluate(Operation &op);
-  Objects evaluateCall(aten::CallOp op);
   Object evaluateTensor(aten::TensorOp op);
   Objects lookUp(ValueRange values);
   Object lookUp(Value value) { return objects.lookup(value); }
+
+  // In Calls.cpp.
+  Objects evaluateCall(aten::CallOp op);
+  Objects applyRule(aten::CallOp op, const Objects &operands);
+  /// Runs the resolver's answer. If there is none, it may say why in `reason`.
+  std::optional<Objects> resolve(Resolver::Means means, aten::CallOp op,
+                                 const Objects &operands, std::string &reason);
 
   // In ControlFlow.cpp.
   Objects evaluateIf(aten::IfOp op);
@@ -71,6 +79,11 @@ private:
   void raiseUnless(Size spared, const Finding &raise);
 
   Emitter &emitter;
+  const Resolver &resolver;
+  /// The requests whose answers are being run.
+  std::vector<Request> resolving;
+  /// Kept, since `objects` is keyed by their values.
+  std::vector<mlir::OwningOpRef<ModuleOp>> answers;
   DenseMap<Value, Object> objects;
   mlir::IRMapping tensors;
   llvm::MapVector<Value, Object> roots;

@@ -58,7 +58,8 @@ bool braze::isAnchor(Operation *op) {
 
 bool braze::isFusible(Operation *op) {
   return isa_and_present<PrimDialect>(op->getDialect()) &&
-         !isa<WeightOp, RequireOp, ToSizeOp, IfOp, LoopOp, YieldOp>(op);
+         !isa<WeightOp, RequireOp, ToSizeOp, CallOutOp, IfOp, LoopOp, YieldOp>(
+             op);
 }
 
 static bool isFree(Operation *op) {
@@ -161,7 +162,7 @@ void RootChooser::readOperands(Operation *op, Access access) {
 void RootChooser::visit(Block &block) {
   // Backwards, so that every user has had its say. Ops are added on the way.
   for (Operation *op = &block.back(); op; op = op->getPrevNode()) {
-    if (isa<IfOp, LoopOp, ToSizeOp>(op) ||
+    if (isa<IfOp, LoopOp, ToSizeOp, CallOutOp>(op) ||
         op->hasTrait<mlir::OpTrait::IsTerminator>()) {
       for (mlir::Region &region : op->getRegions())
         visit(region.front());

@@ -57,6 +57,28 @@ SmallVector<Value> Constants::getAll(c10::ArrayRef<c10::IValue> values,
   return results;
 }
 
+Value Constants::getSparse(const at::Tensor &tensor, const std::string &path) {
+  auto part = [&](const char *name, const at::Tensor &dense) {
+    return getTensor(dense, path.empty() ? path : path + "." + name);
+  };
+  bool isCoo = tensor.layout() == at::kSparse;
+  SmallVector<Value> operands;
+  if (isCoo)
+    operands = {part("indices", tensor._indices()),
+                part("values", tensor._values())};
+  else
+    operands = {part("starts", tensor.crow_indices()),
+                part("columns", tensor.col_indices()),
+                part("values", tensor.values())};
+  operands.push_back(get(tensor.sizes(), {}));
+  return tensors[tensor.unsafeGetTensorImpl()] =
+             aten::CallOp::create(builder, loc, operands[0].getType(),
+                                  isCoo ? "sparse_coo_tensor"
+                                        : "sparse_csr_tensor",
+                                  operands, nullptr)
+                 .getResult(0);
+}
+
 Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
   if (!tensor.defined())
     return getLiteral(builder.getUnitAttr());
@@ -66,8 +88,11 @@ Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
   if (!dtype)
     return getOpaque(Twine("a tensor of type ") +
                      c10::toString(tensor.scalar_type()));
+  if (tensor.layout() == at::kSparse || tensor.layout() == at::kSparseCsr)
+    return getSparse(tensor, path);
   if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_meta())
-    return getOpaque("a sparse, nested or meta tensor");
+    return getOpaque(
+        "a nested or meta tensor, or a sparse one that is neither COO nor CSR");
   // A trace holds the Python numbers that met a tensor in this form.
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
     return get(tensor.item(), path);

@@ -26,6 +26,7 @@ public:
   Weights weights;
 
 private:
+  Value getSparse(const at::Tensor &tensor, const std::string &path);
   Value getTensor(const at::Tensor &tensor, const std::string &path);
   Value getLiteral(Attribute literal);
   Value getOpaque(const Twine &description);

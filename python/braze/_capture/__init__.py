@@ -1,4 +1,4 @@
-"""Reads a PyTorch model into MLIR. This is the only part of the package that imports PyTorch."""
+"""Reads a PyTorch model into MLIR."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from braze import _sparse
 from braze._capture import exporting, jit, scripting
 from braze._capture.dynamic_sizes import BOUND_MESSAGE
 from braze._capture.example import Example
@@ -54,7 +55,7 @@ class _Chooser:
         while True:
             program = sizes.bound(frontend(self._name, callee, self._example, self._earlier))
             try:
-                return program, self._checker.check(program) if self._checker else []
+                return program, self._checker.check(program).guards if self._checker else []
             except FixedDimensionError as error:
                 if error.symbol not in sizes.optional:
                     raise
@@ -154,7 +155,7 @@ def _has_tensors_on_a_gpu(module: torch.nn.Module) -> bool:
 def list_constants(entries: list[Entry]) -> list[str]:
     """The weights that the model's state dict lacks."""
     owner = find_owner(entries[0].owner)
-    keys = () if owner is None else owner.state_dict()
+    keys = () if owner is None else _sparse.expand(owner.state_dict())
     return [name for name in entries[-1].program.weights if name not in keys]
 
 

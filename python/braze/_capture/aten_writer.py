@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -22,17 +23,26 @@ _DTYPES = {
     torch.float64: ("f64", 7),
     torch.bool: ("i1", 11),
 }
-_CODES: dict[Any, int] = {
+CODES: dict[Any, int] = {
     torch.strided: 0,
+    torch.sparse_coo: 1,
+    torch.sparse_csr: 2,
     torch.contiguous_format: 0,
     torch.preserve_format: 1,
     torch.channels_last: 2,
     torch.channels_last_3d: 3,
+    torch.complex32: 8,
+    torch.complex64: 9,
+    torch.complex128: 10,
+    torch.qint8: 12,
+    torch.quint8: 13,
+    torch.qint32: 14,
     **{dtype: code for dtype, (_, code) in _DTYPES.items()},
 }
 
 
-class Value(NamedTuple):
+@dataclass(frozen=True)
+class Value:
     name: str
 
 
@@ -59,6 +69,9 @@ class AtenWriter:
         self._locations: dict[str, str] = {}
         self._location = "loc(unknown)"
         self._count = 0
+        self.own_device = torch.device("cpu")
+        self.constants: dict[str, torch.Tensor] = {}
+        """The tensors that `materialize` has made weights of."""
 
     def locate(self, stack: Sequence[tuple[str, int]], module: str) -> None:
         """Sets the location of the ops that follow; the stack starts innermost."""
@@ -90,14 +103,19 @@ class AtenWriter:
             return value
         if isinstance(value, (list, tuple)):
             return self.emit(f"aten.list[{self.operands(value)}]")[0]
+        if isinstance(value, torch.Tensor) and tensor_type((), value.dtype):
+            name = f"constant{len(self.constants)}"
+            self.constants[name] = value
+            return self.weight(name, value, is_frozen=True)
         if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
-            value = _CODES.get(value, -1)
+            value = CODES.get(value, -1)
         if value is None or isinstance(value, int):
             literal = "unit" if value is None else str(value).lower()
         elif isinstance(value, float):
             literal = f"0x{struct.pack('>d', value).hex()} : f64"
         elif isinstance(value, (str, torch.device)):
-            literal = quote(str(value))
+            # A program sees the tensors of its own device as the CPU's.
+            literal = quote("cpu" if value == self.own_device else str(value))
         else:
             return self.opaque(f"a value of type {type(value).__name__}")
         return self.emit(f"aten.constant {literal}")[0]
@@ -114,8 +132,25 @@ class AtenWriter:
     def call(self, callee: str, *arguments: Any) -> Value:
         return self.call_all(callee, arguments, 1)[0]
 
+    def call_operator(self, schema: Any, args: Any, kwargs: Any) -> list[Value]:
+        operands = [
+            args[i] if i < len(args) else kwargs.get(each.name, each.default_value)
+            for i, each in enumerate(schema.arguments)
+        ]
+        writes = [
+            i for i, a in enumerate(schema.arguments) if a.alias_info and a.alias_info.is_write
+        ]
+        callee = f"{schema.name.removeprefix('aten::')}.{schema.overload_name}".rstrip(".")
+        return self.call_all(callee, operands, len(schema.returns), writes)
+
     def guard(self, condition: Any, message: str) -> None:
         self.emit(f"aten.guard {self.operands([condition])}, {quote(message)}", 0)
+
+    def parameter(self) -> Value:
+        """An argument that is any Python value, for a function that stands in for a call."""
+        (parameter,) = self.new_values(1)
+        self._arguments.append(f"{parameter.name}: !aten.value")
+        return parameter
 
     def argument(self, name: str, mlir_type: str) -> Value:
         (argument,) = self.new_values(1)

@@ -9,12 +9,38 @@ from typing import Any
 
 import torch
 
+from braze import _caches, _sparse
 from braze._program import Program
 from braze._structure import Structure, child_path, children_of
 from braze._tensors import Array
 from braze.errors import InputError
 
 BOUND_MESSAGE = "dynamic_shapes needs"
+
+
+def _to_symbol(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]|^(?=\d)", "_", text)
+
+
+def _spread_over_cache(spec: Any, layers: int, path: str) -> Any:
+    """One `{axis: name}` serves every tensor of a cache, whose length always varies."""
+    while isinstance(spec, (tuple, list)) and spec and not isinstance(spec[0], (str, type(None))):
+        spec = spec[0]
+    if not isinstance(spec, Mapping | None):
+        raise InputError(f"dynamic_shapes for the cache '{path}' must map axes to names")
+    axes = {_caches.LENGTH_AXIS: _to_symbol(f"{path}_length"), **(spec or {})}
+    return [[axes, axes]] * layers
+
+
+def _spread_over_matrix(spec: Any, layout: str, path: str) -> Any:
+    """`spec` is for the matrix's own axes. The number of its entries always varies."""
+    entries = _to_symbol(f"{path}_entries")
+    parts = {part: {axis: entries} for part, axis in _sparse.ENTRY_AXES[layout].items()}
+    if isinstance(spec, Mapping):
+        spec = {axis - 1 if axis in (-1, -2) else axis: name for axis, name in spec.items()}
+    if spec and layout == _sparse.CSR:
+        parts["starts"] = {0: _to_symbol(f"{path}_starts")}
+    return {**parts, "extent": spec}
 
 
 class DynamicSizes:
@@ -31,12 +57,16 @@ class DynamicSizes:
         self._read(spec, arguments, "")
 
     def _read(self, spec: Any, structure: Structure, path: str) -> None:
-        if spec is None:
-            return
         if structure == "tensor":
-            self._read_axes(spec, path)
+            self._read_axes({} if spec is None else spec, path)
             return
         children = {} if "constant" in structure else dict(children_of(structure))
+        if structure.get("context") == _caches.CONTEXT:
+            spec = _spread_over_cache(spec, len(children), path)
+        elif structure.get("context") in _sparse.ENTRY_AXES:
+            spec = _spread_over_matrix(spec, structure["context"], path)
+        elif spec is None:
+            spec = {}
         if isinstance(spec, (tuple, list)) and len(spec) == len(children):
             spec = dict(zip(children, spec, strict=True))
         if not isinstance(spec, Mapping) or not set(spec) <= set(children):
@@ -45,8 +75,8 @@ class DynamicSizes:
                 f"a sequence of {len(children)}, or a dict with keys among {list(children)}; "
                 f"got {spec!r}"
             )
-        for key, inner in spec.items():
-            self._read(inner, children[key], child_path(path, key))
+        for key, child in children.items():
+            self._read(spec.get(key), child, child_path(path, key))
 
     def _read_axes(self, spec: Any, path: str) -> None:
         shape = self._arrays[path].shape
@@ -75,7 +105,7 @@ class DynamicSizes:
         symbol = getattr(dim, "__name__", dim)
         # A derived size, such as `2 * Dim("n")`, stands alone as well.
         if hint or hasattr(dim, "root"):
-            symbol = re.sub(r"[^A-Za-z0-9]|^(?=\d)", "_", default)
+            symbol = _to_symbol(default)
         if not isinstance(symbol, str) or not (symbol.isascii() and symbol.isidentifier()):
             raise InputError(
                 f"a dynamic size needs an identifier or a Dim as its name, got {dim!r}"

@@ -10,6 +10,7 @@ import torch
 
 from braze import _structure, _tensors
 from braze._capture.dynamic_sizes import DynamicSizes
+from braze._capture.generation import shape_empty_caches
 from braze.errors import InputError
 
 
@@ -50,22 +51,25 @@ class Example:
         self, model: Any, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any = None
     ) -> None:
         """`model` is what is called, or the list of its parameters' names."""
-        self._args, self._kwargs = args, kwargs = _split(inputs, kwargs)
+        args, kwargs = _split(inputs, kwargs)
         parameters = _positional_names(model, args, kwargs)
+        if callable(model):
+            args, kwargs = shape_empty_caches(model, args, kwargs)
         names = [parameters[i] if i < len(parameters) else f"input{i}" for i in range(len(args))]
         # Keywords that fill the next parameters can be given by position as well.
         for name in parameters[len(args) :]:
             if name not in kwargs:
                 break
             names.append(name)
-        self._kwargs = {name: kwargs[name] for name in names[len(args) :]} | kwargs
+        kwargs = {name: kwargs[name] for name in names[len(args) :]} | kwargs
 
         leaves: _structure.Leaves = []
         try:
-            named = dict(zip(names, args, strict=False)) | self._kwargs
+            named = dict(zip(names, args, strict=False)) | kwargs
             self.structure = _structure.describe(named, "", leaves) | {"positional": len(names)}
         except TypeError as error:
             raise InputError(f"input {error}") from None
+        self._replace = _structure.make_replacer((args, kwargs))
         self.arrays = [(name, _tensors.fetch_array(tensor, name)) for name, tensor in leaves]
         self.sizes = DynamicSizes(dynamic_shapes, self.structure, dict(self.arrays))
 
@@ -80,5 +84,5 @@ class Example:
     def arguments_with(
         self, tensors: Iterable[torch.Tensor]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args, kwargs = _structure.replace_tensors((self._args, self._kwargs), iter(tensors))
+        args, kwargs = self._replace(iter(tensors))
         return args, kwargs

@@ -12,7 +12,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from braze import _structure
+from braze import _sparse, _structure
 from braze._capture.aten_writer import AtenWriter, Value, tensor_type
 from braze._capture.example import Example
 from braze._capture.flat_model import FlatModel
@@ -95,7 +95,7 @@ class _Importer:
         self._writer = AtenWriter()
         self._guards = SizeGuards(self._writer)
         self._weights = dict(earlier)
-        self._tensors = {**program.constants, **program.state_dict}
+        self._tensors = _sparse.expand({**program.constants, **program.state_dict})
         self._values: dict[Any, Value] = {}
         self._names = {self._identify(tensor): name for name, tensor in earlier.items()}
         places = {self._identify(x) for x in self._tensors.values() if self._is_dense(x)}
@@ -120,6 +120,10 @@ class _Importer:
 
     def _weight(self, target: str) -> Value:
         tensor = self._tensors[target]
+        if layout := _sparse.find_layout(tensor):
+            parts = [self._weight(f"{target}.{key}") for key in _sparse.take_apart(tensor)]
+            maker = f"{layout.removeprefix('torch.')}_tensor"
+            return self._writer.call(maker, *parts, list(tensor.shape))
         if not self._is_dense(tensor) or not tensor_type((), tensor.dtype):
             return self._writer.opaque(f"{target}, which is no dense tensor of a supported dtype")
         place = self._identify(tensor)
@@ -184,7 +188,9 @@ class _Importer:
             elif spec.target in written:
                 writer.call_all("copy_", [written[spec.target], value, False], 1, [0])
         text = writer.finish(name, [value for value in outputs if isinstance(value, Value)])
-        return Program(text, "export", self._weights, self._example.structure), outputs
+        return Program(
+            text, "export", self._weights | writer.constants, self._example.structure
+        ), outputs
 
 
 def import_exported(

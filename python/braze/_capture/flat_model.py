@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ import torch
 
 from braze import _structure
 from braze._capture.example import Example
+from braze._capture.generation import without_shortcuts
 from braze._capture.side_effects import find_owner
 from braze._containers import Rebuild
 from braze._program import Program
@@ -31,11 +33,13 @@ class FlatModel(torch.nn.Module):
     ) -> list[torch.Tensor]:
         callee, example, found = self._context()
         args, kwargs = example.arguments_with(tensors)
-        with around:
+        named = dict(zip(example.structure["keys"], args, strict=False)) | kwargs
+        caches = _structure.find_caches(named)
+        with without_shortcuts() if caches else contextlib.nullcontext(), around:
             result = callee(*args, **kwargs)
         leaves: _structure.Leaves = []
         rebuilds: list[Rebuild] = []
-        found.update(results=_structure.describe(result, "result", leaves, rebuilds))
+        found.update(results=_structure.describe_result(result, caches, leaves, rebuilds))
         found.update(rebuilds=rebuilds)
         return [leaf for _, leaf in leaves]
 

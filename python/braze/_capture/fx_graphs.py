@@ -1,4 +1,4 @@
-"""Translates the graphs of an exported program to the aten dialect."""
+"""Translates FX graphs of ATen's operators to the aten dialect."""
 
 from __future__ import annotations
 
@@ -46,8 +46,13 @@ class GraphTranslator:
         """`prefix` is the path of the user's own module in the exported one."""
         self._writer, self._prefix = writer, prefix
 
-    def run(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
-        """Inlines the graph, and returns its outputs."""
+    def run(
+        self,
+        module: torch.fx.GraphModule,
+        arguments: Sequence[Any],
+        wanted: Sequence[torch.fx.Node] | None = None,
+    ) -> list[Any]:
+        """Inlines the graph, and returns its outputs, or else the `wanted` nodes' values."""
         values: dict[torch.fx.Node, Any] = {}
         remaining = iter(arguments)
         for node in module.graph.nodes:
@@ -56,9 +61,10 @@ class GraphTranslator:
                 values[node] = next(remaining)
             elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(module)
+            elif node.op == "output" and wanted is not None:
+                return [values[each] for each in wanted]
             elif node.op == "output":
-                is_one = isinstance(args[0], Value) or not isinstance(args[0], (tuple, list))
-                return [args[0]] if is_one else list(args[0])
+                return list(args[0]) if isinstance(args[0], (tuple, list)) else [args[0]]
             else:
                 self._locate(node)
                 values[node] = self._call(node.target, args, kwargs)
@@ -78,7 +84,10 @@ class GraphTranslator:
         if name := _ON_NUMBERS.get(target):
             return self._writer.call(name, *args)
         if schema := getattr(target, "_schema", None):
-            return self._call_operator(schema, args, kwargs)
+            if schema.name in _HINTS:
+                return None
+            results = self._writer.call_operator(schema, args, kwargs)
+            return results[0] if len(results) == 1 else results
         name = getattr(target, "__name__", str(target))
         if name == "cond":
             return self._cond(*args)
@@ -89,20 +98,6 @@ class GraphTranslator:
         if name == "wrap_with_autocast" and not args[2]:
             return self.run(args[4], args[5:])
         return self._writer.call(f"python::{name}", *args)
-
-    def _call_operator(self, schema: Any, args: Any, kwargs: Any) -> Any:
-        if schema.name in _HINTS:
-            return None
-        operands = [
-            args[i] if i < len(args) else kwargs.get(each.name, each.default_value)
-            for i, each in enumerate(schema.arguments)
-        ]
-        writes = [
-            i for i, a in enumerate(schema.arguments) if a.alias_info and a.alias_info.is_write
-        ]
-        callee = f"{schema.name.removeprefix('aten::')}.{schema.overload_name}".rstrip(".")
-        results = self._writer.call_all(callee, operands, len(schema.returns), writes)
-        return results[0] if len(results) == 1 else results
 
     def _yield(self, values: Sequence[Any]) -> None:
         self._writer.emit(f"aten.yield {self._writer.operands(values)}", 0)

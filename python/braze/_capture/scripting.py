@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,6 +64,8 @@ def import_script(
     name: str, callee: Any, example: Example, earlier: Weights, *, fixes_numbers: bool
 ) -> Program:
     """Imports a TorchScript function or method, whose int and float arguments may vary."""
+    if '"context"' in json.dumps(example.structure):
+        raise CaptureError("scripting failed: it takes no sparse input, cache or registered pytree")
     tensors, parameters = _tensor_inputs(example), jit.parameters_of(callee)
     args, kwargs = example.arguments_with(each[3] for each in tensors)
     inputs: list[_Input] = []

@@ -155,7 +155,9 @@ class _Recorder(TorchFunctionMode):
             self.guards.append((self._convert(_GUARDS[func], (value, *operands), {}), message))
 
     def _is_harmless(self, tensor: Tensor) -> bool:
-        """Whether an integer goes into text, or is a slice's bound, which the tracer follows."""
+        """Whether an integer goes into text, or somewhere that the tracer follows it."""
+        if self._running[-1] == torch._pad_packed_sequence:
+            return True
         if self._running[-1] not in (Tensor.__getitem__, Tensor.__setitem__):
             return _is_formatting()
         parts = self._subscript if isinstance(self._subscript, tuple) else (self._subscript,)

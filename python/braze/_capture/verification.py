@@ -24,7 +24,7 @@ from braze.executable import Executable
 # Deep float32 networks differ from PyTorch by about 1e-5 of their outputs' scale.
 _DEFAULT_TOLERANCE = 1e-3
 # Where a model rounds to fewer digits, one flipped rounding is enough to differ in the last.
-_COARSE_TOLERANCES = {"tf32": 2e-2, "f16": 2e-2, "bf16": 1e-1}
+_COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -46,14 +46,9 @@ def _run(callee: Callable[..., Any], entry: Entry) -> list[tuple[str, Any]]:
     return [*copies, *zip((name for name, _ in entry.example.arrays), tensors, strict=True)]
 
 
-def _rounds_to(element_type: str, entry: Entry) -> bool:
-    """Whether the entry point has an input or a weight of this type."""
-    return f"], {element_type}>" in entry.program.text
-
-
 class Verifier:
-    def __init__(self, option: bool | Mapping[str, float], *, uses_tf32: bool) -> None:
-        self._default = _COARSE_TOLERANCES["tf32"] if uses_tf32 else _DEFAULT_TOLERANCE
+    def __init__(self, option: bool | Mapping[str, float]) -> None:
+        self._default = _DEFAULT_TOLERANCE
         self._is_on = option is not False
         self._tolerances = dict(option) if isinstance(option, Mapping) else {}
         is_valid = set(self._tolerances) <= {"rtol", "atol"} and all(
@@ -94,7 +89,8 @@ class Verifier:
         except Exception as error:
             return f"PyTorch raises {type(error).__name__} on the example inputs"
         try:
-            actual = _run(compiled, entry)
+            with torch.random.fork_rng(devices=[]):
+                actual = _run(compiled, entry)
         except (InputError, ExecutionError) as error:
             raise VerificationError(
                 f"the compiled model refuses the example inputs: {error}"
@@ -115,8 +111,9 @@ class Verifier:
         """Raises VerificationError, or returns a verdict for the report."""
         if not self._is_on:
             return "no: verify=False"
-        for name, tolerance in _COARSE_TOLERANCES.items():
-            if any(_rounds_to(name, entry) for entry in entries):
-                self._default = max(self._default, tolerance)
+        if executable.report().is_random:
+            return "no: the model draws random numbers"
+        for name in executable.report().rounds_to:
+            self._default = max(self._default, _COARSE_TOLERANCES[name])
         skipped = [self._compare(executable.clone().methods[e.name], e) for e in entries]
         return next((f"no: {reason}" for reason in skipped if reason), "yes, on the example inputs")

@@ -74,3 +74,11 @@ func.func @f(%x: !exec.buffer) {
   exec.launch @k <[]>(%x)
   return
 }
+
+// -----
+
+func.func @call_out(%x: !exec.buffer) {
+  // expected-error @+1 {{needs a result, and a type for each buffer}}
+  exec.call_out 0(%x) : []
+  return
+}

@@ -254,3 +254,11 @@ func.func @f(%x: !prim.tensor<[2], f32>) {
   %0 = prim.sort %x axis 0 : (!prim.tensor<[2], f32>) -> !prim.tensor<[2], f32>
   return
 }
+
+// -----
+
+func.func @bitcast(%x: !prim.tensor<[2], f32>) {
+  // expected-error @+1 {{needs number types of one width}}
+  %0 = prim.bitcast %x : (!prim.tensor<[2], f32>) -> !prim.tensor<[2], i64>
+  return
+}

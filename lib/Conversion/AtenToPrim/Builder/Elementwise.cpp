@@ -100,6 +100,12 @@ Tensor rules::operator|(Tensor lhs, Tensor rhs) {
 Tensor rules::operator^(Tensor lhs, Tensor rhs) {
   return binary(BinaryKind::Xor, BinaryKind::Xor, lhs, rhs);
 }
+Tensor rules::operator<<(Tensor x, Tensor count) {
+  return binary(BinaryKind::Shl, std::nullopt, x, count);
+}
+Tensor rules::operator>>(Tensor x, Tensor count) {
+  return binary(BinaryKind::Shr, std::nullopt, x, count);
+}
 Tensor rules::power(Tensor base, Tensor exponent) {
   return binary(BinaryKind::Pow, std::nullopt, base, exponent);
 }

@@ -106,6 +106,10 @@ Tensor Tensor::to(DType dtype) const {
   return Emitter::wrap(current->convert(Emitter::unwrap(*this), dtype));
 }
 
+Tensor Tensor::bitcast(DType dtype) const {
+  return Emitter::wrap(current->bitcast(Emitter::unwrap(*this), dtype));
+}
+
 Tensor Tensor::toUnrounded(DType dtype) const {
   return Emitter::wrapAs(
       current->convert(Emitter::peek(*this), getComputeType(dtype)), dtype);

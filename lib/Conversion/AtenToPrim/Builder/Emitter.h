@@ -3,7 +3,7 @@
 #ifndef BRAZE_CONVERSION_ATENTOPRIM_BUILDER_EMITTER_H
 #define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_EMITTER_H
 
-#include "Builder/Tensor.h"
+#include "Builder/TensorRef.h"
 #include "braze/Dialect/Prim/IR/Builder.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -56,6 +56,7 @@ public:
 
   /// Whether the program's answer depends on its arguments' strides.
   bool needsContiguousArguments = false;
+  std::optional<TensorRef> randomState;
 
 private:
   Emitter *outer;

@@ -93,7 +93,10 @@ std::string Object::str() const {
   }
   if (is<TensorRef>() || is<Scalar>())
     return is<Scalar>() ? "a number" : "a tensor";
-  return is<ContainerRef>() ? "a dict" : "None";
+  const auto *dict = get<ContainerRef>();
+  if (!dict)
+    return "None";
+  return "a " + ((*dict)->className.empty() ? "dict" : (*dict)->className);
 }
 
 void Object::forEachLeaf(

@@ -27,6 +27,10 @@ struct Container {
   /// The elements, for a change that must not outlive the call.
   std::vector<Object> &edit();
 
+  /// Whether this stands for a tensor that is held in dense, real parts: a dict
+  /// of them, after its "shape", with a class name such as "complex64 tensor".
+  bool isTensor() const { return className.ends_with(" tensor"); }
+
   Kind kind;
   /// A dict's keys and values alternate.
   std::vector<Object> elements;

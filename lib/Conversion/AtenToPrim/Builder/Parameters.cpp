@@ -65,6 +65,11 @@ DType Parameter<DType>::from(const Object &operand) {
   int64_t code = Parameter<int64_t>::from(operand);
   if (std::optional<DType> dtype = dtypeFromCode(code))
     return *dtype;
+  // PyTorch numbers these from complex32 to qint32, with bool among them.
+  constexpr int64_t lastComplex = 10, lastQuantized = 14;
+  if (code > 0 && code <= lastQuantized)
+    unsupported("it asks for a {} tensor",
+                code <= lastComplex ? "complex" : "quantized");
   unsupported("it asks for a dtype other than bool, int8 to int64, uint8 and "
               "the floats of 16 to 64 bits");
 }

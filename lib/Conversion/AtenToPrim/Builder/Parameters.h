@@ -17,6 +17,9 @@ struct TensorOptions {
   std::optional<DType> dtype;
 };
 
+/// Takes a `torch.Generator`, which must be None.
+struct Generator {};
+
 /// Takes all remaining operands.
 struct Rest {
   std::vector<Object> operands;
@@ -57,6 +60,12 @@ template <>
 struct Parameter<Ignored> {
   static bool accepts(const Object &) { return true; }
   static Ignored from(const Object &) { return {}; }
+};
+
+template <>
+struct Parameter<Generator> {
+  static bool accepts(const Object &operand) { return operand.is<None>(); }
+  static Generator from(const Object &) { return {}; }
 };
 
 template <typename T>

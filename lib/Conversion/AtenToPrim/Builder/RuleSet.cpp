@@ -2,6 +2,8 @@
 
 #include "Builder/RuleSet.h"
 
+#include <algorithm>
+
 using namespace braze;
 using namespace braze::rules;
 
@@ -20,6 +22,12 @@ static std::string functionalName(std::string_view callee,
   return std::string(name.substr(0, name.size() - 1));
 }
 
+static bool mayEqual(const Shape &wanted, const Shape &given) {
+  return wanted == given ||
+         (product(given) != 0 &&
+          std::ranges::equal(wanted, given, std::not_fn(isKnownDifferent)));
+}
+
 static void store(const Object &target, const Object &result, bool mayResize) {
   const auto *destination = target.get<TensorRef>();
   if (!destination)
@@ -32,7 +40,7 @@ static void store(const Object &target, const Object &result, bool mayResize) {
   expect(canCast(source.dtype(), destination->dtype()),
          "a result of type {} cannot be stored as {}",
          getInfo(source.dtype()).name, getInfo(destination->dtype()).name);
-  if (mayResize && source.shape() != destination->shape()) {
+  if (mayResize && !mayEqual(source.shape(), destination->shape())) {
     if (product(destination->shape()) != 0)
       unsupported("it resizes its `out` tensor");
     destination->become(TensorRef(source.read().to(destination->dtype()),
@@ -58,6 +66,14 @@ void RuleSet::promoteAll(Promote promote,
   DType dtype = resultType(values);
   for (Tensor *x : tensors)
     *x = x->to(dtype);
+}
+
+std::vector<std::string> RuleSet::list() const {
+  std::vector<std::string> names;
+  names.reserve(rules.size());
+  for (const auto &[name, overloads] : rules)
+    names.push_back(name);
+  return names;
 }
 
 bool RuleSet::has(std::string_view callee) const {
@@ -109,7 +125,7 @@ Object RuleSet::call(std::string_view callee, std::span<const Object> operands,
           /*mayResize=*/false);
     return operands[0];
   }
-  // A rule that writes its first operand does so itself.
+  // A rule writes its operands itself, but for a trailing `out`.
   if (writes.empty() || (writes[0] == 0 && !operands[0].is<TensorRef>()) ||
       baseName(callee).ends_with('_'))
     return callFunctional(callee, operands);
@@ -117,7 +133,7 @@ Object RuleSet::call(std::string_view callee, std::span<const Object> operands,
   std::span<const Object> outs = operands.last(writes.size());
   std::span<const Object> ins = operands.first(operands.size() - outs.size());
   if (writes[0] != std::ssize(ins))
-    unsupported("it writes to its operands");
+    return callFunctional(callee, operands);
   Object result = callFunctional(callee, ins);
   if (outs.size() == 1) {
     store(outs[0], result, /*mayResize=*/true);

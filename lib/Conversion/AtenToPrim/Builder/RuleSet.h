@@ -54,6 +54,7 @@ public:
 
   /// Whether any overload of `callee` has a rule, given the operands it writes.
   bool knows(std::string_view callee, std::span<const int64_t> writes) const;
+  std::vector<std::string> list() const;
   /// Runs the rule; several results come back as a tuple.
   Object call(std::string_view callee, std::span<const Object> operands,
               std::span<const int64_t> writes) const;

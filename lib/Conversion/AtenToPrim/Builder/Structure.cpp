@@ -289,9 +289,20 @@ Tensor rules::composite(std::string_view name, const Tensors &inputs,
   return Emitter::wrapAs(result, dtype);
 }
 
+Tensor rules::callOut(std::string_view name, int64_t key, const Tensors &inputs,
+                      const Shape &shape, DType dtype) {
+  requireShape(shape);
+  return wrap(prim::CallOutOp::create(
+      emitter(), emitter().getLoc(),
+      prim::getTensorType(emitter().getContext(), shape, dtype),
+      StringRef(name), key, Emitter::unwrap(inputs)));
+}
+
 Tensors
 rules::repeat(Size count, const Tensors &inits,
               const std::function<Tensors(Size, const Tensors &)> &body) {
+  if (isKnownAtMost(count, 0))
+    return inits;
   Size step = Size::symbol(emitter().makeName("t"));
   SmallVector<Value> values = Emitter::unwrap(inits);
   std::unique_ptr<Block> block =

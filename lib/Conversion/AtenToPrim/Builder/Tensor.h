@@ -42,6 +42,8 @@ public:
   bool isSame(Tensor other) const { return value == other.value; }
 
   Tensor to(DType dtype) const;
+  /// The same bits, as a number type of the same width.
+  Tensor bitcast(DType dtype) const;
   /// As `to`, but a half keeps the digits of a float32 for the arithmetic to
   /// come.
   Tensor toUnrounded(DType dtype) const;
@@ -124,6 +126,8 @@ Tensor operator%(Tensor lhs, Tensor rhs);
 Tensor operator&(Tensor lhs, Tensor rhs);
 Tensor operator|(Tensor lhs, Tensor rhs);
 Tensor operator^(Tensor lhs, Tensor rhs);
+Tensor operator<<(Tensor x, Tensor count);
+Tensor operator>>(Tensor x, Tensor count);
 Tensor operator-(Tensor x);
 Tensor operator~(Tensor x);
 Tensor power(Tensor base, Tensor exponent);
@@ -206,6 +210,10 @@ Tensor matmul(Tensor lhs, Tensor rhs);
 /// Names a function for the back ends. `body` may use only its arguments.
 Tensor composite(std::string_view name, const Tensors &inputs,
                  const std::function<Tensor(const Tensors &)> &body);
+/// Has the model's owner compute a tensor; see `prim.call_out`.
+Tensor callOut(std::string_view name, int64_t key, const Tensors &inputs,
+               const Shape &shape, DType dtype);
+
 /// A loop that stays a loop. `body` takes the step and the carried values.
 Tensors repeat(Size count, const Tensors &inits,
                const std::function<Tensors(Size, const Tensors &)> &body);

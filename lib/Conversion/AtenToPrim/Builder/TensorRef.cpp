@@ -4,6 +4,8 @@
 
 #include "Builder/Emitter.h"
 
+#include <numeric>
+
 using namespace braze;
 using namespace braze::rules;
 
@@ -19,6 +21,9 @@ struct TensorRef::Storage : Cell {
   using Cell::Cell;
 
   std::string owner;
+  /// Those of the tensor that it was made for.
+  std::optional<Shape> strides;
+  bool isCallers = false;
   std::vector<std::shared_ptr<Fork>> forks;
 };
 
@@ -41,10 +46,22 @@ struct TensorRef::Impl {
   std::vector<std::shared_ptr<Fork>> forks;
   Birth birth;
   bool isPinned = false;
+  /// Known if the strides are.
+  Size offset;
 };
 
 Shape rules::stridesInOrder(const Shape &shape, const Axes &order) {
   return pick(contiguousStrides(pick(shape, order)), invertPermutation(order));
+}
+
+/// The axes from the outermost to the innermost, for constant strides.
+static Axes findOrder(const Shape &strides) {
+  Axes order = axisRange(0, std::ssize(strides));
+  llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
+    return std::pair(strides[rhs].getOffset(), lhs) <
+           std::pair(strides[lhs].getOffset(), rhs);
+  });
+  return order;
 }
 
 static bool sameStrides(const Shape &shape, const Shape &lhs,
@@ -85,7 +102,9 @@ TensorRef::TensorRef(Tensor value) : TensorRef(value, std::nullopt) {
 TensorRef::TensorRef(Tensor value, std::optional<Shape> strides)
     : impl(std::make_shared<Impl>(
           Impl{std::make_shared<Storage>(value.to(value.dtype())),
-               value.shape(), std::move(strides)})) {}
+               value.shape(), std::move(strides)})) {
+  impl->storage->strides = impl->strides;
+}
 
 const Shape &TensorRef::shape() const { return impl->shape; }
 
@@ -131,7 +150,9 @@ void TensorRef::protect(std::string_view owner) const {
   impl->storage->owner = owner;
 }
 
-void TensorRef::pin() const { impl->isPinned = true; }
+void TensorRef::pin() const {
+  impl->isPinned = impl->storage->isCallers = true;
+}
 
 bool TensorRef::sharesStorage(const TensorRef &other) const {
   return impl->storage == other.impl->storage;
@@ -161,7 +182,7 @@ void TensorRef::inheritStrides(const std::vector<TensorRef> &operands,
            }) == used.end();
   };
   if (rank() <= 1 || llvm::all_of(operands, isRowMajor)) {
-    impl->strides = contiguousStrides(shape());
+    impl->strides = impl->storage->strides = contiguousStrides(shape());
     return;
   }
 
@@ -170,11 +191,8 @@ void TensorRef::inheritStrides(const std::vector<TensorRef> &operands,
   if (!isPointwise || operands.front().shape() != shape() || !strides ||
       !isStatic(*strides) || llvm::is_contained(*strides, Size(0)))
     return;
-  Axes order = axisRange(0, rank());
-  llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
-    return (*strides)[lhs].getOffset() > (*strides)[rhs].getOffset();
-  });
-  impl->strides = stridesInOrder(shape(), order);
+  impl->strides = impl->storage->strides =
+      stridesInOrder(shape(), findOrder(*strides));
 }
 
 TensorRef TensorRef::alias() const {
@@ -227,18 +245,86 @@ TensorRef TensorRef::slice(int64_t axis, Size start, Size length,
   std::optional<Shape> strides = impl->strides;
   if (strides)
     (*strides)[axis] = (*strides)[axis] * step;
-  return derive({[=](Tensor base) {
-                   return rules::slice(base, axis, start, length, step);
-                 },
-                 [=](Tensor base, Tensor update) {
-                   Axes steps(base.rank(), 1);
-                   steps[axis] = step;
-                   return updateSlice(
-                       base, update,
-                       withSize(Shape(base.rank(), 0), axis, start), steps);
-                 }},
-                withSize(shape(), axis, length), strides);
+  TensorRef result =
+      derive({[=](Tensor base) {
+                return rules::slice(base, axis, start, length, step);
+              },
+              [=](Tensor base, Tensor update) {
+                Axes steps(base.rank(), 1);
+                steps[axis] = step;
+                return updateSlice(base, update,
+                                   withSize(Shape(base.rank(), 0), axis, start),
+                                   steps);
+              }},
+             withSize(shape(), axis, length), strides);
+  if (strides)
+    result.impl->offset = impl->offset + start * (*impl->strides)[axis];
+  return result;
 }
+
+TensorRef TensorRef::walk(const Shape &to, const std::vector<Shape> &steps,
+                          const Index &origin) const {
+  requireShape(to);
+  auto locate = [=] {
+    Tensors indices;
+    for (auto [axis, start] : llvm::enumerate(origin)) {
+      Tensor index = full(to, start, DType::Int64);
+      for (auto [own, step] : llvm::enumerate(steps))
+        if (step[axis] != 0)
+          index = index + iota(to, int64_t(own)) * step[axis];
+      indices.push_back(index);
+    }
+    return indices;
+  };
+  TensorRef result =
+      derive({[=](Tensor base) { return gather(base, locate()); },
+              [=](Tensor base, Tensor update) {
+                return scatter(base, locate(), update);
+              }},
+             to, std::nullopt);
+  if (const std::optional<Shape> &strides = impl->strides) {
+    auto toMemory = [&](const Index &index) {
+      return std::inner_product(index.begin(), index.end(), strides->begin(),
+                                Size(0));
+    };
+    llvm::transform(steps, std::back_inserter(result.impl->strides.emplace()),
+                    toMemory);
+    result.impl->offset = impl->offset + toMemory(origin);
+  }
+  return result;
+}
+
+const Shape &TensorRef::getStrides() const {
+  if (!impl->strides)
+    unsupported("it depends on strides that are not known here; call "
+                "contiguous() first");
+  Emitter::get().needsContiguousArguments = true;
+  return *impl->strides;
+}
+
+Size TensorRef::getOffset() const {
+  getStrides();
+  return impl->offset;
+}
+
+bool TensorRef::hasCallersStorage() const { return impl->storage->isCallers; }
+
+TensorRef TensorRef::getMemory() const {
+  TensorRef whole = alias();
+  whole.impl->views.clear();
+  whole.impl->shape = impl->storage->value.shape();
+  whole.impl->strides = impl->storage->strides;
+  whole.impl->offset = 0;
+  const Shape &strides = whole.getStrides();
+  Axes order =
+      isStatic(strides) ? findOrder(strides) : axisRange(0, whole.rank());
+  if (!sameStrides(whole.shape(), strides,
+                   stridesInOrder(whole.shape(), order)))
+    unsupported("it depends on the layout of memory that has gaps");
+  return whole.permute(order).view({product(whole.shape())});
+}
+
+const TensorRef &rules::getRandomState() { return *Emitter::get().randomState; }
 
 TensorRef TensorRef::expand(const Shape &to) const {
   // Emits the checks here, whether or not the view is ever read.

@@ -51,6 +51,20 @@ public:
   TensorRef permute(const Axes &permutation) const;
   TensorRef slice(int64_t axis, Size start, Size length, int64_t step) const;
   TensorRef expand(const Shape &shape) const;
+  /// The view in which a step along axis `i` of `shape` is a step of
+  /// `steps[i][j]` along each axis `j` of this tensor, from `origin`.
+  TensorRef walk(const Shape &shape, const std::vector<Shape> &steps,
+                 const Index &origin) const;
+
+  // What eager PyTorch would show of the memory. These refuse where that is not
+  // known, and make the program need contiguous arguments.
+  const Shape &getStrides() const;
+  /// From the start of `getMemory`.
+  Size getOffset() const;
+  /// All of the storage, as a vector.
+  TensorRef getMemory() const;
+  /// Whether the storage may be only a part of the caller's.
+  bool hasCallersStorage() const;
 
   // A view where the strides allow one, else a copy.
   TensorRef reshape(const Shape &shape) const;
@@ -68,6 +82,9 @@ private:
 
   std::shared_ptr<Impl> impl;
 };
+
+/// The counter from which random numbers are drawn.
+const TensorRef &getRandomState();
 
 /// The strides of a dense tensor whose axes lie in `order`.
 Shape stridesInOrder(const Shape &shape, const Axes &order);

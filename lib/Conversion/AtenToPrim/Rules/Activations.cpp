@@ -68,12 +68,19 @@ void rules::addActivationRules(RuleSet &rules) {
         return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta);
       });
 
-  for (const char *name : {"dropout", "feature_dropout", "alpha_dropout"}) {
-    rules.add(name, [](const TensorRef &x, double chance, bool isTraining) {
-      expect(0 <= chance && chance <= 1, "a probability cannot be {}", chance);
-      if (isTraining && chance > 0)
-        unsupported("it is random in training mode; call model.eval() first");
-      return x;
-    });
-  }
+  rules.add("prelu", [](Tensor x, Tensor slopes) {
+    expectFloat(x);
+    expectSameType(x, slopes);
+    expect(slopes.rank() <= 1, "expected a weight of rank 0 or 1");
+    slopes = slopes.numel() == 1
+                 ? reshape(slopes, {})
+                 : broadcastAt(matchShape(slopes, {x.size(1)}), x.shape(), 1);
+    return where(x > 0, x, x * slopes);
+  });
+  rules.add("glu", [](Tensor x, int64_t axis) {
+    expectFloat(x);
+    Size half = floorDiv(x.size(axis), 2);
+    x = matchSize(x, axis, 2 * half);
+    return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half));
+  });
 }

@@ -3,6 +3,7 @@
 #include "Rules/Rules.h"
 
 #include <cmath>
+#include <numbers>
 
 using namespace braze;
 using namespace braze::rules;
@@ -114,6 +115,25 @@ static Tensor nanToNum(Tensor x, std::optional<Scalar> nan,
   return where(eq(x, -HUGE_VAL), negative.value_or(-largest), y);
 }
 
+Tensor rules::logAddExp(Tensor x, Tensor y) {
+  // Equal infinities have no difference.
+  return maximum(x, y) + log1p(exp(-where(eq(x, y), 0, abs(x - y))));
+}
+
+/// Exact at the powers of `base`, since callers go on to round it.
+static Tensor logarithm(Tensor x, double base) {
+  Tensor y = log(x) * (1 / std::log(base));
+  return where(eq(power(base, round(y)), x) & (x > 0), round(y), y);
+}
+
+static Tensor roundToDecimals(Tensor x, int64_t decimals) {
+  if (decimals == 0)
+    return round(x);
+  expectFloat(x);
+  double scale = std::pow(10.0, std::abs(double(decimals)));
+  return decimals < 0 ? round(x / scale) * scale : round(x * scale) / scale;
+}
+
 void rules::addArithmeticRules(RuleSet &rules) {
   using Alpha = std::optional<Scalar>;
   rules.pointwise("add", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
@@ -162,9 +182,25 @@ void rules::addArithmeticRules(RuleSet &rules) {
     rules.pointwise(name, Promote::None, function);
   for (auto [name, function] :
        {Unary{"sqrt", sqrt}, Unary{"exp", exp}, Unary{"expm1", expm1},
-        Unary{"log", log}, Unary{"log1p", log1p}, Unary{"tanh", tanh},
-        Unary{"erf", erf}, Unary{"sin", sin}, Unary{"cos", cos}})
+        Unary{"log", log}, Unary{"log1p", log1p}, Unary{"erf", erf}})
     rules.pointwise(name, Promote::IntToFloat, function);
+  rules.pointwise("log2", Promote::IntToFloat,
+                  [](Tensor x) { return logarithm(x, 2); });
+  rules.pointwise("log10", Promote::IntToFloat,
+                  [](Tensor x) { return logarithm(x, 10); });
+  rules.pointwise("exp2", Promote::IntToFloat,
+                  [](Tensor x) { return power(2.0, x); });
+  rules.pointwise("round.decimals", Promote::None, roundToDecimals);
+  rules.pointwise("fmin", Promote::Common, [](Tensor x, Tensor y) {
+    return where(ne(y, y) | (x < y), x, y);
+  });
+  rules.pointwise("fmax", Promote::Common, [](Tensor x, Tensor y) {
+    return where(ne(y, y) | (x > y), x, y);
+  });
+  rules.pointwise("angle", Promote::IntToFloat, [](Tensor x) {
+    return where(ne(x, x), x, (x < 0).to(x.dtype()) * std::numbers::pi);
+  });
+  rules.pointwise("logaddexp", Promote::Common, logAddExp);
   rules.pointwise("rsqrt", Promote::IntToFloat,
                   [](Tensor x) { return 1 / sqrt(x); });
   rules.pointwise("reciprocal", Promote::IntToFloat,

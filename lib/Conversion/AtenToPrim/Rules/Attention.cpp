@@ -71,6 +71,8 @@ static Tensor attend(Tensor query, Tensor key, Tensor value,
 /// Repeats each head of `x` until there are `heads`.
 static Tensor shareHeads(Tensor x, Size heads) {
   Size own = x.size(-3);
+  if (own == heads)
+    return x;
   expect(getStatic(own) > 0 && getStatic(heads) % getStatic(own) == 0,
          "{} query heads cannot share {} others", heads.str(), own.str());
   Tensor split = unsqueeze(x, -3);
@@ -79,23 +81,80 @@ static Tensor shareHeads(Tensor x, Size heads) {
                  withSize(x.shape(), x.rank() - 3, heads));
 }
 
+static Tensor makeCausal(Tensor query, Tensor key, std::optional<Tensor> mask) {
+  Shape shape{query.size(-2), key.size(-2)};
+  Tensor isPast = iota(shape, 1) <= iota(shape, 0);
+  if (!mask)
+    return isPast;
+  return mask->dtype() == DType::Bool ? isPast & *mask
+                                      : where(isPast, *mask, -HUGE_VAL);
+}
+
 static TensorRef dotProductAttention(Tensor query, Tensor key, Tensor value,
-                                     std::optional<Tensor> mask, double dropout,
-                                     bool isCausal, std::optional<Scalar> scale,
+                                     std::optional<Tensor> mask,
+                                     double dropChance, bool isCausal,
+                                     std::optional<Scalar> scale,
                                      std::optional<bool> sharesHeads) {
-  if (dropout > 0)
-    unsupported("it is random with dropout; call model.eval() first");
   if (sharesHeads.value_or(false)) {
     key = shareHeads(key, query.size(-3));
     value = shareHeads(value, query.size(-3));
   }
-  if (isCausal) {
-    if (mask)
-      unsupported("it has a mask and is also causal");
-    Shape shape{query.size(-2), key.size(-2)};
-    mask = iota(shape, 1) <= iota(shape, 0);
-  }
-  return {attend(query, key, value, {query, mask, scale}, true), std::nullopt};
+  Scoring scoring(query, isCausal ? makeCausal(query, key, mask) : mask, scale);
+  if (dropChance == 0)
+    return {attend(query, key, value, scoring, true), std::nullopt};
+  TensorRef weights(
+      attentionWeights(query, key, scoring.factor, scoring.bias, true));
+  return {matmul(dropout(weights, dropChance, true).read(), value),
+          std::nullopt};
+}
+
+/// What autograd makes of attention. Its second result, which the gradient
+/// below does without, is the logarithm of each query's normalizer.
+static std::tuple<TensorRef, Tensor>
+flashAttention(Tensor query, Tensor key, Tensor value, double dropChance,
+               bool isCausal, std::optional<Tensor> mask,
+               std::optional<Scalar> scale) {
+  key = shareHeads(key, query.size(-3));
+  value = shareHeads(value, query.size(-3));
+  if (isCausal)
+    mask = makeCausal(query, key, mask);
+  Scoring scoring(query, mask, scale);
+  Tensor scores =
+      toComputeType(matmul(query, transpose(key, -1, -2)) * scoring.factor +
+                    scoring.bias.value_or(0));
+  Tensor top = reduce(Combine::Max, scores, {-1});
+  Tensor normalizer =
+      where(eq(top, -HUGE_VAL), 0,
+            top + log(sum(exp(scores - unsqueeze(top, -1)), {-1})));
+  return {dotProductAttention(query, key, value, mask, dropChance, false, scale,
+                              false),
+          normalizer};
+}
+
+static std::tuple<Tensor, Tensor, Tensor>
+flashAttentionGradient(Tensor gradient, Tensor query, Tensor key, Tensor value,
+                       Tensor result, Ignored /*normalizer*/, double dropChance,
+                       bool isCausal, std::optional<Tensor> mask,
+                       std::optional<Scalar> scale) {
+  expect(dropChance == 0 && query.rank() == 4,
+         "expected a rank of 4, and no dropout");
+  Size heads = query.size(1);
+  Tensor keys = shareHeads(key, heads), values = shareHeads(value, heads);
+  Scoring scoring(query, isCausal ? makeCausal(query, key, mask) : mask, scale);
+  Tensor weights =
+      attentionWeights(query, keys, scoring.factor, scoring.bias, true);
+  Tensor ofScores = weights *
+                    (matmul(gradient, transpose(values, -1, -2)) -
+                     sum(gradient * result, {-1}, true)) *
+                    scoring.factor;
+  auto gatherHeads = [&](Tensor x) {
+    return sum(reshape(x, {x.size(0), key.size(1), floorDiv(heads, key.size(1)),
+                           x.size(2), x.size(3)}),
+               {2});
+  };
+  return {matmul(ofScores, keys),
+          gatherHeads(matmul(transpose(ofScores, -1, -2), query)),
+          gatherHeads(matmul(transpose(weights, -1, -2), gradient))};
 }
 
 /// The fused path of `nn.MultiheadAttention`. Its mask says which keys to skip.
@@ -135,5 +194,8 @@ multiHeadAttention(Tensor query, Tensor key, Tensor value, int64_t width,
 
 void rules::addAttentionRules(RuleSet &rules) {
   rules.add("scaled_dot_product_attention", dotProductAttention);
+  rules.add("_scaled_dot_product_flash_attention_for_cpu", flashAttention);
+  rules.add("_scaled_dot_product_flash_attention_for_cpu_backward",
+            flashAttentionGradient);
   rules.add("_native_multi_head_attention", multiHeadAttention);
 }

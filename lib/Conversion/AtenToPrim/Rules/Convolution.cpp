@@ -39,6 +39,13 @@ struct Geometry {
 };
 } // namespace
 
+static Tensor addBias(Tensor y, OptionalTensor bias) {
+  if (!bias)
+    return y;
+  expectSameType(y, *bias);
+  return y + broadcastAt(matchShape(*bias, {y.size(1)}), y.shape(), 1);
+}
+
 static Tensor convolution(Tensor x, Tensor filter, OptionalTensor bias,
                           const Geometry &geometry, int64_t groups) {
   Window window{{}, geometry.strides, geometry.dilations, geometry.before};
@@ -51,32 +58,26 @@ static Tensor convolution(Tensor x, Tensor filter, OptionalTensor bias,
                   {needed, padded});
     window.counts.push_back(floorDiv(padded - needed, geometry.strides[i]) + 1);
   }
-  Tensor y = convolve(x, filter, window, groups);
-  if (!bias)
-    return y;
-  expectSameType(y, *bias);
-  return y + broadcastAt(matchShape(*bias, {y.size(1)}), y.shape(), 1);
+  return addBias(convolve(x, filter, window, groups), bias);
 }
 
 /// A plain convolution of the input, spread out by the strides, with the filter
 /// mirrored and its channels exchanged.
 static Tensor transposed(Tensor x, Tensor filter, OptionalTensor bias,
-                         Geometry geometry, const Axes &extra, int64_t groups) {
+                         const Geometry &geometry, const Shape &sizes,
+                         int64_t groups) {
   expect(groups > 0 && getStatic(filter.size(0)) % groups == 0,
          "{} channels do not divide into {} groups", filter.size(0).str(),
          groups);
   Axes spatial = axisRange(2, x.rank());
   Shape spread = x.shape();
+  Window window{{}, Axes(geometry.rank, 1), geometry.dilations, {}, sizes};
   for (int64_t i = 0; i < geometry.rank; ++i) {
-    expect(extra[i] < std::max(geometry.strides[i], geometry.dilations[i]),
-           "output padding must be less than the stride or the dilation");
     spread[i + 2] = (spread[i + 2] - 1) * geometry.strides[i] + 1;
-    geometry.before[i] = geometry.reach[i] - geometry.before[i];
-    geometry.after[i] = geometry.before[i] + extra[i];
+    window.padding.push_back(geometry.reach[i] - geometry.before[i]);
   }
   x = updateSlice(full(spread, 0, x.dtype()), x, Shape(x.rank(), 0),
                   join({1, 1}, geometry.strides));
-  geometry.strides = Axes(geometry.rank, 1);
 
   Shape taps = pick(filter.shape(), spatial);
   Size channels = floorDiv(filter.size(0), groups), features = filter.size(1);
@@ -84,17 +85,15 @@ static Tensor transposed(Tensor x, Tensor filter, OptionalTensor bias,
       reshape(flip(filter, spatial), join({groups, channels, features}, taps));
   filter = reshape(transpose(filter, 1, 2),
                    join({features * groups, channels}, taps));
-  return convolution(x, filter, bias, geometry, groups);
+  return addBias(convolve(x, filter, window, groups), bias);
 }
 
-/// Runs `apply` on a batch, making one of a single sample if need be.
-static Tensor batched(Tensor x, Tensor filter,
-                      const std::function<Tensor(Tensor)> &apply) {
-  if (x.rank() == filter.rank())
+Tensor rules::withBatch(Tensor x, int64_t rank,
+                        const std::function<Tensor(Tensor)> &apply) {
+  if (x.rank() == rank)
     return apply(x);
-  expect(x.rank() == filter.rank() - 1,
-         "an input of shape {} does not fit a weight of shape {}",
-         toString(x.shape()), toString(filter.shape()));
+  expect(x.rank() == rank - 1, "expected a rank of {} or {}, got shape {}",
+         rank - 1, rank, toString(x.shape()));
   Tensor y = apply(unsqueeze(x, 0));
   return reshape(y, pick(y.shape(), axisRange(1, y.rank())));
 }
@@ -106,12 +105,93 @@ static Tensor general(Tensor x, Tensor filter, OptionalTensor bias,
                       const Rest & /*cudnnSettings*/ = {}) {
   Geometry geometry(filter, strides, dilations);
   geometry.before = geometry.after = perAxis(padding, geometry.rank, 0);
-  return batched(x, filter, [&](Tensor batch) {
+  return withBatch(x, filter.rank(), [&](Tensor batch) {
     if (!isTransposed)
       return convolution(batch, filter, bias, geometry, groups);
-    return transposed(batch, filter, bias, geometry,
-                      perAxis(outputPadding, geometry.rank, 0), groups);
+    Axes extra = perAxis(outputPadding, geometry.rank, 0);
+    Shape sizes;
+    for (int64_t i = 0; i < geometry.rank; ++i) {
+      expect(extra[i] < std::max(geometry.strides[i], geometry.dilations[i]),
+             "output padding must be less than the stride or the dilation");
+      sizes.push_back((batch.size(i + 2) - 1) * geometry.strides[i] +
+                      geometry.reach[i] + 1 + extra[i] -
+                      2 * geometry.before[i]);
+      requireAtMost(1, min(sizes[i], batch.size(i + 2)),
+                    "a spatial dimension cannot be empty");
+    }
+    return transposed(batch, filter, bias, geometry, sizes, groups);
   });
+}
+
+/// The gradient of the filter that convolves `x`: the product of the patches of
+/// `x` with the gradient of the result.
+static Tensor filterGradient(Tensor x, Tensor gradient, const Shape &filter,
+                             const Geometry &geometry, int64_t groups) {
+  Axes spatial = axisRange(2, x.rank()),
+       channelsLast = join(join({0}, spatial), {1});
+  Shape taps = pick(filter, spatial), counts = pick(gradient.shape(), spatial);
+  x = permute(x, channelsLast);
+  Shape padded = x.shape(), starts(x.rank(), 0);
+  for (int64_t i = 0; i < geometry.rank; ++i) {
+    starts[i + 1] = geometry.before[i];
+    padded[i + 1] =
+        max(padded[i + 1] + geometry.before[i],
+            (counts[i] - 1) * geometry.strides[i] + geometry.reach[i] + 1);
+  }
+  x = updateSlice(full(padded, 0, x.dtype()), x, starts);
+
+  Shape patches = join(join(join({x.size(0)}, counts), taps), {x.size(-1)});
+  Tensors indices{iota(patches, 0)};
+  for (int64_t i = 0; i < geometry.rank; ++i)
+    indices.push_back(iota(patches, i + 1) * geometry.strides[i] +
+                      iota(patches, geometry.rank + i + 1) *
+                          geometry.dilations[i]);
+  indices.push_back(iota(patches, -1));
+
+  Size pixels = x.size(0) * product(counts),
+       features = floorDiv(filter[0], groups);
+  Tensor right = permute(
+      reshape(gather(x, indices), {pixels, product(taps), groups, filter[1]}),
+      {2, 0, 1, 3});
+  Tensor left = permute(
+      reshape(permute(gradient, channelsLast), {pixels, groups, features}),
+      {1, 2, 0});
+  Tensor result =
+      matmul(left, reshape(right, {groups, pixels, product(taps) * filter[1]}));
+  return permute(reshape(result, join(join({filter[0]}, taps), {filter[1]})),
+                 invertPermutation(channelsLast));
+}
+
+static std::tuple<Object, Object, Object>
+gradients(Tensor gradient, Tensor x, Tensor filter, Ignored /*biasSizes*/,
+          const Axes &strides, const Axes &padding, const Axes &dilations,
+          bool isTransposed, Ignored /*outputPadding*/, int64_t groups,
+          const std::vector<bool> &isWanted) {
+  expect(isWanted.size() == 3 && x.rank() == filter.rank() &&
+             gradient.rank() == x.rank() && groups > 0,
+         "expected three flags, and tensors of one rank");
+  Geometry geometry(filter, strides, dilations);
+  geometry.before = geometry.after = perAxis(padding, geometry.rank, 0);
+  Object ofInput, ofFilter, ofBias;
+  Shape sizes = pick(x.shape(), axisRange(2, x.rank()));
+  if (isWanted[0])
+    ofInput = isTransposed
+                  ? convolve(gradient, filter,
+                             {{},
+                              geometry.strides,
+                              geometry.dilations,
+                              geometry.before,
+                              sizes},
+                             groups)
+                  : transposed(gradient, filter, {}, geometry, sizes, groups);
+  if (isWanted[1])
+    ofFilter =
+        isTransposed
+            ? filterGradient(gradient, x, filter.shape(), geometry, groups)
+            : filterGradient(x, gradient, filter.shape(), geometry, groups);
+  if (isWanted[2])
+    ofBias = sum(gradient, otherAxes({{1}}, x.rank()));
+  return {ofInput, ofFilter, ofBias};
 }
 
 static Tensor withNamedPadding(Tensor x, Tensor filter, OptionalTensor bias,
@@ -126,13 +206,14 @@ static Tensor withNamedPadding(Tensor x, Tensor filter, OptionalTensor bias,
     geometry.before.push_back(isSame ? reach / 2 : 0);
     geometry.after.push_back(isSame ? reach - reach / 2 : 0);
   }
-  return batched(x, filter, [&](Tensor batch) {
+  return withBatch(x, filter.rank(), [&](Tensor batch) {
     return convolution(batch, filter, bias, geometry, groups);
   });
 }
 
 void rules::addConvolutionRules(RuleSet &rules) {
   rules.add("convolution", general);
+  rules.add("convolution_backward", gradients);
   rules.add("_convolution", general);
   rules.add("_convolution_mode", withNamedPadding);
   for (int rank : {1, 2, 3}) {

@@ -2,6 +2,8 @@
 
 #include "Rules/Rules.h"
 
+#include <cmath>
+
 using namespace braze;
 using namespace braze::rules;
 
@@ -11,8 +13,28 @@ static DType defaultFor(const Tensors &numbers) {
   return isFloat(dtype) ? DType::Float32 : dtype;
 }
 
+Tensor rules::fitNumber(Tensor number, DType dtype) {
+  if (number.isWeak() && dtype != DType::Bool &&
+      number.dtype() != DType::Bool && dtype != number.dtype()) {
+    // Negative integers wrap into uint8.
+    Tensor fits =
+        isFloat(dtype)
+            ? ~((abs(number) > getLargest(dtype)) & (abs(number) < HUGE_VAL))
+            : (number >=
+               (dtype == DType::UInt8 ? -UINT8_MAX : getLowest(dtype))) &
+                  (number <= getHighest(dtype));
+    expect(fits.asSize() != 0, "a number overflows {}", getInfo(dtype).name);
+    requireAll(fits, "a number overflows its tensor's type");
+  }
+  return number.to(dtype);
+}
+
 static TensorRef filled(const Shape &shape, Tensor value, DType dtype) {
-  return {full(shape, value, dtype), contiguousStrides(shape)};
+  return {full(shape,
+               product(shape) == 1 && isFloat(dtype) ? value
+                                                     : fitNumber(value, dtype),
+               dtype),
+          contiguousStrides(shape)};
 }
 
 static Tensor arange(Scalar start, Scalar end, Scalar step,
@@ -68,7 +90,8 @@ static Tensor tensor(const Object &data, std::optional<DType> dtype,
 
 static Tensor fullLike(const TensorRef &like, Scalar value,
                        TensorOptions options, Ignored /*memoryFormat*/) {
-  return full(like.shape(), value, options.dtype.value_or(like.dtype()));
+  return filled(like.shape(), value, options.dtype.value_or(like.dtype()))
+      .read();
 }
 
 static TensorRef newFull(const TensorRef &like, const Shape &shape,
@@ -100,6 +123,19 @@ void rules::addCreationRules(RuleSet &rules) {
   rules.add("full", [](const Shape &shape, Scalar value,
                        TensorOptions options) {
     return filled(shape, value, options.dtype.value_or(defaultFor({value})));
+  });
+  rules.add("empty_strided", [](const Shape &shape, const Shape &strides,
+                                TensorOptions options) {
+    expect(shape.size() == strides.size(), "expected a stride for each size");
+    return TensorRef(full(shape, 0, options.dtype.value_or(DType::Float32)),
+                     strides);
+  });
+  rules.add("empty_permuted", [](const Shape &shape, const Axes &order,
+                                 TensorOptions options) {
+    Tensor zeros = full(shape, 0, options.dtype.value_or(DType::Float32));
+    return TensorRef(permute(zeros, order),
+                     contiguousStrides(pick(shape, order)))
+        .permute(invertPermutation(order));
   });
   rules.add("full_like", fullLike);
   rules.add("new_full", newFull);

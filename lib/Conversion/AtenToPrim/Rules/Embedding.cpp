@@ -80,11 +80,48 @@ embeddingBag(Tensor table, Tensor indices, Tensor offsets,
   return {result, bookkeeping, bookkeeping, bookkeeping};
 }
 
+static Tensor embeddingGradient(Tensor gradient, Tensor indices, Size rows,
+                                Size skipped, bool isByFrequency) {
+  Size count = indices.numel(), width = gradient.size(-1);
+  indices = checkIndex(reshape(indices, {count}), rows);
+  gradient = reshape(gradient, {count, width});
+  if (isByFrequency) {
+    Tensor uses =
+        scatter(full({rows}, 0, DType::Int64), {indices}, 1, Combine::Sum);
+    gradient = gradient / unsqueeze(gather(uses, {indices}), 1);
+  }
+  if (!isKnownLess(skipped, 0))
+    gradient = where(unsqueeze(ne(indices, skipped), 1), gradient, 0);
+  return scatter(full({rows, width}, 0, gradient.dtype()),
+                 indicesAlong({rows, width}, 0, indices), gradient,
+                 Combine::Sum);
+}
+
 void rules::addEmbeddingRules(RuleSet &rules) {
   rules.add("embedding",
             [](Tensor table, Tensor indices, const Rest & /*forGradients*/) {
               expect(table.rank() == 2, "expected a weight of rank 2");
               return indexSelect(table, 0, indices);
             });
+  rules.add("embedding_renorm",
+            [](Tensor table, Tensor indices, double longest, double order) {
+              expect(table.rank() == 2, "expected a weight of rank 2");
+              Size rows = table.size(0);
+              Tensor isUsed = scatter(full({rows}, false, DType::Bool),
+                                      {checkIndex(indices, rows, true)}, true);
+              Tensor length = vectorNorm(table, order, {1}, true);
+              return where(unsqueeze(isUsed, 1) & (length > longest),
+                           table * (longest / (length + 1e-7)), table);
+            });
+  rules.add("embedding_dense_backward", embeddingGradient);
   rules.add("embedding_bag", embeddingBag);
+  for (const char *name : {"_embedding_bag", "_embedding_bag_forward_only"})
+    rules.add(name, [](Tensor table, Tensor indices, Tensor offsets,
+                       Ignored byFrequency, int64_t mode, Ignored sparse,
+                       std::optional<Tensor> weights, bool hasLastOffset,
+                       int64_t skipped) {
+      return embeddingBag(table, indices, offsets, byFrequency, mode, sparse,
+                          weights, hasLastOffset,
+                          skipped < 0 ? std::nullopt : std::optional(skipped));
+    });
 }

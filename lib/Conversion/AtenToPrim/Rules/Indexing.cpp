@@ -46,9 +46,14 @@ Tensor rules::findSegments(Tensor starts, Size count) {
   return slice(scan(Combine::Sum, marks, 0), 0, 0, count) - 1;
 }
 
-Tensors rules::findTrue(Tensor mask) {
+Tensor rules::takeAlong(Tensor x, int64_t axis, Tensor positions) {
+  return x.rank() ? gather(x, indicesLike(positions, wrapAxis(axis, x.rank())))
+                  : x;
+}
+
+Tensors rules::findTrue(Tensor mask, std::optional<Size> known) {
   Tensor flat = reshape(mask.to(DType::Bool), {mask.numel()});
-  Size count = readCount(sum(flat.to(DType::Int64), {0}));
+  Size count = known ? *known : readCount(sum(flat.to(DType::Int64), {0}));
   // False elements all go to one slot past the end.
   Tensor slots =
       where(flat, scan(Combine::Sum, flat.to(DType::Int64), 0) - 1, count);
@@ -160,7 +165,25 @@ void rules::addIndexingRules(RuleSet &rules) {
   rules.add("index", [](Tensor x, const Subscripts &subscripts) {
     return gather(x, resolveSubscripts(x, subscripts));
   });
+  rules.alias("_unsafe_index", "index");
   rules.add("index_put", indexPut);
+  rules.alias("_unsafe_index_put", "index_put");
+  rules.add("_index_put_impl",
+            [](Tensor x, const Subscripts &subscripts, Tensor values,
+               bool accumulates, Ignored /*isUnsafe*/) {
+              return indexPut(x, subscripts, values, accumulates);
+            });
+  rules.add("take", [](Tensor x, Tensor index) {
+    return gather(reshape(x, {x.numel()}),
+                  {checkIndex(index, x.numel(), true)});
+  });
+  rules.add("put", [](Tensor x, Tensor index, Tensor values, bool accumulates) {
+    expectSameType(x, values);
+    return reshape(indexPut(reshape(x, {x.numel()}),
+                            {checkIndex(index, x.numel(), true)},
+                            reshape(values, index.shape()), accumulates),
+                   x.shape());
+  });
   rules.add("gather", gatherAlong);
   rules.add("index_select", [](Tensor x, int64_t axis, Tensor index) {
     expect(index.rank() <= 1, "expected an index of rank 0 or 1");
@@ -174,6 +197,27 @@ void rules::addIndexingRules(RuleSet &rules) {
       return TensorRef(
           full({readCount(x.to(DType::Bool)), 0}, 0, DType::Int64));
     return TensorRef(stack(findTrue(x), 1), std::nullopt);
+  });
+  rules.add("nonzero_static", [](Tensor x, Size count, Size filler) {
+    Tensor all = full({count, x.rank()}, filler, DType::Int64);
+    if (x.rank() == 0)
+      return all;
+    Tensor found = stack(findTrue(x), 1);
+    return updateSlice(all, slice(found, 0, 0, min(found.size(0), count)),
+                       {0, 0});
+  });
+  rules.add("masked_scatter", [](Tensor x, Tensor mask, Tensor source) {
+    expectSameType(x, source);
+    Shape shape = broadcastShapes({x, mask});
+    Tensor flat =
+        reshape(broadcastTo(mask, shape), {product(shape)}).to(DType::Int64);
+    requireAll(sum(flat, {0}) <= source.numel(),
+               "the source has fewer elements than the mask selects");
+    // The first element serves the positions before the first that is selected.
+    source =
+        concat({full({1}, 0, x.dtype()), reshape(source, {source.numel()})}, 0);
+    return where(
+        mask, reshape(gather(source, {scan(Combine::Sum, flat, 0)}), shape), x);
   });
   rules.add("masked_select", [](Tensor x, Tensor mask) {
     expect(mask.dtype() == DType::Bool, "expected a boolean mask");

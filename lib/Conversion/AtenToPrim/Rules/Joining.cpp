@@ -74,22 +74,18 @@ static Tensor repeatInterleave(Tensor x, Tensor counts,
   return total ? matchSize(x, axis, *total) : x;
 }
 
-/// `amounts` holds a pair for each axis from the last; a negative one crops.
-static Tensor padWithConstant(Tensor x, const Shape &amounts,
-                              std::optional<Scalar> value) {
-  expect(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
-         "expected a pair of amounts for at most {} dimensions", x.rank());
-  Shape starts(x.rank(), 0), shape = x.shape();
-  for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
-    int64_t axis = x.rank() - 1 - i;
-    Size before = amounts[2 * i], after = amounts[2 * i + 1];
-    Size kept = shape[axis] + min(before, 0) + min(after, 0);
-    requireShape({kept});
-    x = slice(x, axis, max(-before, 0), kept);
-    starts[axis] = max(before, 0);
-    shape[axis] = shape[axis] + before + after;
+static Tensor roll(Tensor x, const Shape &shifts, const Axes &axes) {
+  if (axes.empty() && shifts.size() == 1)
+    return reshape(roll(reshape(x, {x.numel()}), shifts, {0}), x.shape());
+  expect(!shifts.empty() && shifts.size() == axes.size(),
+         "expected a shift for each dimension");
+  for (size_t i = 0; i < axes.size() && x.numel() != 0; ++i) {
+    Size size = x.size(axes[i]);
+    Tensor source = iota({size}) - mod(shifts[i], size);
+    x = gather(x, indicesAlong(x.shape(), wrapAxis(axes[i], x.rank()),
+                               where(source < 0, source + size, source)));
   }
-  return updateSlice(full(shape, value.value_or(0), x.dtype()), x, starts);
+  return x;
 }
 
 void rules::addJoiningRules(RuleSet &rules) {
@@ -104,11 +100,5 @@ void rules::addJoiningRules(RuleSet &rules) {
             });
   rules.add("repeat_interleave", repeatInterleave);
   rules.add("flip", flip);
-  rules.add("constant_pad_nd", padWithConstant);
-  rules.add("pad", [](Tensor x, const Shape &amounts, const std::string &mode,
-                      std::optional<Scalar> value) {
-    if (mode != "constant")
-      unsupported("it pads in mode '{}'", mode);
-    return padWithConstant(x, amounts, value);
-  });
+  rules.add("roll", roll);
 }

@@ -24,6 +24,18 @@ void rules::addLogicRules(RuleSet &rules) {
   rules.add("eq", [](const Object &x, const Object &y) { return x.equals(y); });
   rules.add("ne",
             [](const Object &x, const Object &y) { return !x.equals(y); });
+  rules.add("equal", [](Tensor x, Tensor y) {
+    if (x.rank() != y.rank())
+      return Scalar(false);
+    Tensor isAlike = true;
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      Size common = min(x.size(axis), y.size(axis));
+      isAlike = isAlike & eq(x.size(axis), y.size(axis));
+      x = slice(x, axis, 0, common);
+      y = slice(y, axis, 0, common);
+    }
+    return Scalar(isAlike & reduce(Combine::Min, eq(x, y), orAll({}, x)));
+  });
   rules.alias("__and__", "bitwise_and");
   rules.alias("__or__", "bitwise_or");
   rules.alias("__xor__", "bitwise_xor");
@@ -49,7 +61,7 @@ void rules::addLogicRules(RuleSet &rules) {
   });
   rules.add("masked_fill", [](Tensor x, Tensor mask, Tensor value) {
     expect(value.rank() == 0, "expected a value of rank 0");
-    return where(mask, value.to(x.dtype()), x);
+    return where(mask, fitNumber(value, x.dtype()), x);
   });
   for (bool isUpper : {false, true}) {
     rules.add(isUpper ? "triu" : "tril", [=](Tensor x, Size diagonal) {

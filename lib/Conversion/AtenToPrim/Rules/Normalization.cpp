@@ -20,7 +20,7 @@ Tensor rules::softmax(Tensor x, int64_t axis, bool isSafe) {
       });
 }
 
-static Tensor logSoftmax(Tensor x, int64_t axis) {
+Tensor rules::logSoftmax(Tensor x, int64_t axis) {
   expectFloat(x);
   return composite("log_softmax", {x}, [&](const Tensors &in) {
     Tensor shifted = in[0] - reduce(Combine::Max, in[0], {axis}, true);
@@ -56,50 +56,106 @@ static Tensor affine(Tensor x, OptionalTensor weight, OptionalTensor bias,
   return bias ? x + spread(*bias, x, first, count) : x;
 }
 
-static Tensor layerNorm(Tensor x, const Shape &shape, OptionalTensor weight,
-                        OptionalTensor bias, double epsilon,
-                        Ignored /*cudnn*/) {
+namespace {
+/// A norm's result, and the mean and the inverse deviation of each group.
+using Normalized = std::tuple<Tensor, Tensor, Tensor>;
+using Gradients = std::tuple<Object, Object, Object>;
+using OptionalRef = std::optional<TensorRef>;
+
+struct Moments {
+  Moments(Tensor x, const Axes &axes)
+      : center(mean(toComputeType(x), axes, true)),
+        variance(mean((toComputeType(x) - center) * (toComputeType(x) - center),
+                      axes, true)) {}
+
+  /// Statistics have the type of the parameters.
+  Normalized beside(Tensor result, double epsilon, const Shape &shape,
+                    OptionalTensor weight) const {
+    DType dtype = weight.value_or(result).dtype();
+    return {result, reshape(center, shape).to(dtype),
+            reshape(1 / sqrt(variance + epsilon), shape).to(dtype)};
+  }
+
+  Tensor center, variance;
+};
+} // namespace
+
+/// The first of the trailing axes of `x`, which must have `shape`.
+static int64_t matchTrailing(Tensor &x, const Shape &shape) {
   int64_t first = x.rank() - std::ssize(shape);
   expect(!shape.empty() && first >= 0, "cannot normalize shape {} over {}",
          toString(x.shape()), toString(shape));
   x = matchShape(x, join(pick(x.shape(), axisRange(0, first)), shape));
-  return affine(standardize(x, first, epsilon), weight, bias, first,
-                std::ssize(shape));
+  return first;
 }
 
-static Tensor groupNorm(Tensor x, int64_t groups, OptionalTensor weight,
-                        OptionalTensor bias, double epsilon,
-                        Ignored /*cudnn*/) {
+static Normalized layerNorm(Tensor x, const Shape &shape, OptionalTensor weight,
+                            OptionalTensor bias, double epsilon) {
+  int64_t first = matchTrailing(x, shape);
+  Tensor y = affine(standardize(x, first, epsilon), weight, bias, first,
+                    std::ssize(shape));
+  Moments moments(x, axisRange(first, x.rank()));
+  return moments.beside(y, epsilon, moments.center.shape(), weight);
+}
+
+static Tensor rmsNorm(Tensor x, const Shape &shape, OptionalTensor weight,
+                      std::optional<double> epsilon) {
+  expectFloat(x);
+  int64_t first = matchTrailing(x, shape);
+  double margin = epsilon.value_or(
+      x.dtype() == DType::Float64 ? DBL_EPSILON : double(FLT_EPSILON));
+  Tensor y =
+      x * (1 / sqrt(mean(x * x, axisRange(first, x.rank()), true) + margin));
+  return weight ? y * matchShape(*weight, shape).toUnrounded(x.dtype()) : y;
+}
+
+static Tensor splitGroups(Tensor x, int64_t groups) {
   expect(groups > 0 && getStatic(x.size(1)) % groups == 0,
          "{} channels do not divide into {} groups", x.size(1).str(), groups);
-  Shape grouped = join({x.size(0), groups, floorDiv(x.size(1), groups)},
-                       pick(x.shape(), axisRange(2, x.rank())));
-  Tensor y = standardize(reshape(x, grouped), 2, epsilon);
-  return affine(reshape(y, x.shape()), weight, bias, 1, 1);
+  return reshape(x, join({x.size(0), groups, floorDiv(x.size(1), groups)},
+                         pick(x.shape(), axisRange(2, x.rank()))));
 }
 
-static Tensor batchNorm(Tensor x, OptionalTensor weight, OptionalTensor bias,
-                        const std::optional<TensorRef> &runningMean,
-                        const std::optional<TensorRef> &runningVar,
-                        bool isTraining, Scalar momentum, double epsilon,
-                        Ignored /*cudnn*/) {
+static Normalized groupNorm(Tensor x, int64_t groups, OptionalTensor weight,
+                            OptionalTensor bias, double epsilon) {
+  Tensor grouped = splitGroups(x, groups);
+  Tensor y = affine(reshape(standardize(grouped, 2, epsilon), x.shape()),
+                    weight, bias, 1, 1);
+  return Moments(grouped, axisRange(2, grouped.rank()))
+      .beside(y, epsilon, {x.size(0), groups}, weight);
+}
+
+/// Moves the running statistics towards the mean of those of `moments`, which
+/// are over `count` elements each.
+static void track(const OptionalRef &runningMean, const OptionalRef &runningVar,
+                  const Moments &moments, Size count, Scalar momentum) {
+  auto update = [&](const OptionalRef &running, Tensor observed) {
+    if (running)
+      running->write(
+          toComputeType(running->read()) * (1 - momentum) +
+          matchShape(mean(observed, otherAxes({{1}}, observed.rank())),
+                     running->shape()) *
+              momentum);
+  };
+  update(runningMean, moments.center);
+  update(runningVar, moments.variance * count / (count - 1));
+}
+
+static Normalized batchNorm(Tensor x, OptionalTensor weight,
+                            OptionalTensor bias, const OptionalRef &runningMean,
+                            const OptionalRef &runningVar, bool isTraining,
+                            Scalar momentum, double epsilon) {
   expectFloat(x);
   expect(x.rank() >= 2, "expected a rank of 2 or more");
   if (isTraining) {
-    Tensor rows = transpose(x, 0, 1);
-    Axes axes = axisRange(1, x.rank());
-    auto update = [&](const std::optional<TensorRef> &running,
-                      Tensor observed) {
-      if (running)
-        running->write(running->read() * (1 - momentum) +
-                       matchShape(observed, running->shape()) * momentum);
-    };
-    Tensor centered = rows - mean(rows, axes, true);
-    update(runningMean, mean(rows, axes));
-    update(runningVar, sum(centered * centered, axes) /
-                           (product(pick(rows.shape(), axes)) - 1));
-    return affine(transpose(standardize(rows, 1, epsilon), 0, 1), weight, bias,
-                  1, 1);
+    Axes axes = otherAxes({{1}}, x.rank());
+    Moments moments(x, axes);
+    track(runningMean, runningVar, moments, countAlong(x, axes), momentum);
+    Tensor y = ((toComputeType(x) - moments.center) *
+                (1 / sqrt(moments.variance + epsilon)))
+                   .toUnrounded(x.dtype());
+    return moments.beside(affine(y, weight, bias, 1, 1), epsilon, {x.size(1)},
+                          weight);
   }
   if (!runningMean || !runningVar)
     invalid("expected running statistics");
@@ -107,18 +163,166 @@ static Tensor batchNorm(Tensor x, OptionalTensor weight, OptionalTensor bias,
   Tensor scale =
       affine(1 / sqrt(runningVar->read() + epsilon), weight, {}, 0, 1);
   Tensor shift = affine(-runningMean->read(), scale, bias, 0, 1);
-  return affine(x, scale, shift, 1, 1);
+  Tensor none = full({0}, 0, runningMean->dtype());
+  return {affine(x, scale, shift, 1, 1), none, none};
+}
+
+static Tensor instanceNorm(Tensor x, OptionalTensor weight, OptionalTensor bias,
+                           const OptionalRef &runningMean,
+                           const OptionalRef &runningVar, bool usesInput,
+                           Scalar momentum, double epsilon, Ignored /*cudnn*/) {
+  if (!usesInput)
+    return std::get<0>(batchNorm(x, weight, bias, runningMean, runningVar,
+                                 false, momentum, epsilon));
+  expect(x.rank() >= 2, "expected a rank of 2 or more");
+  Axes axes = axisRange(2, x.rank());
+  Tensor y = affine(standardize(x, 2, epsilon), weight, bias, 1, 1);
+  track(runningMean, runningVar, Moments(x, axes), countAlong(x, axes),
+        momentum);
+  return y;
+}
+
+/// For `(x - center) * scale * weight + bias`, where the first two statistics
+/// are over `normalized` and the last two are shared along `shared`.
+static Gradients normGradients(Tensor gradient, Tensor x, Tensor center,
+                               Tensor scale, OptionalTensor weight,
+                               const Axes &normalized, const Axes &shared,
+                               const std::vector<bool> &isWanted) {
+  expect(isWanted.size() == 3, "expected three flags");
+  DType ofParameters = weight.value_or(x).dtype();
+  gradient = toComputeType(matchShape(gradient, x.shape()));
+  Tensor unit = (toComputeType(x) - center) * scale;
+  Tensor inner = gradient * weight.value_or(1);
+  Tensor ofInput = (inner - mean(inner, normalized, true) -
+                    unit * mean(inner * unit, normalized, true)) *
+                   scale;
+  auto total = [&](Tensor terms) {
+    return sum(terms, shared).to(ofParameters);
+  };
+  return {isWanted[0] ? Object(ofInput.to(x.dtype())) : Object(),
+          isWanted[1] ? Object(total(gradient * unit)) : Object(),
+          isWanted[2] ? Object(total(gradient)) : Object()};
+}
+
+static Gradients layerNormGradients(Tensor gradient, Tensor x,
+                                    const Shape &shape, Tensor center,
+                                    Tensor scale, OptionalTensor weight,
+                                    Ignored /*bias*/,
+                                    const std::vector<bool> &isWanted) {
+  int64_t first = matchTrailing(x, shape);
+  Shape kept =
+      join(pick(x.shape(), axisRange(0, first)), Shape(shape.size(), 1));
+  return normGradients(gradient, x, reshape(center, kept), reshape(scale, kept),
+                       weight, axisRange(first, x.rank()), axisRange(0, first),
+                       isWanted);
+}
+
+static Gradients groupNormGradients(Tensor gradient, Tensor x, Tensor center,
+                                    Tensor scale, OptionalTensor weight,
+                                    Ignored /*batch*/, Ignored /*channels*/,
+                                    Size area, int64_t groups,
+                                    const std::vector<bool> &isWanted) {
+  auto split = [&](Tensor whole) {
+    return splitGroups(reshape(whole, {x.size(0), x.size(1), area}), groups);
+  };
+  Shape kept{x.size(0), groups, 1, 1};
+  if (weight)
+    weight = reshape(*weight, {groups, split(x).size(2), 1});
+  auto [ofInput, ofWeight, ofBias] =
+      normGradients(split(gradient), split(x), reshape(center, kept),
+                    reshape(scale, kept), weight, {2, 3}, {0, 3}, isWanted);
+  auto merge = [](const Object &part, const Shape &shape) {
+    return part.is<None>() ? part : Object(reshape(part.toTensor(), shape));
+  };
+  return {merge(ofInput, x.shape()), merge(ofWeight, {x.size(1)}),
+          merge(ofBias, {x.size(1)})};
+}
+
+static void addSoftmaxRules(RuleSet &rules) {
+  using Function = Tensor (*)(Tensor, int64_t);
+  for (const auto &[name, function] :
+       {std::pair<std::string, Function>(
+            "softmax", [](Tensor x, int64_t axis) { return softmax(x, axis); }),
+        {"log_softmax", logSoftmax}}) {
+    rules.add(name,
+              [function](Tensor x, int64_t axis, std::optional<DType> dtype) {
+                return function(x.to(dtype.value_or(x.dtype())), axis);
+              });
+    rules.add("_" + name, [function](Tensor x, int64_t axis, bool widens) {
+      return function(widens ? toComputeType(x) : x, axis);
+    });
+  }
+  rules.add("_safe_softmax",
+            [](Tensor x, int64_t axis, std::optional<DType> dtype) {
+              return softmax(x.to(dtype.value_or(x.dtype())), axis, true);
+            });
+}
+
+static void addBatchNormRules(RuleSet &rules) {
+  rules.add("native_batch_norm", batchNorm);
+  rules.add(
+      "batch_norm",
+      [](Tensor x, OptionalTensor weight, OptionalTensor bias,
+         const OptionalRef &runningMean, const OptionalRef &runningVar,
+         bool isTraining, Scalar momentum, double epsilon, Ignored /*cudnn*/) {
+        if (x.numel() == 0)
+          return x;
+        if (isTraining)
+          requireAll(ne(countAlong(x, otherAxes({{1}}, x.rank())), 1),
+                     "training needs more than one value for each channel");
+        return std::get<0>(batchNorm(x, weight, bias, runningMean, runningVar,
+                                     isTraining, momentum, epsilon));
+      });
+  rules.add("_native_batch_norm_legit", batchNorm);
+  rules.add("_native_batch_norm_legit.no_stats",
+            [](Tensor x, OptionalTensor weight, OptionalTensor bias,
+               bool isTraining, Scalar momentum, double epsilon) {
+              return batchNorm(x, weight, bias, {}, {}, isTraining, momentum,
+                               epsilon);
+            });
+  rules.add("_native_batch_norm_legit_no_training",
+            [](Tensor x, OptionalTensor weight, OptionalTensor bias,
+               const TensorRef &runningMean, const TensorRef &runningVar,
+               Scalar momentum, double epsilon) {
+              return batchNorm(x, weight, bias, runningMean, runningVar, false,
+                               momentum, epsilon);
+            });
+  rules.add(
+      "_native_batch_norm_legit_functional",
+      [](Tensor x, OptionalTensor weight, OptionalTensor bias, Tensor oldMean,
+         Tensor oldVar, bool isTraining, Scalar momentum, double epsilon) {
+        TensorRef runningMean(oldMean), runningVar(oldVar);
+        Normalized results = batchNorm(x, weight, bias, runningMean, runningVar,
+                                       isTraining, momentum, epsilon);
+        return std::tuple_cat(
+            results, std::tuple{runningMean.read(), runningVar.read()});
+      });
 }
 
 void rules::addNormalizationRules(RuleSet &rules) {
-  rules.add("softmax", [](Tensor x, int64_t axis, std::optional<DType> dtype) {
-    return softmax(x.to(dtype.value_or(x.dtype())), axis);
-  });
-  rules.add("log_softmax",
-            [](Tensor x, int64_t axis, std::optional<DType> dtype) {
-              return logSoftmax(x.to(dtype.value_or(x.dtype())), axis);
+  addSoftmaxRules(rules);
+  addBatchNormRules(rules);
+  rules.add("instance_norm", instanceNorm);
+  rules.add("rms_norm", rmsNorm);
+
+  rules.add("native_layer_norm", layerNorm);
+  rules.add("native_layer_norm_backward", layerNormGradients);
+  rules.add("layer_norm",
+            [](Tensor x, const Shape &shape, OptionalTensor weight,
+               OptionalTensor bias, double epsilon, Ignored /*cudnn*/) {
+              return std::get<0>(layerNorm(x, shape, weight, bias, epsilon));
             });
-  rules.add("layer_norm", layerNorm);
-  rules.add("group_norm", groupNorm);
-  rules.add("batch_norm", batchNorm);
+
+  rules.add("native_group_norm",
+            [](Tensor x, OptionalTensor weight, OptionalTensor bias,
+               Ignored /*batch*/, Ignored /*channels*/, Ignored /*area*/,
+               int64_t groups, double epsilon) {
+              return groupNorm(x, groups, weight, bias, epsilon);
+            });
+  rules.add("native_group_norm_backward", groupNormGradients);
+  rules.add("group_norm",
+            [](Tensor x, int64_t groups, OptionalTensor weight,
+               OptionalTensor bias, double epsilon, Ignored /*cudnn*/) {
+              return std::get<0>(groupNorm(x, groups, weight, bias, epsilon));
+            });
 }

@@ -1,6 +1,6 @@
 //===- Pooling.cpp - Max, average and adaptive pooling --------------------===//
 
-#include "Rules/Rules.h"
+#include "Rules/Windows.h"
 
 using namespace braze;
 using namespace braze::rules;
@@ -45,8 +45,8 @@ static Tensor divide(Tensor total, Tensor count) {
   return total / count.toUnrounded(total.dtype());
 }
 
-static Tensor averagePool(Tensor x, const Window &window, bool countsPadding,
-                          std::optional<int64_t> divisor) {
+static Tensor findDivisors(Tensor x, const Window &window, bool countsPadding,
+                           std::optional<int64_t> divisor) {
   expect(divisor != 0, "the divisor cannot be zero");
   Tensor count = divisor.value_or(1);
   int64_t rank = std::ssize(window.sizes);
@@ -58,68 +58,207 @@ static Tensor averagePool(Tensor x, const Window &window, bool countsPadding,
         count * (minimum(start + window.sizes[i], x.size(i - rank) + margin) -
                  maximum(start, -margin));
   }
-  return divide(reduceWindow(Combine::Sum, x, window), count);
+  return count;
 }
 
-/// Averages `axis` down, or up, to `count` elements.
-static Tensor adaptAxis(Tensor x, int64_t axis, Size count) {
-  Size size = x.size(axis);
-  Tensor position = iota({count, 1});
-  Tensor start = position * size / count;
-  Tensor end = ((position + 1) * size + count - 1) / count;
-  Tensor index = start + iota({ceilDiv(size, count) + 1});
-  Tensor taps =
-      gather(x, indicesAlong(x.shape(), axis, minimum(index, end - 1)));
-  taps = where(broadcastAt(index < end, taps.shape(), axis), taps, 0);
-  Tensor total = sum(taps, {axis + 1});
-  return divide(
-      total, broadcastAt(reshape(end - start, {count}), total.shape(), axis));
-}
-
-static Tensor adaptiveAveragePool(Tensor x, int64_t rank, Shape counts) {
+static Taps makeAdaptive(Tensor x, int64_t rank, Shape counts) {
   expectFloat(x);
   if (counts.size() == 1)
     counts.resize(rank, counts[0]);
   expect(std::ssize(counts) == rank, "expected {} output sizes", rank);
   requireShape(counts);
-  int64_t first = firstSpatialAxis(x, rank);
+  for (int64_t axis = firstSpatialAxis(x, rank); axis < x.rank(); ++axis)
+    requireAtMost(1, x.size(axis), "a spatial dimension cannot be empty");
+  return Taps::adaptive(x.shape(), counts);
+}
 
-  // Axes whose windows tile them evenly are averaged together, at the end.
-  Shape tiled = pick(x.shape(), axisRange(0, first));
+static Tensor adaptiveAveragePool(Tensor x, int64_t rank, const Shape &counts) {
+  Taps taps = makeAdaptive(x, rank, counts);
+  Shape output = taps.getOutputShape();
+  Axes spatial = axisRange(x.rank() - rank, x.rank());
+  if (product(pick(output, spatial)) == 1)
+    return mean(x, spatial, true);
+
+  // Windows that tile their axes evenly are axes of their own.
+  Shape tiled = pick(output, axisRange(0, spatial[0]));
   Axes within;
-  for (int64_t axis = first; axis < x.rank(); ++axis) {
-    Size count = counts[axis - first];
-    if (count == 0 || mod(x.size(axis), count) != 0)
-      x = adaptAxis(x, axis, count);
-    tiled = join(tiled, {count, floorDiv(x.size(axis), count)});
+  for (int64_t axis : spatial) {
+    if (output[axis] == 0 || mod(x.size(axis), output[axis]) != 0)
+      return divide(sum(taps.read(x, 0), taps.getTapAxes()), taps.countTaps());
+    tiled = join(tiled, {output[axis], floorDiv(x.size(axis), output[axis])});
     within.push_back(std::ssize(tiled) - 1);
   }
-  if (product(counts) == 1)
-    return mean(x, axisRange(first, x.rank()), true);
   return mean(reshape(x, tiled), within);
+}
+
+/// The greatest of `values` along `axes`, and the position of its first
+/// occurrence among those that `count`, or of the last NaN.
+static std::tuple<Tensor, Tensor> findMaxima(Tensor values, Tensor counts,
+                                             Tensor positions, const Axes &axes,
+                                             std::optional<Tensor> known = {}) {
+  Tensor maxima = known ? *known : reduce(Combine::Max, values, axes);
+  Tensor isHit = counts & eq(values, broadcastAt(maxima, values.shape(), 0));
+  Tensor best = reduce(
+      Combine::Min,
+      where(ne(values, values), ~positions, where(isHit, positions, INT64_MAX)),
+      axes);
+  return {maxima, where(best < 0, ~best, best)};
+}
+
+static std::tuple<Tensor, Tensor> findMaxima(Tensor x, const Taps &taps,
+                                             std::optional<Tensor> known = {}) {
+  return findMaxima(taps.read(x, identityOf(Combine::Max, x.dtype())),
+                    taps.getMask(), taps.getPositions(), taps.getTapAxes(),
+                    known);
+}
+
+/// Puts `values` at their row-major `positions` in the trailing axes of
+/// `shape`.
+static Tensor place(Tensor values, Tensor positions, const Shape &shape,
+                    int64_t rank, std::optional<Combine> combine) {
+  int64_t first = firstSpatialAxis(values, rank);
+  Size planes = product(pick(values.shape(), axisRange(0, first)));
+  Size area = product(pick(shape, axisRange(first, first + rank)));
+  Shape flat{planes,
+             product(pick(values.shape(), axisRange(first, first + rank)))};
+  positions =
+      reshape(checkIndex(matchShape(positions, values.shape()), area), flat);
+  return reshape(scatter(full({planes, area}, 0, values.dtype()),
+                         indicesLike(positions, 1), reshape(values, flat),
+                         combine),
+                 shape);
+}
+
+/// Each plane has windows of its own, which `samples` shift.
+static std::tuple<Tensor, Tensor> fractionalMaxPool(Tensor x, int64_t rank,
+                                                    const Axes &givenSizes,
+                                                    const Shape &counts,
+                                                    Tensor samples) {
+  expectFloat(x);
+  expect(std::ssize(counts) == rank && samples.rank() == 3,
+         "expected {} output sizes, and samples of rank 3", rank);
+  Axes sizes = perAxis(givenSizes, rank, 1);
+  int64_t first = firstSpatialAxis(x, rank);
+  Shape planes = pick(x.shape(), axisRange(0, first)),
+        output = join(planes, counts);
+  samples = reshape(slice(samples, 0, 0, first == 2 ? x.size(0) : 1),
+                    join(planes, {rank}));
+  Shape shape = join(output, {sizes.begin(), sizes.end()});
+  Tensors indices;
+  Tensor position = 0;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    int64_t i = axis - first;
+    if (i < 0) {
+      indices.push_back(iota(shape, axis));
+      continue;
+    }
+    Size slack = x.size(axis) - sizes[i];
+    requireAtMost(counts[i] - 1, slack, "{} windows do not fit", {counts[i]});
+    // In two dimensions, the samples come last axis first.
+    Tensor shift = broadcastAt(
+        reshape(slice(samples, -1, rank == 2 ? 1 - i : i, 1), planes), shape,
+        0);
+    Tensor stride = Tensor(slack).to(x.dtype()) / (counts[i] - 1),
+           number = iota(shape, axis);
+    Tensor start = ((number + shift) * stride).to(DType::Int64) -
+                   (shift * stride).to(DType::Int64);
+    indices.push_back(where(number < counts[i] - 1, start, slack) +
+                      iota(shape, axis + rank));
+    position = position * x.size(axis) + indices.back();
+  }
+  return findMaxima(gather(x, indices), true, position,
+                    axisRange(x.rank(), x.rank() + rank));
+}
+
+static void addMaxPooling(RuleSet &rules, int64_t rank) {
+  auto named = [=](const char *pattern) {
+    return fmt::format(fmt::runtime(pattern), rank);
+  };
+  rules.add(named("max_pool{}d"),
+            [=](Tensor x, const Axes &sizes, const Axes &strides,
+                const Axes &padding, const Axes &dilations, bool roundsUp) {
+              return reduceWindow(Combine::Max, x,
+                                  makeWindow(x, rank, sizes, strides, padding,
+                                             dilations, roundsUp));
+            });
+  rules.add(named("max_pool{}d_with_indices"),
+            [=](Tensor x, const Axes &sizes, const Axes &strides,
+                const Axes &padding, const Axes &dilations, bool roundsUp) {
+              Window window = makeWindow(x, rank, sizes, strides, padding,
+                                         dilations, roundsUp);
+              return findMaxima(x, Taps::sliding(x.shape(), window),
+                                reduceWindow(Combine::Max, x, window));
+            });
+  rules.add(named("adaptive_max_pool{}d"), [=](Tensor x, const Shape &counts) {
+    return findMaxima(x, makeAdaptive(x, rank, counts));
+  });
+  if (rank == 1)
+    return;
+  rules.add(
+      named("fractional_max_pool{}d"),
+      [=](Tensor x, const Axes &sizes, const Shape &counts, Tensor samples) {
+        return fractionalMaxPool(x, rank, sizes, counts, samples);
+      });
+  rules.add(named("max_pool{}d_with_indices_backward"),
+            [=](Tensor gradient, const TensorRef &x, Ignored, Ignored, Ignored,
+                Ignored, Ignored, Tensor positions) {
+              return place(gradient, positions, x.shape(), rank, Combine::Sum);
+            });
+  rules.add(named("adaptive_max_pool{}d_backward"),
+            [=](Tensor gradient, const TensorRef &x, Tensor positions) {
+              return place(gradient, positions, x.shape(), rank, Combine::Sum);
+            });
+  rules.add(named("max_unpool{}d"), [=](Tensor x, Tensor positions,
+                                        const Shape &sizes,
+                                        const Rest & /*window*/) {
+    expect(std::ssize(sizes) == rank, "expected {} output sizes", rank);
+    return place(
+        x, positions,
+        join(pick(x.shape(), axisRange(0, firstSpatialAxis(x, rank))), sizes),
+        rank, {});
+  });
+}
+
+static void addAveragePooling(RuleSet &rules, int64_t rank) {
+  std::string sliding = fmt::format("avg_pool{}d", rank),
+              adaptive = "adaptive_" + sliding;
+  rules.add(sliding, [=](Tensor x, const Axes &sizes, const Axes &strides,
+                         const Axes &padding, bool roundsUp, bool countsPadding,
+                         std::optional<int64_t> divisor) {
+    Window window = makeWindow(x, rank, sizes, strides, padding, {1}, roundsUp);
+    return divide(reduceWindow(Combine::Sum, x, window),
+                  findDivisors(x, window, countsPadding, divisor));
+  });
+  rules.add(adaptive, [=](Tensor x, const Shape &counts) {
+    return adaptiveAveragePool(x, rank, counts);
+  });
+  if (rank == 1)
+    return;
+  rules.alias("_" + adaptive, adaptive);
+  rules.add(sliding + "_backward",
+            [=](Tensor gradient, Tensor x, const Axes &sizes,
+                const Axes &strides, const Axes &padding, bool roundsUp,
+                bool countsPadding, std::optional<int64_t> divisor) {
+              Window window =
+                  makeWindow(x, rank, sizes, strides, padding, {1}, roundsUp);
+              Taps taps = Taps::sliding(x.shape(), window);
+              return taps.accumulate(
+                  divide(matchShape(gradient, taps.getOutputShape()),
+                         findDivisors(x, window, countsPadding, divisor)));
+            });
+  rules.add("_" + adaptive + "_backward", [=](Tensor gradient, Tensor x) {
+    Taps taps = makeAdaptive(
+        x, rank,
+        pick(gradient.shape(),
+             axisRange(firstSpatialAxis(gradient, rank), gradient.rank())));
+    return taps.accumulate(
+        divide(matchShape(gradient, taps.getOutputShape()), taps.countTaps()));
+  });
 }
 
 void rules::addPoolingRules(RuleSet &rules) {
   for (int64_t rank : {1, 2, 3}) {
-    rules.add(fmt::format("max_pool{}d", rank),
-              [=](Tensor x, const Axes &sizes, const Axes &strides,
-                  const Axes &padding, const Axes &dilations, bool roundsUp) {
-                return reduceWindow(Combine::Max, x,
-                                    makeWindow(x, rank, sizes, strides, padding,
-                                               dilations, roundsUp));
-              });
-    rules.add(fmt::format("avg_pool{}d", rank),
-              [=](Tensor x, const Axes &sizes, const Axes &strides,
-                  const Axes &padding, bool roundsUp, bool countsPadding,
-                  std::optional<int64_t> divisor) {
-                return averagePool(
-                    x,
-                    makeWindow(x, rank, sizes, strides, padding, {1}, roundsUp),
-                    countsPadding, divisor);
-              });
-    rules.add(fmt::format("adaptive_avg_pool{}d", rank),
-              [=](Tensor x, const Shape &counts) {
-                return adaptiveAveragePool(x, rank, counts);
-              });
+    addMaxPooling(rules, rank);
+    addAveragePooling(rules, rank);
   }
 }

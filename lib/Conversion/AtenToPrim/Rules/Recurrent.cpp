@@ -1,4 +1,4 @@
-//===- Recurrent.cpp - Recurrent layers -----------------------------------===//
+//===- Recurrent.cpp - Recurrent layers, and packed sequences -------------===//
 
 #include "Rules/Rules.h"
 
@@ -7,92 +7,242 @@
 using namespace braze;
 using namespace braze::rules;
 
+using OptionalTensor = std::optional<Tensor>;
+
 namespace {
+enum class Unit : uint8_t { Tanh, Relu, Gru, Lstm };
+
 /// The weights of one direction of one layer.
-struct LstmWeights {
+struct Weights {
   Tensor input, hidden;
-  std::optional<Tensor> bias, projection;
+  OptionalTensor inputBias, hiddenBias, projection;
 };
 
-struct LstmState {
-  Tensor outputs, hidden, cell;
+struct Network {
+  Unit unit;
+  Tensors parameters;
+  bool hasBias;
+  int64_t layers;
+  double dropout;
+  bool isTraining, isBidirectional;
 };
 } // namespace
 
-/// Runs one direction over `x`, which is `[steps, batch, features]`.
-static LstmState runLstm(Tensor x, Tensor hidden, Tensor cell,
-                         const LstmWeights &weights, bool isReversed) {
-  Size steps = x.size(0), width = cell.size(1);
-  // The inputs' share of every step's gates is one large product.
-  Tensor driven =
-      matchSize(linear(x, weights.input, weights.bias), 2, 4 * width);
-  Tensor outputs = full(join({steps}, hidden.shape()), 0, x.dtype());
+/// The next hidden state, and an LSTM's next cell.
+static Tensors step(Unit unit, Tensor driven, const Tensors &state,
+                    const Weights &weights) {
+  Size width = state.back().size(1);
+  int gates = unit == Unit::Lstm ? 4 : unit == Unit::Gru ? 3 : 1;
+  driven = matchSize(driven, 1, gates * width);
+  Tensor fed = matchShape(linear(state[0], weights.hidden, weights.hiddenBias),
+                          driven.shape());
+  auto part = [&](Tensor x, int i) { return slice(x, 1, i * width, width); };
+  auto gate = [&](int i) { return part(driven + fed, i); };
+  if (unit == Unit::Gru) {
+    Tensor candidate = tanh(part(driven, 2) + sigmoid(gate(0)) * part(fed, 2));
+    return {(state[0] - candidate) * sigmoid(gate(1)) + candidate};
+  }
+  if (unit != Unit::Lstm)
+    return {unit == Unit::Tanh ? tanh(gate(0)) : maximum(gate(0), 0)};
 
-  Tensors last = repeat(
-      steps, {outputs, hidden, cell}, [&](Size step, const Tensors &state) {
-        Size time = isReversed ? steps - 1 - step : step;
-        Tensor gates =
-            reshape(slice(driven, 0, time, 1), {x.size(1), 4 * width});
-        gates = gates +
-                matchShape(linear(state[1], weights.hidden, {}), gates.shape());
-        auto gate = [&](int i) { return slice(gates, 1, i * width, width); };
-        Tensor nextCell =
-            sigmoid(gate(1)) * state[2] + sigmoid(gate(0)) * tanh(gate(2));
-        Tensor next = sigmoid(gate(3)) * tanh(nextCell);
-        if (weights.projection)
-          next = linear(next, *weights.projection, {});
-        next = matchShape(next, hidden.shape());
-        return Tensors{updateSlice(state[0], unsqueeze(next, 0), {time, 0, 0}),
-                       next, nextCell};
-      });
-  return {last[0], last[1], last[2]};
+  Tensor cell = sigmoid(gate(1)) * state[1] + sigmoid(gate(0)) * tanh(gate(2));
+  Tensor hidden = sigmoid(gate(3)) * tanh(cell);
+  if (weights.projection)
+    hidden = linear(hidden, *weights.projection, {});
+  return {matchShape(hidden, state[0].shape()), cell};
 }
 
-static std::tuple<TensorRef, Tensor, Tensor>
-lstm(Tensor x, const Tensors &initial, const Tensors &parameters, bool hasBias,
-     int64_t layers, double dropout, bool isTraining, bool isBidirectional,
-     bool isBatchFirst) {
-  if (isTraining && dropout > 0 && layers > 1)
-    unsupported("it is random in training mode; call model.eval() first");
+/// Runs one direction over `x`, which is `[steps, batch, features]`. Gives the
+/// last state, and then every step's output.
+static Tensors runDirection(Unit unit, Tensor x, OptionalTensor isPresent,
+                            const Tensors &initial, Weights weights,
+                            bool isReversed) {
+  Size steps = x.size(0);
+  if (weights.hiddenBias && unit != Unit::Gru)
+    weights.inputBias =
+        *weights.inputBias + *std::exchange(weights.hiddenBias, {});
+  // The inputs' share of every step's gates is one large product.
+  Tensor driven = linear(x, weights.input, weights.inputBias);
+  Tensor outputs = full(join({steps}, initial[0].shape()), 0, x.dtype());
+  return repeat(
+      steps, join(initial, {outputs}), [&](Size count, const Tensors &carried) {
+        Size time = isReversed ? steps - 1 - count : count;
+        auto now = [&](Tensor all) {
+          return reshape(slice(all, 0, time, 1), {all.size(1), all.size(2)});
+        };
+        Tensors next = step(unit, now(driven),
+                            {carried.begin(), carried.end() - 1}, weights);
+        for (size_t i = 0; isPresent && i < next.size(); ++i)
+          next[i] = where(now(unsqueeze(*isPresent, 2)), next[i], carried[i]);
+        return join(next, {updateSlice(carried.back(), unsqueeze(next[0], 0),
+                                       {time, 0, 0})});
+      });
+}
+
+/// Gives the outputs, and then each kind of last state.
+static Tensors run(const Network &network, Tensor x, OptionalTensor isPresent,
+                   const Tensors &initial) {
   expectFloat(x);
-  expect(x.rank() == 3 && initial.size() == 2 && layers > 0,
-         "expected a batch of sequences, two states and at least one layer");
-  if (isBatchFirst)
-    x = transpose(x, 0, 1);
+  expect(x.rank() == 3 &&
+             std::ssize(initial) == 1 + int(network.unit == Unit::Lstm) &&
+             network.layers > 0,
+         "expected a batch of sequences, their states and at least one layer");
   requireAtMost(1, x.size(0), "a sequence cannot be empty");
+  int64_t directions = network.isBidirectional ? 2 : 1,
+          runs = network.layers * directions;
+  bool isProjected = initial[0].size(-1) != initial.back().size(-1);
+  int64_t perRun = 2 + 2 * int(network.hasBias) + int(isProjected);
+  expect(std::ssize(network.parameters) == runs * perRun,
+         "expected {} parameters, got {}", runs * perRun,
+         network.parameters.size());
 
-  int64_t directions = isBidirectional ? 2 : 1, runs = layers * directions;
-  bool isProjected = initial[0].size(-1) != initial[1].size(-1);
-  int64_t perRun = 2 + 2 * int(hasBias) + int(isProjected);
-  expect(std::ssize(parameters) == runs * perRun,
-         "expected {} parameters, got {}", runs * perRun, parameters.size());
-  auto initialOf = [&](Tensor all, int64_t run) {
-    expectSameType(x, all);
-    all = matchShape(all, {runs, x.size(1), all.size(-1)});
-    return reshape(slice(all, 0, run, 1), {x.size(1), all.size(-1)});
-  };
-
-  Tensors hiddens, cells, outputs;
-  for (int64_t run = 0; run < runs; ++run) {
+  Tensors outputs;
+  std::vector<Tensors> lastStates(initial.size());
+  for (int64_t i = 0; i < runs; ++i) {
     std::span<const Tensor> own =
-        std::span(parameters).subspan(run * perRun, perRun);
-    LstmWeights weights{own[0], own[1]};
-    if (hasBias)
-      weights.bias = own[2] + own[3];
+        std::span(network.parameters).subspan(i * perRun, perRun);
+    Weights weights{own[0], own[1]};
+    if (network.hasBias)
+      weights = {own[0], own[1], own[2], own[3]};
     if (isProjected)
       weights.projection = own.back();
-    Tensor hidden = initialOf(initial[0], run);
-    LstmState state = runLstm(x, hidden, initialOf(initial[1], run), weights,
-                              run % directions == 1);
-    outputs.push_back(state.outputs);
-    hiddens.push_back(state.hidden);
-    cells.push_back(state.cell);
+    Tensors state;
+    for (Tensor all : initial) {
+      expectSameType(x, all);
+      all = matchShape(all, {runs, x.size(1), all.size(-1)});
+      state.push_back(reshape(slice(all, 0, i, 1), {x.size(1), all.size(-1)}));
+    }
+    state = runDirection(network.unit, x, isPresent, state, weights,
+                         i % directions == 1);
+    outputs.push_back(state.back());
+    for (size_t kind = 0; kind < initial.size(); ++kind)
+      lastStates[kind].push_back(state[kind]);
     if (std::ssize(outputs) == directions)
-      x = concat(std::exchange(outputs, {}), 2);
+      x = dropout(TensorRef(concat(std::exchange(outputs, {}), 2)),
+                  network.dropout, network.isTraining && i + 1 < runs)
+              .read();
   }
-  TensorRef result(x, contiguousStrides(x.shape()));
-  return {isBatchFirst ? result.permute({1, 0, 2}) : result, stack(hiddens, 0),
-          stack(cells, 0)};
+  Tensors results{x};
+  for (const Tensors &last : lastStates)
+    results.push_back(stack(last, 0));
+  return results;
 }
 
-void rules::addRecurrentRules(RuleSet &rules) { rules.add("lstm", lstm); }
+namespace {
+/// Sequences of falling lengths, stored step by step without padding.
+struct Packing {
+  Packing(Tensor batchSizes, Size batch)
+      : sizes(batchSizes),
+        isPresent(iota({sizes.size(0), batch}, 1) < unsqueeze(sizes, 1)) {}
+
+  /// To `[steps, batch, ...]`.
+  Tensor pad(Tensor data, Tensor filler) const {
+    requireAll(eq(sum(isPresent.to(DType::Int64), {0, 1}), data.size(0)),
+               "the batch sizes do not fit the packed data");
+    Tensor rows = unsqueeze(scan(Combine::Sum, sizes, 0) - sizes, 1) +
+                  iota(isPresent.shape(), 1);
+    Tensor padded = indexSelect(data, 0, where(isPresent, rows, 0));
+    return where(broadcastAt(isPresent, padded.shape(), 0), padded,
+                 filler.to(data.dtype()));
+  }
+  Tensor pack(Tensor padded, std::optional<Size> count = {}) const {
+    Shape flat = join({isPresent.numel()},
+                      pick(padded.shape(), axisRange(2, padded.rank())));
+    return indexSelect(reshape(padded, flat), 0,
+                       findTrue(reshape(isPresent, {flat[0]}), count)[0]);
+  }
+
+  Tensor sizes, isPresent;
+};
+} // namespace
+
+static std::tuple<Tensor, Tensor> packPadded(Tensor x, Tensor lengths,
+                                             bool isBatchFirst) {
+  expect(x.rank() >= 2, "expected a batch of sequences");
+  x = isBatchFirst ? transpose(x, 0, 1) : x;
+  Size batch = x.size(1);
+  requireAtMost(1, x.numel(), "an empty tensor cannot be packed");
+  lengths = matchShape(lengths, {batch});
+  requireAll((lengths > 0) & (lengths <= x.size(0)),
+             "a sequence cannot have the length {}", {lengths});
+  requireAll(slice(lengths, 0, 0, batch - 1) >= slice(lengths, 0, 1, batch - 1),
+             "the lengths must fall");
+  Size steps = readCount(slice(lengths, 0, 0, 1));
+  Tensor sizes = sum((iota({steps, 1}) < lengths).to(DType::Int64), {1});
+  return {Packing(sizes, batch).pack(slice(x, 0, 0, steps)), sizes};
+}
+
+static std::tuple<TensorRef, Tensor> padPacked(Tensor data, Tensor sizes,
+                                               bool isBatchFirst, Scalar filler,
+                                               Size length) {
+  Size steps = sizes.size(0);
+  requireAtMost(1, steps, "a sequence cannot be empty");
+  if (isKnownAtMost(length, 0))
+    length = steps;
+  requireAtMost(steps, length, "sequences of length {} do not fit {}",
+                {steps, length});
+  sizes = updateSlice(full({length}, 0, DType::Int64), sizes, {0});
+  Packing packing(sizes, readCount(maximum(slice(sizes, 0, 0, 1), 0)));
+  Tensor padded = packing.pad(data, filler);
+  return {
+      TensorRef(isBatchFirst ? transpose(padded, 0, 1) : padded, std::nullopt),
+      sum(packing.isPresent.to(DType::Int64), {0})};
+}
+
+static Tensors toStates(const Object &given) {
+  return given.getSequence() ? Parameter<Tensors>::from(given)
+                             : Tensors{given.toTensor()};
+}
+
+static void addNetwork(RuleSet &rules, const char *name, Unit unit) {
+  rules.add(name, [=](Tensor x, const Object &initial,
+                      const Tensors &parameters, bool hasBias, int64_t layers,
+                      double dropout, bool isTraining, bool isBidirectional,
+                      bool isBatchFirst) {
+    Tensors results =
+        run({unit, parameters, hasBias, layers, dropout, isTraining,
+             isBidirectional},
+            isBatchFirst ? transpose(x, 0, 1) : x, {}, toStates(initial));
+    std::vector<Object> objects(results.begin(), results.end());
+    TensorRef outputs(results[0], contiguousStrides(results[0].shape()));
+    objects[0] = isBatchFirst ? outputs.permute({1, 0, 2}) : outputs;
+    return Object::tuple(objects);
+  });
+  rules.add(fmt::format("{}.data", name),
+            [=](Tensor data, Tensor sizes, const Object &initial,
+                const Tensors &parameters, bool hasBias, int64_t layers,
+                double dropout, bool isTraining, bool isBidirectional) {
+              Tensors states = toStates(initial);
+              expect(!states.empty(), "expected a state");
+              Packing packing(sizes, states[0].size(1));
+              Tensors results =
+                  run({unit, parameters, hasBias, layers, dropout, isTraining,
+                       isBidirectional},
+                      packing.pad(data, 0), packing.isPresent, states);
+              results[0] = packing.pack(results[0], data.size(0));
+              return Object::tuple({results.begin(), results.end()});
+            });
+  rules.add(fmt::format("{}_cell", name),
+            [=](Tensor x, const Object &given, Tensor input, Tensor hidden,
+                OptionalTensor inputBias, OptionalTensor hiddenBias) {
+              Tensors state = toStates(given);
+              expect(x.rank() == 2 &&
+                         std::ssize(state) == 1 + int(unit == Unit::Lstm),
+                     "expected a batch and its state");
+              for (Tensor &each : state)
+                each = matchShape(each, {x.size(0), hidden.size(1)});
+              state = step(unit, linear(x, input, inputBias), state,
+                           {input, hidden, inputBias, hiddenBias});
+              return unit == Unit::Lstm ? Object::tuple({state[0], state[1]})
+                                        : Object(state[0]);
+            });
+}
+
+void rules::addRecurrentRules(RuleSet &rules) {
+  addNetwork(rules, "rnn_tanh", Unit::Tanh);
+  addNetwork(rules, "rnn_relu", Unit::Relu);
+  addNetwork(rules, "gru", Unit::Gru);
+  addNetwork(rules, "lstm", Unit::Lstm);
+  rules.add("_pack_padded_sequence", packPadded);
+  rules.add("_pad_packed_sequence", padPacked);
+}

@@ -2,26 +2,26 @@
 
 #include "Rules/Rules.h"
 
+#include <cmath>
+
 using namespace braze;
 using namespace braze::rules;
 
 using OptionalAxes = std::optional<Axes>;
 using OptionalDType = std::optional<DType>;
 
-/// PyTorch takes no axes to mean all of them.
-static Axes orAll(const OptionalAxes &axes, Tensor x) {
+Axes rules::orAll(const OptionalAxes &axes, Tensor x) {
   return axes && !axes->empty() ? *axes : axisRange(0, x.rank());
 }
 
-static Size countAlong(Tensor x, const Axes &axes) {
+Size rules::countAlong(Tensor x, const Axes &axes) {
   Size count = 1;
   for (int64_t axis : axes)
     count = count * (x.rank() ? x.size(axis) : 1);
   return count;
 }
 
-/// Integers accumulate as int64 unless told otherwise.
-static Tensor widen(Tensor x, OptionalDType dtype) {
+Tensor rules::toTotalType(Tensor x, OptionalDType dtype) {
   return x.to(dtype.value_or(isFloat(x.dtype()) ? x.dtype() : DType::Int64));
 }
 
@@ -58,22 +58,18 @@ static Tensor variance(Tensor x, const OptionalAxes &given, Tensor correction,
          maximum(Tensor(countAlong(x, axes)) - correction, 0);
 }
 
-static void addTotal(RuleSet &rules, const char *name, const char *running,
-                     Combine combine) {
+static void addTotal(RuleSet &rules, const char *name, Combine combine) {
   rules.add(name, [=](Tensor x, OptionalDType dtype) {
-    return reduce(combine, widen(x, dtype), orAll({}, x));
+    return reduce(combine, toTotalType(x, dtype), orAll({}, x));
   });
   rules.add(name, [=](Tensor x, const OptionalAxes &axes, bool keepDims,
                       OptionalDType dtype) {
-    return reduce(combine, widen(x, dtype), orAll(axes, x), keepDims);
+    return reduce(combine, toTotalType(x, dtype), orAll(axes, x), keepDims);
   });
   rules.add(name,
             [=](Tensor x, int64_t axis, bool keepDims, OptionalDType dtype) {
-              return reduce(combine, widen(x, dtype), {axis}, keepDims);
+              return reduce(combine, toTotalType(x, dtype), {axis}, keepDims);
             });
-  rules.add(running, [=](Tensor x, int64_t axis, OptionalDType dtype) {
-    return scan(combine, widen(x, dtype), axis);
-  });
 }
 
 static void addExtreme(RuleSet &rules, const std::string &name,
@@ -111,8 +107,8 @@ static void addLogical(RuleSet &rules, const char *name, Combine combine) {
 }
 
 void rules::addReductionRules(RuleSet &rules) {
-  addTotal(rules, "sum", "cumsum", Combine::Sum);
-  addTotal(rules, "prod", "cumprod", Combine::Product);
+  addTotal(rules, "sum", Combine::Sum);
+  addTotal(rules, "prod", Combine::Product);
   addExtreme(rules, "min", Combine::Min);
   addExtreme(rules, "max", Combine::Max);
   addLogical(rules, "all", Combine::Min);
@@ -126,6 +122,14 @@ void rules::addReductionRules(RuleSet &rules) {
     return mean(x.to(dtype.value_or(x.dtype())), orAll(axes, x), keepDims);
   });
 
+  rules.add("logsumexp", [](Tensor x, const Axes &given, bool keepDims) {
+    x = x.to(resultType({x, 1.0}));
+    Axes axes = orAll(given, x);
+    Tensor top = reduce(Combine::Max, x, axes, true);
+    top = where(eq(abs(top), HUGE_VAL), 0, top);
+    Tensor total = sum(exp(x - top), axes, keepDims);
+    return log(total) + reshape(top, total.shape());
+  });
   for (bool isDeviation : {false, true}) {
     auto spread = [=](Tensor x, const OptionalAxes &axes,
                       std::optional<Scalar> correction, bool keepDims) {
@@ -133,10 +137,19 @@ void rules::addReductionRules(RuleSet &rules) {
           x, axes, correction.value_or(1).toUnrounded(x.dtype()), keepDims);
       return isDeviation ? sqrt(result) : result;
     };
-    const char *name = isDeviation ? "std" : "var";
+    std::string name = isDeviation ? "std" : "var";
     rules.add(name, spread);
     rules.add(name, [=](Tensor x, Scalar isUnbiased) {
       return spread(x, {}, isUnbiased, false);
+    });
+    auto withMean = [=](Tensor x, const OptionalAxes &axes,
+                        std::optional<Scalar> correction, bool keepDims) {
+      return std::tuple{spread(x, axes, correction, keepDims),
+                        mean(x, orAll(axes, x), keepDims)};
+    };
+    rules.add(name + "_mean", withMean);
+    rules.add(name + "_mean", [=](Tensor x, Scalar isUnbiased) {
+      return withMean(x, {}, isUnbiased, false);
     });
   }
 }

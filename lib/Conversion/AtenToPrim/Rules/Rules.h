@@ -10,35 +10,85 @@ namespace braze::rules {
 void addActivationRules(RuleSet &rules);
 void addArithmeticRules(RuleSet &rules);
 void addAttentionRules(RuleSet &rules);
+void addBitRules(RuleSet &rules);
 void addContainerRules(RuleSet &rules);
 void addConvolutionRules(RuleSet &rules);
 void addCopyRules(RuleSet &rules);
 void addCreationRules(RuleSet &rules);
+void addEinsumRules(RuleSet &rules);
 void addEmbeddingRules(RuleSet &rules);
+void addFactorizationRules(RuleSet &rules);
+void addGridSamplingRules(RuleSet &rules);
 void addIndexingRules(RuleSet &rules);
 void addJoiningRules(RuleSet &rules);
 void addLinearAlgebraRules(RuleSet &rules);
 void addLogicRules(RuleSet &rules);
+void addLossRules(RuleSet &rules);
 void addMetadataRules(RuleSet &rules);
+void addNormRules(RuleSet &rules);
 void addNormalizationRules(RuleSet &rules);
 void addObjectRules(RuleSet &rules);
+void addPaddingRules(RuleSet &rules);
+void addPatchRules(RuleSet &rules);
 void addPoolingRules(RuleSet &rules);
+void addRandomRules(RuleSet &rules);
 void addRecurrentRules(RuleSet &rules);
 void addReductionRules(RuleSet &rules);
+void addResizingRules(RuleSet &rules);
+void addResolvingRules(RuleSet &rules);
+void addScanRules(RuleSet &rules);
 void addScatterRules(RuleSet &rules);
+void addSearchingRules(RuleSet &rules);
 void addSortingRules(RuleSet &rules);
+void addSparseRules(RuleSet &rules);
+void addSpecialFunctionRules(RuleSet &rules);
+void addStrideRules(RuleSet &rules);
+void addTrigonometryRules(RuleSet &rules);
 void addViewRules(RuleSet &rules);
 
 // Operators that other families are written in.
 
+/// For steps whose comparisons, too, need more digits than a half has.
+inline Tensor toComputeType(Tensor x) {
+  return x.toUnrounded(getComputeType(x.dtype()));
+}
+/// Integers accumulate as int64 unless told otherwise.
+Tensor toTotalType(Tensor x, std::optional<DType> dtype);
+/// Converts a number that fills a tensor, which must not overflow.
+Tensor fitNumber(Tensor number, DType dtype);
+Tensor signBit(Tensor x);
+Tensor copySign(Tensor magnitude, Tensor sign);
 Tensor sigmoid(Tensor x);
 Tensor clamp(Tensor x, std::optional<Tensor> low, std::optional<Tensor> high);
 Tensor floorDivide(Tensor lhs, Tensor rhs);
+/// PyTorch takes no axes to mean all of them.
+Axes orAll(const std::optional<Axes> &axes, Tensor x);
+Tensor vectorNorm(Tensor x, double order, const Axes &axes, bool keepDims);
+Tensor logAddExp(Tensor x, Tensor y);
+Size countAlong(Tensor x, const Axes &axes);
 Tensor sum(Tensor x, const Axes &axes, bool keepDims = false);
 Tensor mean(Tensor x, const Axes &axes, bool keepDims = false);
 /// With `isSafe`, a row that is all -inf gives zeros instead of NaN.
 Tensor softmax(Tensor x, int64_t axis, bool isSafe = false);
+Tensor logSoftmax(Tensor x, int64_t axis);
 Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias);
+/// `beta * addend + alpha * product`, as `addmm` has it.
+Tensor addScaled(Tensor addend, Tensor product, Scalar beta, Scalar alpha);
+TensorRef dropout(const TensorRef &x, double chance, bool isTraining);
+/// Keys's kernel, whose parameter is `sharpness`.
+Tensor cubicWeight(Tensor distance, double sharpness);
+/// Runs `apply` on a batch of `rank`, making one of a single sample if need be.
+Tensor withBatch(Tensor x, int64_t rank,
+                 const std::function<Tensor(Tensor)> &apply);
+/// A view of the vector `memory`.
+TensorRef stridedView(const TensorRef &memory, const Shape &shape,
+                      const Shape &strides, Size offset);
+TensorRef sliceView(const TensorRef &x, int64_t axis, std::optional<Size> start,
+                    std::optional<Size> end, int64_t step);
+TensorRef selectView(const TensorRef &x, int64_t axis, Size index);
+TensorRef diagonalView(const TensorRef &x, Size offset, int64_t first,
+                       int64_t second);
+Combine parseReduction(const std::string &name);
 Tensor stack(const Tensors &parts, int64_t axis);
 Tensor flip(Tensor x, const Axes &axes);
 
@@ -52,8 +102,12 @@ Tensors indicesAlong(const Shape &shape, int64_t axis, Tensor index);
 Tensors indicesLike(Tensor index, int64_t axis);
 Tensor indexSelect(Tensor x, int64_t axis, Tensor index);
 
-/// For each axis of `mask`, the coordinates of its true elements.
-Tensors findTrue(Tensor mask);
+/// The elements at `positions` along `axis`, which are not checked.
+Tensor takeAlong(Tensor x, int64_t axis, Tensor positions);
+Tensor searchSorted(Tensor sorted, Tensor values, bool isRight);
+/// For each axis of `mask`, the coordinates of its true elements, whose number
+/// the caller may know.
+Tensors findTrue(Tensor mask, std::optional<Size> known = {});
 /// For each of `count` positions, the last of the rising `starts` at or before
 /// it.
 Tensor findSegments(Tensor starts, Size count);

@@ -43,7 +43,7 @@ static Apply combining(std::optional<Combine> combine) {
   };
 }
 
-static Combine parseReduction(const std::string &name) {
+Combine rules::parseReduction(const std::string &name) {
   if (name == "sum" || name == "add" || name == "mean")
     return Combine::Sum;
   if (name == "prod" || name == "multiply")
@@ -72,8 +72,7 @@ static Apply reducing(const std::string &name, bool includesSelf) {
 
 /// Scatters whole slices along `axis`; a `source` of rank 0 fills them.
 static Tensor scatterSlices(Tensor x, int64_t axis, Tensor index, Tensor source,
-                            std::optional<Combine> combine,
-                            bool wraps = false) {
+                            const Apply &apply, bool wraps = false) {
   expectSameType(x, source);
   expect(index.rank() <= 1, "expected an index of rank 0 or 1");
   axis = wrapAxis(axis, x.rank());
@@ -82,11 +81,70 @@ static Tensor scatterSlices(Tensor x, int64_t axis, Tensor index, Tensor source,
   index = checkIndex(reshape(index, {index.numel()}), x.size(axis), wraps);
   if (source.rank())
     source = matchShape(source, withSize(x.shape(), axis, index.numel()));
-  return reshape(
-      scatter(x, indicesAlong(x.shape(), axis, index), source, combine), shape);
+  return reshape(apply(x, indicesAlong(x.shape(), axis, index), source), shape);
+}
+
+static Tensor reduceSegments(Tensor x, const std::string &reduction,
+                             std::optional<Tensor> lengths,
+                             std::optional<Tensor> indices,
+                             std::optional<Tensor> offsets, int64_t axis,
+                             bool isUnchecked, std::optional<Scalar> initial) {
+  expectFloat(x);
+  axis = wrapAxis(axis, x.rank());
+  expect(!indices && (lengths || offsets), "expected lengths or offsets");
+  Tensor given = (offsets ? *offsets : *lengths).to(DType::Int64);
+  expect(given.rank() == axis + 1, "expected bounds of rank {}", axis + 1);
+  Size count = given.size(-1) - int(offsets.has_value()), size = x.size(axis);
+  Tensor ends =
+      offsets ? slice(given, -1, 1, count) : scan(Combine::Sum, given, -1);
+  Tensor starts = offsets ? slice(given, -1, 0, count) : ends - given;
+  requireAll((starts >= 0) & (starts <= ends) & (ends <= size),
+             "the segments must rise, and stay within the data");
+  if (!offsets && !isUnchecked)
+    requireAll(eq(sum(given, {-1}), size),
+               "the lengths must sum to the data's size");
+
+  // What lies in no segment goes to a spare one.
+  Tensor position = iota(withSize(ends.shape(), axis, size), axis);
+  Tensor segment = where(position < reduce(Combine::Min, starts, {-1}, true),
+                         count, searchSorted(ends, position, true));
+  Combine combine = parseReduction(reduction);
+  Tensor base =
+      full(withSize(x.shape(), axis, count + 1),
+           initial ? *initial : identityOf(combine, x.dtype()), x.dtype());
+  Tensor result =
+      slice(scatter(base, indicesLike(broadcastAt(segment, x.shape(), 0), axis),
+                    x, combine),
+            axis, 0, count);
+  if (reduction != "mean")
+    return result;
+  return result / broadcastAt(maximum(ends - starts, int(initial.has_value())),
+                              result.shape(), 0);
+}
+
+/// Registers the op that gives `x` with `source` in the place of a view.
+template <typename... Params>
+static void addViewScatter(RuleSet &rules, const char *name,
+                           TensorRef (*makeView)(const TensorRef &,
+                                                 Params...)) {
+  rules.add(name, [=](Tensor x, Tensor source, Params... rest) {
+    TensorRef copy(x), view = makeView(copy, rest...);
+    view.write(matchShape(source, view.shape()));
+    return copy.read();
+  });
 }
 
 void rules::addScatterRules(RuleSet &rules) {
+  addViewScatter(rules, "slice_scatter", sliceView);
+  addViewScatter(rules, "select_scatter", selectView);
+  addViewScatter(rules, "diagonal_scatter", diagonalView);
+  rules.add("segment_reduce", reduceSegments);
+  rules.add("index_reduce",
+            [](Tensor x, int64_t axis, Tensor index, Tensor source,
+               const std::string &reduction, bool includesSelf) {
+              return scatterSlices(x, axis, index, source,
+                                   reducing(reduction, includesSelf));
+            });
   rules.add("scatter", [](Tensor x, int64_t axis, Tensor index, Tensor source,
                           const std::optional<std::string> &reduction) {
     return scatterAlong(x, axis, index, source,
@@ -105,16 +163,17 @@ void rules::addScatterRules(RuleSet &rules) {
   rules.add("index_add", [](Tensor x, int64_t axis, Tensor index, Tensor source,
                             Scalar alpha) {
     return scatterSlices(x, axis, index, source * alpha.to(source.dtype()),
-                         Combine::Sum);
+                         combining(Combine::Sum));
   });
   rules.add("index_copy",
             [](Tensor x, int64_t axis, Tensor index, Tensor source) {
-              return scatterSlices(x, axis, index, source, {});
+              return scatterSlices(x, axis, index, source, combining({}));
             });
   rules.add("index_fill",
             [](Tensor x, int64_t axis, Tensor index, Tensor value) {
               expect(value.rank() == 0, "expected a value of rank 0");
-              return scatterSlices(x, axis, index, value.to(x.dtype()), {},
+              return scatterSlices(x, axis, index, fitNumber(value, x.dtype()),
+                                   combining({}),
                                    /*wraps=*/true);
             });
 }

@@ -47,7 +47,7 @@ static Size fromFront(Size position, Size size) {
   return position + size * min(max(-position, 0), 1);
 }
 
-static TensorRef sliceView(const TensorRef &x, int64_t axis,
+TensorRef rules::sliceView(const TensorRef &x, int64_t axis,
                            std::optional<Size> start, std::optional<Size> end,
                            int64_t step) {
   expect(step > 0, "a slice's step must be positive");
@@ -64,7 +64,7 @@ static TensorRef sliceView(const TensorRef &x, int64_t axis,
                  floorDiv(length - 1, step) + 1, step);
 }
 
-static TensorRef selectView(const TensorRef &x, int64_t axis, Size index) {
+TensorRef rules::selectView(const TensorRef &x, int64_t axis, Size index) {
   Size size = x.size(axis);
   axis = wrapAxis(axis, x.rank());
   requireAtMost(0, min(index + size, size - 1 - index),
@@ -135,6 +135,48 @@ static TensorRef transposeView(const TensorRef &x, int64_t first,
   return x.permute(permutation);
 }
 
+/// For each of `axes`, a step of 1 along it.
+static std::vector<Shape> unitSteps(const Axes &axes, int64_t rank) {
+  std::vector<Shape> steps;
+  for (int64_t axis : axes)
+    steps.push_back(withSize(Shape(rank, 0), axis, 1));
+  return steps;
+}
+
+TensorRef rules::diagonalView(const TensorRef &x, Size offset, int64_t first,
+                              int64_t second) {
+  first = wrapAxis(first, x.rank());
+  second = wrapAxis(second, x.rank());
+  expect(first != second, "expected two different dimensions");
+  Index origin = withSize(withSize(Index(x.rank(), 0), first, max(-offset, 0)),
+                          second, max(offset, 0));
+  Size length = max(
+      min(x.size(first) - origin[first], x.size(second) - origin[second]), 0);
+  Axes others = otherAxes({{first, second}}, x.rank());
+  std::vector<Shape> steps = unitSteps(join(others, {first}), x.rank());
+  steps.back()[second] = 1;
+  return x.walk(join(pick(x.shape(), others), {length}), steps, origin);
+}
+
+static TensorRef unfold(const TensorRef &x, int64_t axis, Size size,
+                        Size step) {
+  axis = wrapAxis(axis, x.rank());
+  Size extent = x.rank() ? x.size(axis) : 1;
+  requireAtMost(1, step, "the step must be positive");
+  requireAtMost(size, extent,
+                "a window of size {} does not fit a dimension of size {}",
+                {size, extent});
+  if (x.rank() == 0)
+    return x.view({1}).slice(0, 0, size, 1);
+  std::vector<Shape> steps =
+      unitSteps(join(axisRange(0, x.rank()), {axis}), x.rank());
+  steps[axis][axis] = step;
+  return x.walk(
+      join(withSize(x.shape(), axis, floorDiv(extent - size, step) + 1),
+           {size}),
+      steps, Index(x.rank(), 0));
+}
+
 static TensorRef expand(const TensorRef &x, Shape shape,
                         Ignored /*isImplicit*/ = {}) {
   int64_t added = std::ssize(shape) - x.rank();
@@ -152,6 +194,13 @@ static void addReshapingRules(RuleSet &rules) {
   rules.alias("_unsafe_view", "view");
   rules.add("reshape", [](const TensorRef &x, const Shape &shape) {
     return x.reshape(inferShape(shape, x.shape()));
+  });
+  rules.add("_reshape_alias",
+            [](const TensorRef &x, const Shape &shape, Ignored /*strides*/) {
+              return x.view(shape);
+            });
+  rules.add("ravel", [](const TensorRef &x) {
+    return x.contiguous(axisRange(0, x.rank())).view({product(x.shape())});
   });
   rules.add("view_as", [](const TensorRef &x, const TensorRef &like) {
     return x.view(like.shape());
@@ -215,6 +264,8 @@ static void addSlicingRules(RuleSet &rules) {
   rules.add("slice", sliceView);
   rules.add("select", selectView);
   rules.add("narrow", narrow);
+  rules.add("diagonal", diagonalView);
+  rules.add("unfold", unfold);
   rules.add("split", split);
   rules.add("split", splitBySizes);
   rules.add("split_with_sizes", splitBySizes);

@@ -109,3 +109,9 @@ LogicalResult LaunchOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
   return verifyCall(*this, symbols,
                     [](KernelOp kernel) { return kernel.getNumBuffers(); });
 }
+
+LogicalResult CallOutOp::verify() {
+  if (getBuffers().empty() || getBuffers().size() != getTensors().size())
+    return emitOpError("needs a result, and a type for each buffer");
+  return success();
+}

@@ -1,6 +1,6 @@
 //===- AssignBuffers.cpp - From tensors to buffers ------------------------===//
 
-#include "braze/Dialect/Exec/IR/Exec.h"
+#include "braze/Dialect/Exec/IR/Overwriting.h"
 #include "braze/Dialect/Exec/Transforms/Passes.h"
 
 namespace braze::exec {
@@ -47,7 +47,10 @@ public:
 
 private:
   LogicalResult convertBlock(Block &block);
+  /// The buffer of an operand that dies, if the kernel allows, or a new one.
+  Value findOutput(DispatchOp op, KernelOp kernel);
   void convertDispatch(DispatchOp op);
+  void convertCallOut(prim::CallOutOp op);
   LogicalResult convertIf(prim::IfOp op);
   LogicalResult convertLoop(prim::LoopOp op);
   /// Finds a home for each of the op's results.
@@ -122,6 +125,8 @@ LogicalResult BufferAssigner::convertBlock(Block &block) {
     } else if (auto read = dyn_cast<prim::ToSizeOp>(op)) {
       ReadOp::create(builder, loc, buffers.lookup(read.getInput()),
                      read.getSymbol());
+    } else if (auto call = dyn_cast<prim::CallOutOp>(op)) {
+      convertCallOut(call);
     } else if (isa<prim::RequireOp>(op)) {
       builder.clone(op);
     } else if (auto loop = dyn_cast<prim::LoopOp>(op)) {
@@ -137,17 +142,36 @@ LogicalResult BufferAssigner::convertBlock(Block &block) {
   return success();
 }
 
+Value BufferAssigner::findOutput(DispatchOp op, KernelOp kernel) {
+  for (mlir::OpOperand &use : op->getOpOperands())
+    if (use.get().getDefiningOp<DispatchOp>() && isLastUse(use) &&
+        mayOverwrite(kernel, use.getOperandNumber()))
+      return buffers.lookup(use.get());
+  return allocate(op.getResult());
+}
+
 void BufferAssigner::convertDispatch(DispatchOp op) {
   SmallVector<Value> arguments = llvm::map_to_vector(
       op.getArguments(), [&](Value tensor) { return buffers.lookup(tensor); });
   if (Value result = op.getResult()) {
-    if (kernels.lookup<KernelOp>(op.getKernel()).isInPlace())
+    auto kernel = kernels.lookup<KernelOp>(op.getKernel());
+    if (kernel.isInPlace())
       buffers[result] = arguments[0] = takeOver(op->getOpOperand(0));
     else
-      buffers[result] = arguments.emplace_back(allocate(result));
+      buffers[result] = arguments.emplace_back(findOutput(op, kernel));
   }
   LaunchOp::create(builder, loc, op.getKernelAttr(), op.getSizesAttr(),
                    arguments, op.getBlameAttr(), op.getMessageAttr());
+}
+
+void BufferAssigner::convertCallOut(prim::CallOutOp op) {
+  buffers[op] = allocate(op);
+  SmallVector<Value> tensors(op.getInputs());
+  tensors.push_back(op);
+  CallOutOp::create(
+      builder, loc, op.getKey(),
+      llvm::map_to_vector(tensors, [&](Value x) { return buffers.lookup(x); }),
+      builder.getTypeArrayAttr(ValueRange(tensors).getTypes()));
 }
 
 SmallVector<Crossing> BufferAssigner::makeCrossings(Operation *op) {

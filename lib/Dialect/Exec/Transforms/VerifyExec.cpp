@@ -16,7 +16,7 @@ static LogicalResult verifyFunction(mlir::func::FuncOp function) {
     return function.emitError("needs one block, and no results");
   mlir::WalkResult walk = function.front().walk([](Operation *op) {
     if (isa<SegmentOp, WeightsOp, ViewOp, ResultOp, LaunchOp, CopyOp, ReadOp,
-            prim::RequireOp, prim::IfOp, prim::LoopOp, prim::YieldOp,
+            CallOutOp, prim::RequireOp, prim::IfOp, prim::LoopOp, prim::YieldOp,
             mlir::func::ReturnOp>(op))
       return mlir::WalkResult::advance();
     return mlir::WalkResult(op->emitOpError("cannot run on the host"));

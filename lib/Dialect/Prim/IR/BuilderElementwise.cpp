@@ -33,7 +33,7 @@ static std::optional<Size> foldSizes(BinaryKind kind, Size lhs, Size rhs) {
   default:
     break;
   }
-  if (!left || !right)
+  if (!left || !right || kind >= BinaryKind::Shl)
     return std::nullopt;
   if (kind == BinaryKind::Pow) {
     if (*right < 0 || *right > 64)
@@ -218,6 +218,14 @@ Value Builder::convert(Value input, DType dtype) {
   });
 }
 
+Value Builder::bitcast(Value input, DType dtype) {
+  if (dtypeOf(input) == dtype)
+    return input;
+  return applyNarrowed(input, [&](ValueRange x) {
+    return emit<BitcastOp>(typeOf(x[0]).withDType(dtype), x[0]);
+  });
+}
+
 Value Builder::unary(UnaryKind kind, Value input) {
   DType dtype = dtypeOf(input);
   return applyNarrowed(input, [&](ValueRange x) -> Value {
@@ -283,6 +291,7 @@ Value Builder::select(Value condition, Value onTrue, Value onFalse) {
 Value Builder::elementwise(Operation *like, ValueRange x) {
   return TypeSwitch<Operation *, Value>(like)
       .Case([&](ConvertOp op) { return convert(x[0], dtypeOf(op)); })
+      .Case([&](BitcastOp op) { return bitcast(x[0], dtypeOf(op)); })
       .Case([&](UnaryOp op) { return unary(op.getKind(), x[0]); })
       .Case([&](BinaryOp op) { return binary(op.getKind(), x[0], x[1]); })
       .Case(

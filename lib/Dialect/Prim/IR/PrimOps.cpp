@@ -45,6 +45,7 @@ static bool arePositive(ArrayRef<int64_t> values, size_t count) {
 
 static LogicalResult checkKind(Operation *op, BinaryKind kind, DType dtype) {
   bool valid = kind >= BinaryKind::And ? !isFloat(dtype) : dtype != DType::Bool;
+  valid &= kind < BinaryKind::Shl || dtype != DType::Bool;
   return check(op, valid,
                "an element type on which '" + stringifyBinaryKind(kind) +
                    "' is defined");
@@ -52,7 +53,8 @@ static LogicalResult checkKind(Operation *op, BinaryKind kind, DType dtype) {
 
 static LogicalResult checkCombiner(Operation *op, BinaryKind kind) {
   bool associative = kind != BinaryKind::Sub && kind != BinaryKind::Div &&
-                     kind != BinaryKind::Rem && kind != BinaryKind::Pow;
+                     kind != BinaryKind::Rem && kind != BinaryKind::Pow &&
+                     kind < BinaryKind::Shl;
   if (failed(check(op, associative, "an associative function")))
     return failure();
   return checkKind(op, kind, dtypeOf(op->getResult(0)));
@@ -126,6 +128,14 @@ LogicalResult FromSizeOp::verify() {
 
 LogicalResult ConvertOp::verify() {
   return checkResult(*this, typeOf(getInput()).withDType(getType().getDType()));
+}
+
+LogicalResult BitcastOp::verify() {
+  DType from = dtypeOf(getInput()), to = getType().getDType();
+  if (getInfo(from).bytes != getInfo(to).bytes || from == DType::Bool ||
+      to == DType::Bool)
+    return emitOpError("needs number types of one width");
+  return checkResult(*this, typeOf(getInput()).withDType(to));
 }
 
 LogicalResult UnaryOp::verify() {

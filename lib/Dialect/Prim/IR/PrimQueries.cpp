@@ -131,7 +131,8 @@ bool prim::dependsOnWeightsAlone(Value value) {
   for (int count = 0; !pending.empty(); ++count) {
     Value next = pending.pop_back_val();
     Operation *op = next.getDefiningOp();
-    if (count == mostOps || !op || isa<FromSizeOp, IfOp, LoopOp>(op) ||
+    if (count == mostOps || !op ||
+        isa<FromSizeOp, CallOutOp, IfOp, LoopOp>(op) ||
         !isStatic(shapeOf(next)))
       return false;
     llvm::append_range(pending, op->getOperands());

@@ -133,6 +133,14 @@ def Exec_CopyOp : Exec_Op<"copy"> {
   let assemblyFormat = "$source `to` $target `,` $bytes attr-dict";
 }
 
+def Exec_CallOutOp : Exec_Op<"call_out"> {
+  let summary = "Waits for the device, and has the owner fill the last buffer";
+  let arguments = (ins I64Attr:$key, Variadic<Exec_Buffer>:$buffers,
+                       TypedArrayAttrBase<TypeAttrOf<Prim_Tensor>, "tensor types">:$tensors);
+  let assemblyFormat = "$key `(` $buffers `)` `:` $tensors attr-dict";
+  let hasVerifier = 1;
+}
+
 def Exec_ReadOp : Exec_Op<"read"> {
   let summary = "Waits for the device, and binds a symbol to an i64 in it";
   let arguments = (ins Exec_Buffer:$source, Prim_SizeAttr:$symbol);

@@ -44,6 +44,7 @@ public:
   Value iota(ArrayRef<Size> shape, int64_t axis);
 
   Value convert(Value input, DType dtype);
+  Value bitcast(Value input, DType dtype);
   Value unary(UnaryKind kind, Value input);
   Value binary(BinaryKind kind, Value lhs, Value rhs);
   Value compare(Predicate predicate, Value lhs, Value rhs);

@@ -45,6 +45,11 @@ inline constexpr llvm::StringLiteral stateAttrName = "prim.state";
 /// On a trailing result: the number of the argument whose new value it is.
 inline constexpr llvm::StringLiteral writesAttrName = "prim.writes";
 
+/// On a weight that is bound for linalg: its elements.
+inline constexpr llvm::StringLiteral valueAttrName = "prim.value";
+/// The i64 weight from which random numbers are drawn, which makes it state.
+inline constexpr llvm::StringLiteral randomStateName = "braze.random_state";
+
 Type getElementType(MLIRContext *context, DType dtype);
 TensorType getTensorType(MLIRContext *context, ArrayRef<Size> shape,
                          DType dtype);

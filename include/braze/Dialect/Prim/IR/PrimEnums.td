@@ -17,7 +17,8 @@ def Prim_UnaryKind : Prim_Enum<"UnaryKind", "unary function", [
   "Expm1", "Log", "Log1p", "Tanh", "Erf", "Sin", "Cos"]>;
 
 def Prim_BinaryKind : Prim_Enum<"BinaryKind", "binary function", [
-  "Add", "Sub", "Mul", "Div", "Rem", "Pow", "Min", "Max", "And", "Or", "Xor"]>;
+  "Add", "Sub", "Mul", "Div", "Rem", "Pow", "Min", "Max", "And", "Or", "Xor",
+  "Shl", "Shr"]>;
 
 def Prim_Predicate : Prim_Enum<"Predicate", "comparison", [
   "Eq", "Ne", "Lt", "Le"]>;

@@ -70,6 +70,11 @@ def Prim_ConvertOp : Prim_PureOp<"convert", "$input", [Prim_Elementwise]> {
   let arguments = (ins Prim_Tensor:$input);
 }
 
+def Prim_BitcastOp : Prim_PureOp<"bitcast", "$input", [Prim_Elementwise]> {
+  let summary = "The same bits, as another number type of the same width";
+  let arguments = (ins Prim_Tensor:$input);
+}
+
 def Prim_UnaryOp : Prim_TersePureOp<"unary", "$kind $input",
     [Prim_Elementwise, AllTypesMatch<["input", "result"]>]> {
   let summary = "A function of one element";
@@ -85,8 +90,8 @@ def Prim_BinaryOp : Prim_TersePureOp<"binary", "$kind $lhs `,` $rhs",
   let summary = "A function of two elements";
   let description = [{
     Integers wrap. `div` and `rem` truncate and never trap: an integer divisor
-    of 0 acts as 1. `min` and `max` pass NaN on. Booleans take only `and`, `or`
-    and `xor`.
+    of 0 acts as 1. `min` and `max` pass NaN on. Booleans take only `and`, `or` and `xor`. A shift by a negative count, or by the width or more, moves
+    every bit out; `shr` keeps the sign.
   }];
   let arguments = (ins Prim_BinaryKind:$kind, Prim_Tensor:$lhs,
                        Prim_Tensor:$rhs);
@@ -297,6 +302,20 @@ def Prim_ToSizeOp : Prim_Op<"to_size"> {
 }
 
 //===----------------------------------------------------------------------===//
+def Prim_CallOutOp : Prim_Op<"call_out"> {
+  let summary = "Has the model's owner compute a tensor on the host";
+  let description = [{
+    `key` tells the owner what is wanted. `name` is the operator that this
+    stands for, or empty for a call that only fetches a result of the last.
+  }];
+  let arguments = (ins StrAttr:$name, I64Attr:$key, Variadic<Prim_Tensor>:$inputs);
+  let results = (outs Prim_Tensor:$result);
+  let assemblyFormat = [{
+    $name $key `(` $inputs `)` attr-dict `:` functional-type($inputs, $result)
+  }];
+  let hasVerifier = 0;
+}
+
 // Regions
 //===----------------------------------------------------------------------===//
 

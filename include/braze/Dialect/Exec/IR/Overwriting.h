@@ -1,0 +1,17 @@
+//===- Overwriting.h - Kernels that may run in place ------------*- C++ -*-===//
+
+#ifndef BRAZE_DIALECT_EXEC_IR_OVERWRITING_H
+#define BRAZE_DIALECT_EXEC_IR_OVERWRITING_H
+
+#include "braze/Dialect/Exec/IR/Exec.h"
+
+namespace braze::exec {
+
+/// Whether a launch may pass one buffer as both this argument and the output:
+/// the kernel is a plain map, and reads each element of the argument only for
+/// the output's element at the same place.
+bool mayOverwrite(KernelOp kernel, unsigned argument);
+
+} // namespace braze::exec
+
+#endif // BRAZE_DIALECT_EXEC_IR_OVERWRITING_H

@@ -1,0 +1,197 @@
+//===- Calls.cpp - Evaluating calls, by rules or by the resolver ----------===//
+
+#include "Builder/RuleSet.h"
+#include "Evaluator.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
+using namespace braze;
+using namespace braze::rules;
+using Means = Resolver::Means;
+using Objects = std::vector<Object>;
+namespace json = llvm::json;
+
+std::vector<std::string> braze::listRules() { return RuleSet::get().list(); }
+
+/// C++ leaves the order of `a * b + c * d` open. This puts the ops from `first`
+/// on in an order that follows from their operands alone.
+static void orderOps(Block &block, Block::iterator first) {
+  SmallVector<Operation *> ops(
+      llvm::make_pointer_range(llvm::make_range(first, block.end())));
+  llvm::SmallPtrSet<Operation *, 16> waiting(llvm::from_range, ops);
+  auto place = [&](auto &self, Operation *op) -> void {
+    if (!waiting.erase(op))
+      return;
+    for (mlir::Region &region : op->getRegions())
+      orderOps(region.front(), region.front().begin());
+    op->walk([&](Operation *user) {
+      for (Value operand : user->getOperands())
+        self(self, operand.getDefiningOp());
+    });
+    op->moveBefore(&block, block.end());
+  };
+  for (Operation *op : ops)
+    if (op->use_empty() || !mlir::isMemoryEffectFree(op))
+      place(place, op);
+}
+
+static void expectModelled(const Object &object) {
+  if (object.is<Opaque>())
+    unsupported("it uses {}", object.str());
+}
+
+static json::Value describe(Size size) {
+  return size.isConstant() ? json::Value(size.getOffset()) : size.str();
+}
+
+/// What is known of `object` at compile time. The rest goes into `unknowns`.
+static json::Value describe(const Object &object, Objects &unknowns) {
+  if (const auto *container = object.get<ContainerRef>()) {
+    json::Array elements;
+    for (const Object &element : (*container)->elements)
+      elements.push_back(describe(element, unknowns));
+    if (object.getSequence())
+      return elements;
+    return json::Object{{"class", (*container)->className},
+                        {"items", std::move(elements)}};
+  }
+  if (const auto *flag = object.get<bool>())
+    return *flag;
+  if (const auto *text = object.get<std::string>())
+    return json::fixUTF8(*text);
+  // JSON has no NaN, and does not tell 1.0 from 1.
+  if (object.is<double>())
+    return json::Object{{"float", object.str()}};
+  const auto *size = object.get<Size>();
+  if (size && size->isConstant())
+    return size->getOffset();
+  expectModelled(object);
+  if (!object.isNumber() && !object.is<TensorRef>())
+    return nullptr;
+
+  unknowns.push_back(object);
+  if (size)
+    return json::Object{
+        {size->isKnownNonNegative() ? "size" : "integer", size->str()}};
+  if (const auto *number = object.get<Scalar>())
+    return json::Object{{"number", StringRef(getInfo(number->dtype()).name)}};
+  const TensorRef &tensor = *object.get<TensorRef>();
+  json::Array shape;
+  for (Size extent : tensor.shape())
+    shape.push_back(describe(extent));
+  return json::Object{{"tensor", StringRef(getInfo(tensor.dtype()).name)},
+                      {"shape", std::move(shape)}};
+}
+
+Objects Evaluator::applyRule(aten::CallOp op, const Objects &operands) {
+  Block *block = emitter.getInsertionBlock();
+  Operation *last = block->empty() ? nullptr : &block->back();
+  Object result = RuleSet::get().call(
+      op.getCallee(), operands, op.getWrites().value_or(ArrayRef<int64_t>()));
+  orderOps(*block, last ? std::next(last->getIterator()) : block->begin());
+
+  bool unpacks = op.getBaseName().ends_with("Unpack");
+  if (op.getNumResults() <= 1 && !unpacks)
+    return {result};
+  const Objects *results = result.getSequence();
+  expect(results && results->size() == op.getNumResults(),
+         "expected {} values, got {}", op.getNumResults(), result.str());
+  return *results;
+}
+
+std::optional<Objects> Evaluator::resolve(Means means, aten::CallOp op,
+                                          const Objects &operands,
+                                          std::string &reason) {
+  constexpr int64_t mostRecursion = 3;
+  if (!resolver.resolve || llvm::count_if(resolving, [&](const Request &outer) {
+                             return std::get<1>(outer) == op.getCallee();
+                           }) > mostRecursion)
+    return std::nullopt;
+  Objects arguments;
+  Request request{
+      means, op.getCallee().str(),
+      llvm::formatv("{0}", describe(Object::list(operands), arguments))};
+  // Many of PyTorch's decompositions end in the op that they began with.
+  if (llvm::is_contained(resolving, request))
+    return std::nullopt;
+  Resolver::Answer answer = std::apply(resolver.resolve, request);
+  if (answer.function.empty()) {
+    reason = answer.reason;
+    return std::nullopt;
+  }
+
+  auto &module = answers.emplace_back(
+      mlir::parseSourceString<ModuleOp>(answer.function, op.getContext()));
+  if (!module)
+    unsupported("what stands in for it does not parse");
+  module->walk([&](Operation *inner) { inner->setLoc(op.getLoc()); });
+  resolving.push_back(request);
+  llvm::scope_exit leave([&] { resolving.pop_back(); });
+
+  size_t earlierFindings = findings.size();
+  auto function = *module->getOps<mlir::func::FuncOp>().begin();
+  Object result = run(function.front(), arguments).front();
+  if (raised)
+    raised->op = op.getQualifiedName();
+  if (findings.size() == earlierFindings ||
+      findings[earlierFindings].kind == RuleError::Kind::Fixed) {
+    Objects results = result.getSequence() ? *result.getSequence() : Objects();
+    results.resize(op.getNumResults(), Poison());
+    return results;
+  }
+
+  // The user has never heard of the ops inside, so this one takes the blame.
+  constexpr std::string_view needs = "its decomposition needs";
+  Finding inner = findings[earlierFindings];
+  findings.erase(findings.begin() + int64_t(earlierFindings), findings.end());
+  if (means == Means::Fallback || inner.op == op.getQualifiedName() ||
+      inner.reason.starts_with(needs))
+    reason = inner.reason;
+  else
+    reason = fmt::format("{} {} ({})", needs, inner.op, inner.reason);
+  return std::nullopt;
+}
+
+Objects Evaluator::evaluateCall(aten::CallOp op) {
+  constexpr StringRef noRule = "it has no rule";
+  bool hasRule = RuleSet::get().knows(
+      op.getCallee(), op.getWrites().value_or(ArrayRef<int64_t>()));
+  bool isOverridden = llvm::is_contained(resolver.overrides, op.getCallee()) ||
+                      llvm::is_contained(resolver.overrides, op.getBaseName());
+  Objects operands = lookUp(op.getArguments());
+  if (isPoisoned(operands)) {
+    if (!hasRule && !(resolver.knows && resolver.knows(op.getCallee().str())))
+      unsupported("{}", noRule.str());
+    return Objects(op.getNumResults(), Poison());
+  }
+  for (const Object &operand : operands)
+    expectModelled(operand);
+
+  std::string reason;
+  if (isOverridden) {
+    if (auto results = resolve(Means::Override, op, operands, reason))
+      return *results;
+    if (!reason.empty())
+      unsupported("{}", reason);
+  }
+  std::string refusal;
+  try {
+    if (hasRule)
+      return applyRule(op, operands);
+  } catch (const RuleError &error) {
+    if (error.kind != RuleError::Kind::Unsupported)
+      throw;
+    refusal = error.what();
+  }
+  for (Means means : {Means::Decomposition, Means::Fallback}) {
+    if (auto results = resolve(means, op, operands, reason))
+      return *results;
+    if (!reason.empty() && (refusal.empty() || means == Means::Fallback))
+      refusal = reason;
+  }
+  unsupported("{}", refusal.empty() ? noRule.str() : refusal);
+}

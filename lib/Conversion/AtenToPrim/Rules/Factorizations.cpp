@@ -1,0 +1,277 @@
+//===- Factorizations.cpp - LU, Cholesky and linear systems
+//-===//
+
+#include "Rules/Rules.h"
+
+using namespace braze;
+using namespace braze::rules;
+
+namespace {
+/// `PA = LU` in LAPACK's form, for a batch of matrices.
+struct Factors {
+  /// U, and below its diagonal L, whose own diagonal is ones.
+  Tensor packed;
+  /// Step `k` exchanged row `k` with row `pivots[k] - 1`.
+  Tensor pivots;
+  /// The first step, from 1, whose pivot was zero; or 0.
+  Tensor info;
+};
+} // namespace
+
+static Shape batchOf(Tensor x) {
+  expect(x.rank() >= 2, "expected a matrix, or a batch of them");
+  expect(isFloat(x.dtype()) && !isHalf(x.dtype()),
+         "expected float32 or float64");
+  return pick(x.shape(), axisRange(0, x.rank() - 2));
+}
+
+static Tensor toSquare(Tensor x) {
+  batchOf(x);
+  return matchSize(x, -1, x.size(-2));
+}
+
+static Tensor rowOf(Tensor x) { return iota(x.shape(), -2); }
+static Tensor columnOf(Tensor x) { return iota(x.shape(), -1); }
+static Tensor flipped(Tensor x) { return transpose(x, -1, -2); }
+static Tensor entry(Tensor x, Size k) {
+  return slice(slice(x, -2, k, 1), -1, k, 1);
+}
+static Tensor identityLike(Tensor x) {
+  return eq(rowOf(x), columnOf(x)).to(x.dtype());
+}
+static Tensor diagonalOf(Tensor x) {
+  return diagonalView(TensorRef(x), 0, -2, -1).read();
+}
+
+static void expectRegular(Tensor info) {
+  requireAll(eq(info, 0),
+             "a matrix is singular or not positive-definite, from row {} on",
+             {info});
+}
+
+/// Notes the first step that fails.
+static Tensor noteFailure(Tensor info, Tensor fails, Size k) {
+  return where(eq(info, 0) & reshape(fails, info.shape()), k + 1, info);
+}
+
+/// Gives two batches of matrices one batch shape.
+static void alignBatches(Tensor &lhs, Tensor &rhs) {
+  expectSameType(lhs, rhs);
+  Shape batch = broadcastShapes(
+      {iota(join(batchOf(lhs), {1})), iota(join(batchOf(rhs), {1}))});
+  batch.pop_back();
+  for (Tensor *x : {&lhs, &rhs})
+    *x = broadcastTo(*x, join(batch, {x->size(-2), x->size(-1)}));
+}
+
+/// Reads only one triangle of `a`.
+static Tensor solveTriangular(Tensor a, Tensor b, bool isUpper,
+                              bool hasUnitDiagonal) {
+  a = toSquare(a);
+  alignBatches(a, b);
+  Size size = a.size(-1);
+  return repeat(size, {matchSize(b, -2, size)},
+                [&](Size step, const Tensors &in) {
+                  Size k = isUpper ? size - 1 - step : step;
+                  Tensor x = in[0], solved = slice(x, -2, k, 1);
+                  if (!hasUnitDiagonal)
+                    solved = solved / entry(a, k);
+                  Tensor isLeft = isUpper ? rowOf(x) < k : rowOf(x) > k;
+                  return Tensors{where(isLeft, x - slice(a, -1, k, 1) * solved,
+                                       where(eq(rowOf(x), k), solved, x))};
+                })[0];
+}
+
+/// `other` has a row's number for each matrix, in a shape that broadcasts.
+static Tensor exchangeRows(Tensor x, Size k, Tensor other) {
+  return takeAlong(
+      x, -2,
+      where(eq(rowOf(x), k), other, where(eq(rowOf(x), other), k, rowOf(x))));
+}
+
+static Factors factorize(Tensor a, bool pivots = true) {
+  expect(pivots, "it is not defined without pivoting");
+  Shape batch = batchOf(a);
+  Size steps = min(a.size(-2), a.size(-1));
+  Tensors start{a, full(join(batch, {steps}), 0, DType::Int32),
+                full(batch, 0, DType::Int32)};
+  if (a.numel() == 0)
+    return {start[0], start[1], start[2]};
+  Tensors last = repeat(steps, start, [&](Size k, const Tensors &in) {
+    Tensor column = abs(slice(in[0], -1, k, 1));
+    column = where(rowOf(column) < k, -1, column);
+    Tensor isBest = (rowOf(column) >= k) &
+                    ~(column < reduce(Combine::Max, column, {-2}, true));
+    Tensor best = reduce(
+        Combine::Min, where(isBest, rowOf(column), a.size(-2) - 1), {-2}, true);
+
+    Tensor x = exchangeRows(in[0], k, best), pivot = entry(x, k);
+    Tensor factors = slice(x, -1, k, 1) / where(eq(pivot, 0), 1, pivot);
+    Tensor below =
+        where(eq(columnOf(x), k), factors, x - factors * slice(x, -2, k, 1));
+    return Tensors{where((rowOf(x) > k) & (columnOf(x) >= k), below, x),
+                   where(eq(iota({steps}), k),
+                         reshape(best + 1, join(batch, {1})).to(DType::Int32),
+                         in[1]),
+                   noteFailure(in[2], eq(pivot, 0), k)};
+  });
+  return {last[0], last[1], last[2]};
+}
+
+/// `P x`, or with `isInverse` its transpose times `x`.
+static Tensor applyPivots(Tensor pivots, Tensor x, bool isInverse) {
+  requireAll((pivots >= 1) & (pivots <= x.size(-2)),
+             "there is no row {} to pivot on", {pivots});
+  Size steps = pivots.size(-1);
+  if (x.numel() == 0)
+    return x;
+  return repeat(steps, {x}, [&](Size step, const Tensors &in) {
+    Size k = isInverse ? steps - 1 - step : step;
+    return Tensors{exchangeRows(
+        in[0], k, unsqueeze(slice(pivots, -1, k, 1), -1).to(DType::Int64) - 1)};
+  })[0];
+}
+
+static Tensor solveFactored(Tensor packed, Tensor pivots, Tensor b, bool isLeft,
+                            bool isTransposed) {
+  if (!isLeft)
+    return flipped(
+        solveFactored(packed, pivots, flipped(b), true, !isTransposed));
+  alignBatches(packed, b);
+  b = matchSize(b, -2, packed.size(-1));
+  if (!isTransposed)
+    return solveTriangular(
+        packed,
+        solveTriangular(packed, applyPivots(pivots, b, false), false, true),
+        true, false);
+  packed = flipped(packed);
+  return applyPivots(pivots,
+                     solveTriangular(packed,
+                                     solveTriangular(packed, b, false, false),
+                                     true, true),
+                     true);
+}
+
+static std::tuple<Tensor, Tensor, Tensor, Tensor>
+solve(Tensor a, Tensor b, bool isLeft, bool checks) {
+  auto [packed, pivots, info] = factorize(toSquare(a));
+  if (checks)
+    expectRegular(info);
+  bool isVector = b.rank() == 1 || b.shape() == join(batchOf(a), {a.size(-2)});
+  expect(isLeft || !isVector, "a vector cannot stand on the left");
+  Tensor x = solveFactored(packed, pivots, isVector ? unsqueeze(b, -1) : b,
+                           isLeft, false);
+  return {isVector ? reshape(x, join(batchOf(x), {x.size(-2)})) : x, packed,
+          pivots, info};
+}
+
+static std::tuple<Tensor, Tensor, Tensor>
+unpack(Tensor packed, Tensor pivots, bool wantsTriangles, bool wantsPivots) {
+  Size rows = packed.size(-2), steps = min(rows, packed.size(-1));
+  Tensor none = full({0}, 0, packed.dtype()), order = none;
+  if (wantsPivots)
+    order = applyPivots(pivots,
+                        identityLike(full(join(batchOf(packed), {rows, rows}),
+                                          0, packed.dtype())),
+                        true);
+  if (!wantsTriangles)
+    return {order, none, none};
+  Tensor lower = slice(packed, -1, 0, steps),
+         upper = slice(packed, -2, 0, steps);
+  return {order,
+          where(rowOf(lower) > columnOf(lower), lower, identityLike(lower)),
+          where(rowOf(upper) <= columnOf(upper), upper, 0)};
+}
+
+/// The factors of the determinant: U's diagonal, with a sign for each exchange.
+static Tensor signedDiagonal(const Factors &factors) {
+  Tensor diagonal = diagonalOf(factors.packed);
+  return where(eq(factors.pivots - 1, iota({diagonal.size(-1)})), diagonal,
+               -diagonal);
+}
+
+static std::tuple<Tensor, Tensor> cholesky(Tensor a, bool isUpper,
+                                           bool checks) {
+  a = toSquare(isUpper ? flipped(a) : a);
+  Tensors last = repeat(
+      a.size(-1), {a, full(batchOf(a), 0, DType::Int32)},
+      [&](Size k, const Tensors &in) {
+        Tensor x = in[0], root = sqrt(entry(x, k));
+        Tensor column = slice(x, -1, k, 1) / root;
+        Tensor own = where(eq(rowOf(x), k), root, column);
+        return Tensors{where(columnOf(x) > k, x - column * flipped(column),
+                             where(eq(columnOf(x), k), own, x)),
+                       noteFailure(in[1], ~(root > 0), k)};
+      });
+  if (checks)
+    expectRegular(last[1]);
+  Tensor lower = where(rowOf(a) >= columnOf(a), last[0], 0);
+  return {isUpper ? flipped(lower) : lower, last[1]};
+}
+
+static Tensor solveByCholesky(Tensor b, Tensor factor, bool isUpper) {
+  Tensor lower = isUpper ? flipped(factor) : factor;
+  return solveTriangular(flipped(lower),
+                         solveTriangular(lower, b, false, false), true, false);
+}
+
+static void addLuRules(RuleSet &rules) {
+  rules.add("linalg_lu_factor_ex", [](Tensor a, bool pivots, bool checks) {
+    Factors factors = factorize(a, pivots);
+    if (checks)
+      expectRegular(factors.info);
+    return std::tuple{factors.packed, factors.pivots, factors.info};
+  });
+  rules.add("linalg_lu", [](Tensor a, bool pivots) {
+    Factors factors = factorize(a, pivots);
+    return unpack(factors.packed, factors.pivots, true, true);
+  });
+  rules.add("lu_unpack", unpack);
+  rules.add("linalg_lu_solve", solveFactored);
+  rules.add("_linalg_solve_ex", solve);
+  rules.add("linalg_inv_ex", [](Tensor a, bool checks) {
+    auto [inverse, packed, pivots, info] =
+        solve(a, identityLike(toSquare(a)), true, checks);
+    return std::tuple{inverse, info};
+  });
+  rules.add("_linalg_det", [](Tensor a) {
+    Factors factors = factorize(toSquare(a));
+    return std::tuple{reduce(Combine::Product, signedDiagonal(factors), {-1}),
+                      factors.packed, factors.pivots};
+  });
+  rules.add("_linalg_slogdet", [](Tensor a) {
+    Factors factors = factorize(toSquare(a));
+    Tensor terms = signedDiagonal(factors),
+           signs = (terms > 0).to(a.dtype()) - (terms < 0).to(a.dtype());
+    return std::tuple{reduce(Combine::Product, signs, {-1}),
+                      sum(log(abs(terms)), {-1}), factors.packed,
+                      factors.pivots};
+  });
+}
+
+void rules::addFactorizationRules(RuleSet &rules) {
+  addLuRules(rules);
+  rules.add("_linalg_check_errors", [](Tensor info, const Rest & /*names*/) {
+    expectRegular(info);
+    return None();
+  });
+  rules.add("linalg_solve_triangular",
+            [](Tensor a, Tensor b, bool isUpper, bool isLeft, bool isUnit) {
+              return isLeft ? solveTriangular(a, b, isUpper, isUnit)
+                            : flipped(solveTriangular(flipped(a), flipped(b),
+                                                      !isUpper, isUnit));
+            });
+  rules.add("triangular_solve",
+            [](Tensor b, Tensor a, bool isUpper, bool transposes, bool isUnit) {
+              alignBatches(a, b);
+              return std::tuple{solveTriangular(transposes ? flipped(a) : a, b,
+                                                isUpper != transposes, isUnit),
+                                a};
+            });
+  rules.add("linalg_cholesky_ex", cholesky);
+  rules.add("cholesky_solve", solveByCholesky);
+  rules.add("cholesky_inverse", [](Tensor factor, bool isUpper) {
+    requireAll(ne(diagonalOf(toSquare(factor)), 0), "the factor is singular");
+    return solveByCholesky(identityLike(toSquare(factor)), factor, isUpper);
+  });
+}

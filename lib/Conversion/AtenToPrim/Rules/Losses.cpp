@@ -1,0 +1,230 @@
+//===- Losses.cpp - Loss functions ----------------------------------------===//
+
+#include "Rules/Rules.h"
+
+#include <cmath>
+
+using namespace braze;
+using namespace braze::rules;
+
+using OptionalTensor = std::optional<Tensor>;
+
+namespace {
+// The values are PyTorch's.
+enum Reduction : uint8_t { Keep, Mean, Sum };
+} // namespace
+
+static Tensor reduceLoss(Tensor loss, int64_t reduction) {
+  expect(reduction >= Keep && reduction <= Sum, "unknown reduction {}",
+         reduction);
+  Axes all = axisRange(0, loss.rank());
+  if (reduction == Keep)
+    return loss;
+  return reduction == Mean ? mean(loss, all) : sum(loss, all);
+}
+
+/// The loss, and the weight of the targets that count.
+static std::tuple<Tensor, Tensor> negativeLogLikelihood(Tensor x, Tensor target,
+                                                        OptionalTensor weight,
+                                                        int64_t reduction,
+                                                        Size ignored) {
+  expectFloat(x);
+  expect(target.dtype() == DType::Int64 || target.dtype() == DType::UInt8,
+         "expected targets of type int64");
+  expect(x.rank() > 0, "expected a rank of 1 or more");
+  int64_t axis = x.rank() == 1 ? 0 : 1;
+  Shape shape = pick(x.shape(), otherAxes({{axis}}, x.rank()));
+  target = (x.rank() == 1 ? reshape(target, shape) : matchShape(target, shape))
+               .to(DType::Int64);
+
+  Tensor counts = ne(target, ignored);
+  Tensor label = checkIndex(where(counts, target, 0), x.size(axis));
+  Tensor loss =
+      -reshape(gather(x, indicesLike(unsqueeze(label, axis), axis)), shape);
+  Tensor share = counts.to(x.dtype());
+  if (weight) {
+    expectSameType(x, *weight);
+    share =
+        where(counts, gather(matchShape(*weight, {x.size(axis)}), {label}), 0);
+    loss = loss * share;
+  }
+  loss = where(counts, loss, 0);
+  Tensor total = reduceLoss(share, Sum);
+  if (reduction == Keep && x.rank() > 1)
+    return {loss, full({}, 0, x.dtype())};
+  return {reduction == Mean ? reduceLoss(loss, Sum) / total
+                            : reduceLoss(loss, reduction),
+          total};
+}
+
+static Tensor crossEntropy(Tensor x, Tensor target, OptionalTensor weight,
+                           int64_t reduction, Size ignored, double smoothing) {
+  expect(smoothing >= 0 && smoothing <= 1, "label smoothing cannot be {}",
+         smoothing);
+  int64_t axis = x.rank() == 1 ? 0 : 1;
+  Size classes = x.size(axis);
+  Tensor logarithms = logSoftmax(x, axis), weighted = logarithms;
+  if (weight)
+    weighted =
+        weighted * broadcastAt(matchShape(*weight, {classes}), x.shape(), axis);
+  if (isFloat(target.dtype())) {
+    expect(isKnownLess(ignored, 0), "probabilities cannot be ignored by index");
+    target = matchShape(target, x.shape()) * (1 - smoothing) +
+             Tensor(smoothing) / classes;
+    return reduceLoss(-sum(weighted * target, {axis}), reduction);
+  }
+  auto [loss, total] =
+      negativeLogLikelihood(logarithms, target, weight, reduction, ignored);
+  if (smoothing == 0)
+    return loss;
+  Tensor uniform = -sum(weighted, {axis});
+  uniform = where(reshape(ne(target, ignored), uniform.shape()), uniform, 0);
+  uniform = reduction == Mean ? reduceLoss(uniform, Sum) / total
+                              : reduceLoss(uniform, reduction);
+  return loss * (1 - smoothing) + uniform * (Tensor(smoothing) / classes);
+}
+
+static Tensor weigh(Tensor loss, OptionalTensor weight) {
+  return weight ? loss * broadcastTo(weight->toUnrounded(loss.dtype()),
+                                     loss.shape())
+                : loss;
+}
+
+static Tensor binaryCrossEntropy(Tensor x, Tensor target, OptionalTensor weight,
+                                 int64_t reduction) {
+  constexpr int leastLogarithm = -100;
+  expectSameType(x, target);
+  target = reshape(target, x.shape());
+  requireAll((x >= 0) & (x <= 1),
+             "all elements of the input must lie between 0 and 1");
+  requireAll((target >= 0) & (target <= 1),
+             "all elements of the target must lie between 0 and 1");
+  Tensor loss = (target - 1) * maximum(log1p(-x), leastLogarithm) -
+                target * maximum(log(x), leastLogarithm);
+  return reduceLoss(weigh(loss, weight), reduction);
+}
+
+static Tensor binaryCrossEntropyOfLogits(Tensor x, Tensor target,
+                                         OptionalTensor weight,
+                                         OptionalTensor positiveWeight,
+                                         int64_t reduction) {
+  expectFloat(target);
+  Tensor logSigmoid = minimum(x, 0) - log1p(exp(-abs(x)));
+  if (positiveWeight)
+    logSigmoid = logSigmoid * ((*positiveWeight - 1) * target + 1);
+  return reduceLoss(
+      weigh(((1 - target) * x - logSigmoid).toUnrounded(target.dtype()),
+            weight),
+      reduction);
+}
+
+/// Quadratic within `width` of the target, and with a slope of 1 beyond.
+static Tensor smoothL1(Tensor x, Tensor target, double width) {
+  Tensor gap = abs(x - target);
+  expectFloat(gap);
+  return where(gap < width, gap * gap * 0.5 / width, gap - 0.5 * width);
+}
+
+/// Lengths come as a tensor, or as a list.
+static Tensor toLengths(const Object &given, Size batch) {
+  Tensor lengths = given.getSequence()
+                       ? stack(Parameter<Tensors>::from(given), 0)
+                       : given.toTensor();
+  return reshape(lengths.to(DType::Int64), {batch, 1});
+}
+
+/// Connectionist temporal classification. Each state is a target's label, or
+/// the blank before or after one.
+static Tensor connectionistLoss(Tensor x, Tensor targets,
+                                const Object &givenSteps,
+                                const Object &givenLengths, Size blank,
+                                int64_t reduction, bool zeroesInfinity) {
+  expectFloat(x);
+  bool isBatched = x.rank() == 3;
+  x = isBatched ? x : unsqueeze(x, 1);
+  expect(x.rank() == 3 && (targets.rank() == 1 || targets.rank() == 2),
+         "expected sequences, and targets of rank 1 or 2");
+  Size batch = x.size(1), classes = x.size(2);
+  Tensor steps = toLengths(givenSteps, batch),
+         lengths = toLengths(givenLengths, batch);
+  requireAll((steps >= 0) & (steps <= x.size(0)) & (lengths >= 0) &
+                 (lengths <= targets.size(-1)),
+             "a length does not fit its tensor");
+  Size states =
+      2 * readCount(maximum(reduce(Combine::Max, lengths, {0, 1}), 0)) + 1;
+
+  Tensor state = iota({batch, states}, 1),
+         isLabel = eq(state % 2, 1) & (state < 2 * lengths);
+  Tensor first = targets.rank() == 2 ? iota({batch, 1}) * targets.size(1)
+                                     : scan(Combine::Sum, lengths, 0) - lengths;
+  Tensor listed = concat({full({1}, blank, DType::Int64),
+                          reshape(targets.to(DType::Int64), {targets.numel()})},
+                         0);
+  Tensor labels = checkIndex(
+      indexSelect(listed, 0, where(isLabel, first + state / 2 + 1, 0)),
+      classes);
+  auto shift = [&](Tensor each, int by, Tensor outside) {
+    return where(state < by, outside,
+                 takeAlong(each, 1, maximum(state - by, 0)));
+  };
+  Tensor maySkip = ne(labels, shift(labels, 2, labels));
+
+  Tensor start = where(eq(state, 0), full({}, 0, x.dtype()), -HUGE_VAL);
+  Tensor scores = repeat(x.size(0), {start}, [&](Size time, const Tensors &in) {
+    Tensor before =
+        logAddExp(logAddExp(in[0], shift(in[0], 1, -HUGE_VAL)),
+                  where(maySkip, shift(in[0], 2, -HUGE_VAL), -HUGE_VAL));
+    Tensor now =
+        takeAlong(reshape(slice(x, 0, time, 1), {batch, classes}), 1, labels);
+    return Tensors{where(time < steps, before + now, in[0])};
+  })[0];
+  Tensor loss = -takeAlong(logAddExp(scores, shift(scores, 1, -HUGE_VAL)), 1,
+                           2 * lengths);
+  if (zeroesInfinity)
+    loss = where(eq(loss, HUGE_VAL), 0, loss);
+  if (reduction == Mean)
+    loss = loss / maximum(lengths, 1);
+  return reduceLoss(reshape(loss, isBatched ? Shape{batch} : Shape()),
+                    reduction);
+}
+
+void rules::addLossRules(RuleSet &rules) {
+  rules.add("ctc_loss", connectionistLoss);
+  for (const char *name : {"nll_loss", "nll_loss2d", "nll_loss_nd"})
+    rules.add(name, [](Tensor x, Tensor target, OptionalTensor weight,
+                       int64_t reduction, Size ignored) {
+      return std::get<0>(
+          negativeLogLikelihood(x, target, weight, reduction, ignored));
+    });
+  rules.add("nll_loss_forward", negativeLogLikelihood);
+  rules.add("nll_loss2d_forward", negativeLogLikelihood);
+  rules.add("cross_entropy_loss", crossEntropy);
+  rules.add("binary_cross_entropy", binaryCrossEntropy);
+  rules.add("binary_cross_entropy_with_logits", binaryCrossEntropyOfLogits);
+  rules.add("mse_loss", [](Tensor x, Tensor target, int64_t reduction) {
+    expectFloat(x - target);
+    return reduceLoss((x - target) * (x - target), reduction);
+  });
+  rules.add("l1_loss", [](Tensor x, Tensor target, int64_t reduction) {
+    expectFloat(x - target);
+    return reduceLoss(abs(x - target), reduction);
+  });
+  rules.add("smooth_l1_loss",
+            [](Tensor x, Tensor target, int64_t reduction, double beta) {
+              expect(beta >= 0, "beta cannot be negative");
+              return reduceLoss(smoothL1(x, target, beta), reduction);
+            });
+  rules.add("huber_loss",
+            [](Tensor x, Tensor target, int64_t reduction, double delta) {
+              expect(delta > 0, "delta must be positive");
+              return reduceLoss(smoothL1(x, target, delta) * delta, reduction);
+            });
+  rules.add("kl_div",
+            [](Tensor x, Tensor target, int64_t reduction, bool isLogarithm) {
+              expectFloat(x);
+              Tensor entropy = where(eq(target, 0), 0, target * log(target));
+              return reduceLoss(isLogarithm ? exp(target) * (target - x)
+                                            : entropy - target * x,
+                                reduction);
+            });
+}

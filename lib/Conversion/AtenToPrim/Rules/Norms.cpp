@@ -1,0 +1,58 @@
+//===- Norms.cpp - Lengths of vectors, and distances between them ---------===//
+
+#include "Rules/Rules.h"
+
+#include <cmath>
+
+using namespace braze;
+using namespace braze::rules;
+
+Tensor rules::vectorNorm(Tensor x, double order, const Axes &axes,
+                         bool keepDims) {
+  expectFloat(x);
+  if (order < 0 || order == HUGE_VAL)
+    requireAtMost(1, countAlong(x, axes), "an empty vector has no such norm");
+  if (std::isinf(order))
+    return reduce(order > 0 ? Combine::Max : Combine::Min, abs(x), axes,
+                  keepDims);
+  if (order == 0)
+    return sum(ne(x, 0).to(x.dtype()), axes, keepDims);
+  if (order == 1 || countAlong(x, axes) == 1)
+    return sum(abs(x), axes, keepDims);
+  if (order == 2)
+    return sqrt(sum(x * x, axes, keepDims));
+  return power(sum(power(abs(x), order), axes, keepDims), 1 / order);
+}
+
+static Tensor norm(Tensor x, std::optional<double> order,
+                   const std::optional<Axes> &axes,
+                   std::optional<bool> keepDims, std::optional<DType> dtype) {
+  return vectorNorm(x.to(dtype.value_or(x.dtype())), order.value_or(2),
+                    orAll(axes, x), keepDims.value_or(false));
+}
+
+static Tensor distance(Tensor lhs, Tensor rhs, double order) {
+  expect(order >= 0, "the order cannot be negative");
+  expectSameType(lhs, rhs);
+  Tensor gaps = lhs - matchSize(rhs, -1, lhs.size(-1));
+  return gaps.size(-1) == 0 ? sum(gaps, {-1})
+                            : vectorNorm(gaps, order, {-1}, false);
+}
+
+void rules::addNormRules(RuleSet &rules) {
+  rules.add("linalg_vector_norm", norm);
+  rules.add("norm", norm);
+  rules.add("_cdist_forward", [](Tensor lhs, Tensor rhs, double order,
+                                 Ignored /*method*/) {
+    expect(lhs.rank() >= 2 && rhs.rank() >= 2, "expected ranks of 2 or more");
+    return distance(unsqueeze(lhs, -2), unsqueeze(rhs, -3), order);
+  });
+  rules.add("_pdist_forward", [](Tensor x, double order) {
+    expect(x.rank() == 2, "expected a matrix");
+    Size rows = x.size(0);
+    Tensors pairs = findTrue(iota({rows, rows}, 0) < iota({rows, rows}, 1),
+                             max(floorDiv(rows * (rows - 1), 2), 0));
+    return distance(indexSelect(x, 0, pairs[0]), indexSelect(x, 0, pairs[1]),
+                    order);
+  });
+}
