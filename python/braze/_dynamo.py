@@ -35,6 +35,10 @@ class _CompiledGraph:
         try:
             graph = SplitGraph(self._module)
             executable, report = driver.compile([graph.program])
+            if not executable._signature.reads_only_values and not all(
+                x.is_contiguous() for x in graph.start(*inputs) if isinstance(x, torch.Tensor)
+            ):
+                raise InputError("it depends on the strides of an input that has gaps")
         except (InputError, UnsupportedOpError) as error:
             if not self._falls_back:
                 raise
@@ -42,7 +46,7 @@ class _CompiledGraph:
             return self._module
         if names := dict.fromkeys(each.name for each in report.fallbacks):
             warnings.warn(f"Braze leaves {', '.join(names)} to PyTorch", stacklevel=2)
-        return lambda *args: graph.finish(*args, *executable(*(args[i] for i in graph.passed)))
+        return lambda *args: graph.finish(*args, *executable(*graph.start(*args)))
 
     def __call__(self, boxed: list[Any]) -> Any:
         inputs = tuple(boxed)

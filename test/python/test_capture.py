@@ -142,7 +142,7 @@ def test_compiling_leaves_everything_as_it_was():
     before = {name: value.clone() for name, value in model.state_dict().items()}
     state, example = torch.get_rng_state(), x.clone()
     with (
-        pytest.raises(braze.UnsupportedOpError, match=r"model.eval\(\)"),
+        pytest.raises(braze.UnsupportedOpError, match="rebinds the attribute 'calls'"),
         pytest.warns(UserWarning, match="training mode"),
     ):
         braze.compile(model, (x,))

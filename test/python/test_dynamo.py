@@ -86,3 +86,11 @@ def test_what_is_unsupported_falls_back_with_a_warning():
         through_braze(model)(x)
     with pytest.warns(UserWarning, match="svd"):
         torch.testing.assert_close(torch.compile(model, backend="braze")(x), model(x))
+
+
+def test_channels_last_inputs():
+    def model(x):
+        return nn.functional.adaptive_avg_pool2d(x, 1).flatten(1) * 2, x + 1
+
+    x = sample(2, 3, 4, 4).to(memory_format=torch.channels_last)
+    torch.testing.assert_close(through_braze(model)(x), model(x), check_stride=True)

@@ -56,12 +56,8 @@ def test_every_unknown_op_is_named_with_its_line_and_module(frontend, is_saved, 
 
 
 class UsesLibrary(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.shuffle = nn.ChannelShuffle(2)
-
     def forward(self, x):
-        return self.shuffle(x)
+        return torch.norm(x, p="nuc", dim=[1, 2])
 
 
 @both_frontends

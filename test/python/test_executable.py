@@ -60,7 +60,7 @@ def test_containers_and_keywords(frontend):
     compiled = braze.compile(nested, (batch,), kwargs={"scale": 3, "pair": pair}, frontend=frontend)
     assert [spec.name for spec in compiled.inputs][:4] == ["batch.a", "batch.b", "pair.0", "pair.1"]
     expected = nested(batch, pair, 3)["sum"]
-    torch.testing.assert_close(compiled(batch, pair, 3).sum, expected)
+    torch.testing.assert_close(compiled(batch, pair, 3)["sum"], expected)
     reordered = dict(reversed(batch.items()))
     torch.testing.assert_close(compiled(scale=3, pair=pair, batch=reordered)["sum"], expected)
     for args in (

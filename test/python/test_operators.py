@@ -214,3 +214,52 @@ def test_a_number_that_overflows_its_tensor_is_an_error():
 
     x = sample(4, dtype=torch.int8)
     agree(model, (x, 100), (x, 300), frontend="script")
+
+
+def test_an_empty_batch_leaves_running_statistics_alone():
+    def model(x, mean, variance):
+        return F.batch_norm(x, mean, variance, training=True)
+
+    calls = [(sample(n, 3), sample(3), torch.rand(3)) for n in (4, 0)]
+    agree(model, *calls, dynamic_shapes=({0: "n"}, None, None))
+
+
+def test_sums_in_einsum_widen_integers():
+    agree(lambda u: torch.einsum("i,j->j", u, u), (torch.full((3,), 200, dtype=torch.uint8),))
+
+
+def test_pivots_must_fit_their_factors():
+    packed, pivots = torch.linalg.lu_factor(sample(3, 3))
+    calls = [(packed, each, sample(3, 2)) for each in (pivots, pivots.repeat(9))]
+    agree(torch.linalg.lu_solve, calls[0])
+    with pytest.raises(braze.InputError, match="fixes it at 3"):
+        agree(torch.linalg.lu_solve, *calls, dynamic_shapes=(None, {0: "k"}, None))
+
+
+def unknown_stride(x):
+    return torch.einsum("ij->ji", x).stride(0)
+
+
+def transposed_argument(x):
+    row = x[0]
+    x.t_()
+    return row * 1
+
+
+def memory_of_an_inverse(x):
+    return torch.linalg.inv(x).as_strided((9,), (1,))
+
+
+@pytest.mark.parametrize("model", [unknown_stride, transposed_argument, memory_of_an_inverse])
+def test_no_stand_in_answers_for_a_tensors_memory(model):
+    with pytest.raises(braze.UnsupportedOpError):
+        braze.compile(model, sample(3, 3), frontend="script", fallback=True)
+
+
+def test_bytes_are_blended_only_by_pytorch():
+    def model(x):
+        return F.interpolate(x, (14, 14), mode="bilinear")
+
+    x = torch.randint(256, (1, 3, 9, 9), dtype=torch.uint8)
+    assert braze.check(model, x, frontend="trace").unsupported
+    agree(model, (x,), fallback=True)

@@ -119,8 +119,13 @@ def test_braze_run_reports_errors(folder):
         assert_fails(run("braze-run", *arguments.split(), cwd=folder), message)
 
 
+class Singular(nn.Module):
+    def forward(self, x):
+        return torch.linalg.svdvals(x)
+
+
 def test_braze_compile_reports_errors(folder):
-    torch.jit.script(nn.ChannelShuffle(2).eval()).save(folder / "unknown.pt")
+    torch.jit.trace(Singular(), torch.ones(1, 4, 2)).save(folder / "unknown.pt")
     (folder / "broken.mlir").write_text("func.func @f(")
     for arguments, message in [
         ("unknown.pt --input 1x4x2xf32", "UnsupportedOpError: 1 operator cannot be compiled"),

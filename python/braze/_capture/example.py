@@ -31,7 +31,9 @@ def _positional_names(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
-def _split(inputs: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def split_inputs(
+    inputs: Any, kwargs: Mapping[str, Any] | None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if kwargs is not None and not isinstance(kwargs, Mapping):
         raise InputError(f"kwargs must be a mapping, got {type(kwargs).__name__}")
     if isinstance(inputs, Mapping):
@@ -51,7 +53,7 @@ class Example:
         self, model: Any, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any = None
     ) -> None:
         """`model` is what is called, or the list of its parameters' names."""
-        args, kwargs = _split(inputs, kwargs)
+        args, kwargs = split_inputs(inputs, kwargs)
         parameters = _positional_names(model, args, kwargs)
         if callable(model):
             args, kwargs = shape_empty_caches(model, args, kwargs)
@@ -70,12 +72,20 @@ class Example:
         except TypeError as error:
             raise InputError(f"input {error}") from None
         self._replace = _structure.make_replacer((args, kwargs))
+        self.tensors = [tensor for _, tensor in leaves]
         self.arrays = [(name, _tensors.fetch_array(tensor, name)) for name, tensor in leaves]
         self.sizes = DynamicSizes(dynamic_shapes, self.structure, dict(self.arrays))
 
     def shape_of(self, name: str, array: _tensors.Array) -> list[int | str]:
         symbols = self.sizes.axes.get(name, {})
         return [symbols.get(axis, size) for axis, size in enumerate(array.shape)]
+
+    def describe_types(self) -> str:
+        """The same for any two examples that one program serves."""
+        types = (
+            f"{name}: {_tensors.dtype_name(x)}{self.shape_of(name, x)}" for name, x in self.arrays
+        )
+        return f"({', '.join(types)}) in {self.structure}"
 
     def copy_tensors(self) -> tuple[torch.Tensor, ...]:
         """Contiguous tensors that the model is free to change."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from braze._capture.aten_writer import AtenWriter, Value
+from braze.errors import CaptureError
 
 # Python's arithmetic on sizes, as TorchScript names it.
 _ON_NUMBERS: dict[Any, str] = {
@@ -41,6 +43,17 @@ _HINTS = {"aten::_assert_tensor_metadata", "aten::sym_constrain_range_for_size"}
 _FOLDER = str(Path(__file__).parent)
 
 
+def _expect_sound(node: torch.fx.Node) -> None:
+    if node.target is torch.ops.aten.masked_select.default:
+        source, mask = (list(map(str, x.meta["val"].shape)) for x in cast(Any, node.args))
+        pairs = itertools.zip_longest(source[::-1], mask[::-1], fillvalue="1")
+        if any(own == "1" != other for own, other in pairs):
+            raise CaptureError(
+                "exporting failed: PyTorch takes too low a bound for masked_select where the mask "
+                "is the larger; expand the tensor first"
+            )
+
+
 class GraphTranslator:
     def __init__(self, writer: AtenWriter, prefix: str) -> None:
         """`prefix` is the path of the user's own module in the exported one."""
@@ -67,6 +80,7 @@ class GraphTranslator:
                 return list(args[0]) if isinstance(args[0], (tuple, list)) else [args[0]]
             else:
                 self._locate(node)
+                _expect_sound(node)
                 values[node] = self._call(node.target, args, kwargs)
         return []
 

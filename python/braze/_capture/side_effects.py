@@ -29,11 +29,13 @@ def find_owner(callee: Any) -> torch.nn.Module | None:
 class SideEffects:
     """A context in which a model runs once and is then as it was."""
 
-    def __init__(self, callee: Any) -> None:
+    def __init__(self, callee: Any, *, saves_values: bool = True) -> None:
+        self._saves_values = saves_values
         owner = find_owner(callee)
         self._model = torch.nn.Module() if owner is None else owner
         self._functions = [callee]
-        self._read: set[int] = set()
+        self.read: set[int] = set()
+        """The ids of the tensors that the model has read."""
         self._paused: list[torch.Tensor] = []
 
     def __enter__(self) -> None:
@@ -55,7 +57,9 @@ class SideEffects:
             for tensor in (*self._model.parameters(), *self._model.buffers(), *attributes)
             if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and tensor.is_cpu
         }
-        self._saved = [(tensor, tensor.detach().clone()) for tensor in tensors.values()]
+        self._saved = [
+            (tensor, tensor.detach().clone()) for tensor in tensors.values() if self._saves_values
+        ]
         self._owned = {id(parameter) for parameter in self._model.parameters()}
         self._random = random.getstate(), _numpy_state(), torch.get_rng_state()
 
@@ -64,8 +68,8 @@ class SideEffects:
         for value in values:
             if isinstance(value, (tuple, list)):
                 self.note_reads(value)
-            elif isinstance(value, torch.Tensor) and id(value) not in self._read:
-                self._read.add(id(value))
+            elif isinstance(value, torch.Tensor) and id(value) not in self.read:
+                self.read.add(id(value))
                 # The tracer takes a function's weights for constants, which may have no gradient.
                 if value.requires_grad and value.is_leaf and id(value) not in self._owned:
                     value.requires_grad = False
@@ -94,7 +98,7 @@ class SideEffects:
                 new = table.get(name)
                 if new is old:
                     continue
-                was_read = isinstance(old, torch.Tensor) and id(old) in self._read
+                was_read = isinstance(old, torch.Tensor) and id(old) in self.read
                 is_plain = old is None or isinstance(old, (int, float, str))
                 if was_read or (is_plain and (type(new) is not type(old) or new != old)):
                     yield self._blame(f"changes its attribute {f'{path}.{name}'.lstrip('.')}", name)

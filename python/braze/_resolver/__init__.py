@@ -14,7 +14,13 @@ from braze._resolver.calls import Call, Refusal, find_operator
 from braze.errors import InputError
 
 # Their answers depend on how an operand lies in memory, which stand-ins and copies do not share.
-_SEE_MEMORY = re.compile(r"as_strided\w*|_?resize\w*|set_?|is_set_to|_reshape_alias_copy")
+_SEE_MEMORY = re.compile(
+    r"as_strided\w*|_?resize\w*|set_?|is_set_to|_reshape_alias_copy"
+    r"|(sym_)?(stride|storage_offset|is_contiguous)"
+    r"|_?(values|nnz|(c?row_|c?col_)?indices)|is_coalesced"
+)
+# The rules refuse only bytes, which the decompositions round otherwise than the kernels do.
+_DECOMPOSE_INEXACTLY = re.compile(r"_?upsample_\w+\dd(_aa)?")
 
 
 def _name_callee(key: Any) -> str:
@@ -68,8 +74,9 @@ class Resolver:
         if _SEE_MEMORY.fullmatch(name):
             return []
         if means == _compiler.Means.decomposition:
-            return decomposition.list_ways(op)
-        return [self.fallbacks.write] if self.fallbacks else []
+            return [] if _DECOMPOSE_INEXACTLY.fullmatch(name) else decomposition.list_ways(op)
+        reshapes_in_place = torch.Tag.inplace_view in op.tags
+        return [self.fallbacks.write] if self.fallbacks and not reshapes_in_place else []
 
     def _knows(self, callee: str) -> bool:
         op = find_operator(callee)

@@ -32,7 +32,7 @@ class StandIns:
         self.writer = AtenWriter()
         self.parameters: list[Value] = []
         self._expressions = SizeExpressions(self.writer)
-        self._sizes: dict[str, torch.SymInt] = {}
+        self._sizes: dict[str, Any] = {}
         self._tensors: dict[int, tuple[torch.Tensor, Value]] = {}
         self._environment = ShapeEnv()
         self._mode = FakeTensorMode(
@@ -110,12 +110,6 @@ class StandIns:
                     holds = self._expressions.parse(str(check.expr))
                     self.writer.call_all("_assert_scalar", [holds, "the sizes do not fit"], 0)
 
-
-class _Recorder(TorchDispatchMode):
-    def __init__(self, stand_ins: StandIns) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._stand_ins, self._writer = stand_ins, stand_ins.writer
-
     def _write_strided(self, source: torch.Tensor, view: torch.Tensor) -> Value:
         """The real tensor may have other strides, so this goes by the stand-in's."""
         order = list(range(source.dim()))
@@ -123,7 +117,7 @@ class _Recorder(TorchDispatchMode):
             order.sort(key=lambda axis: -source.stride()[axis])
             if not source.permute(order).is_contiguous():
                 raise Refusal("it depends on the layout of memory that has gaps")
-        translate, call = self._stand_ins.translate, self._writer.call
+        translate, call = self.translate, self.writer.call
         memory = call(
             "view", call("permute", translate(source), order), [translate(source.numel())]
         )
@@ -131,20 +125,28 @@ class _Recorder(TorchDispatchMode):
         offset = view.storage_offset() - source.storage_offset()
         return call("braze::strided", memory, *tree_map(translate, [*place, offset]))
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        schema, kwargs = func._schema, kwargs or {}
-        operands = tree_map(self._stand_ins.translate, (args, kwargs))
+    def dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Runs an operator on stand-ins, and writes the call down."""
+        schema = func._schema
+        operands = tree_map(self.translate, (args, kwargs))
         result = func(*args, **kwargs)
         leaves = tree_leaves(result)
         for leaf in leaves:
             if isinstance(leaf, torch.Tensor) and not tensor_type((), leaf.dtype):
                 raise Refusal(f"it makes a {str(leaf.dtype).removeprefix('torch.')} tensor")
         if schema.name in ("aten::as_strided", "prims::as_strided"):
-            self._stand_ins.note(result, self._write_strided(args[0], result))
+            self.note(result, self._write_strided(args[0], result))
         elif not schema.returns or any(isinstance(x, (torch.Tensor, *_SYMBOLIC)) for x in leaves):
-            values = self._writer.call_operator(schema, *operands)
+            values = self.writer.call_operator(schema, *operands)
             for made, value in zip(result if len(values) > 1 else [result], values, strict=False):
-                self._stand_ins.note(made, value)
+                self.note(made, value)
         return result
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, stand_ins: StandIns) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._stand_ins = stand_ins
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._stand_ins.dispatch(func, args, kwargs or {})

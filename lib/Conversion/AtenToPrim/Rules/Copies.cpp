@@ -20,6 +20,11 @@ static std::optional<Axes> orderOf(MemoryFormat format, int64_t rank) {
   return join(join({0}, axisRange(2, rank)), {1});
 }
 
+TensorRef rules::inFormat(Tensor x, MemoryFormat format) {
+  std::optional<Axes> order = orderOf(format, x.rank());
+  return order ? TensorRef(x, stridesInOrder(x.shape(), *order)) : TensorRef(x);
+}
+
 static TensorRef copyAs(const TensorRef &x, DType dtype, MemoryFormat format) {
   Tensor value = x.read().to(dtype);
   if (std::optional<Axes> order = orderOf(format, x.rank()))

@@ -88,10 +88,12 @@ static Tensor tensor(const Object &data, std::optional<DType> dtype,
   return fromData(data, dtype ? *dtype : defaultFor(numbers));
 }
 
-static Tensor fullLike(const TensorRef &like, Scalar value,
-                       TensorOptions options, Ignored /*memoryFormat*/) {
-  return filled(like.shape(), value, options.dtype.value_or(like.dtype()))
-      .read();
+static TensorRef fullLike(const TensorRef &like, Scalar value,
+                          TensorOptions options,
+                          std::optional<int64_t> format) {
+  return inFormat(
+      filled(like.shape(), value, options.dtype.value_or(like.dtype())).read(),
+      format);
 }
 
 static TensorRef newFull(const TensorRef &like, const Shape &shape,
@@ -102,14 +104,13 @@ static TensorRef newFull(const TensorRef &like, const Shape &shape,
 static void addFactories(RuleSet &rules, const std::string &name, int value) {
   rules.add(name, [=](const Shape &shape, TensorOptions options,
                       std::optional<int64_t> memoryFormat) {
-    Tensor result = full(shape, value, options.dtype.value_or(DType::Float32));
-    return memoryFormat.value_or(0) ? TensorRef(result, std::nullopt)
-                                    : TensorRef(result);
+    return inFormat(full(shape, value, options.dtype.value_or(DType::Float32)),
+                    memoryFormat);
   });
-  rules.add(name + "_like",
-            [=](const TensorRef &like, TensorOptions options, Ignored format) {
-              return fullLike(like, value, options, format);
-            });
+  rules.add(name + "_like", [=](const TensorRef &like, TensorOptions options,
+                                std::optional<int64_t> format) {
+    return fullLike(like, value, options, format);
+  });
   rules.add("new_" + name, [=](const TensorRef &like, const Shape &shape,
                                TensorOptions options) {
     return newFull(like, shape, value, options);

@@ -81,7 +81,12 @@ static Labelled sumUnneeded(const Labelled &x, const Axes &needed) {
   Axes kept, summed;
   for (int64_t label : x.labels)
     (std::ranges::count(needed, label) ? kept : summed).push_back(label);
-  return {summed.empty() ? x.tensor : sum(x.tensor, x.find(summed)), kept};
+  if (summed.empty())
+    return x;
+  return {sum(product(x.sizesOf(summed)) == 1 ? x.tensor
+                                              : toTotalType(x.tensor, {}),
+              x.find(summed)),
+          kept};
 }
 
 static Labelled contract(Labelled lhs, Labelled rhs, const Axes &needed) {
@@ -158,9 +163,6 @@ static Tensor einsum(std::string equation, const Tensors &tensors,
       needed = join(needed, operands[later].labels);
     result = contract(result, simplify(operands[i], sizes), needed);
   }
-  // PyTorch sums these with `sum`, which widens integers.
-  if (result.labels.size() != output.size() && !isFloat(result.tensor.dtype()))
-    result.tensor = result.tensor.to(DType::Int64);
   return sumUnneeded(result, output).arrange(output);
 }
 

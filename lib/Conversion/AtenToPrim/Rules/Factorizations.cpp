@@ -137,6 +137,7 @@ static Tensor solveFactored(Tensor packed, Tensor pivots, Tensor b, bool isLeft,
   if (!isLeft)
     return flipped(
         solveFactored(packed, pivots, flipped(b), true, !isTransposed));
+  pivots = matchShape(pivots, join(batchOf(packed), {packed.size(-1)}));
   alignBatches(packed, b);
   b = matchSize(b, -2, packed.size(-1));
   if (!isTransposed)
@@ -158,6 +159,13 @@ solve(Tensor a, Tensor b, bool isLeft, bool checks) {
   if (checks)
     expectRegular(info);
   bool isVector = b.rank() == 1 || b.shape() == join(batchOf(a), {a.size(-2)});
+  if (!isVector && b.rank() == a.rank() - 1) {
+    Tensor differs = false;
+    for (int64_t axis = 0; axis < b.rank(); ++axis)
+      differs = differs | ne(b.size(axis), a.size(axis));
+    requireAll(differs, "solve() was compiled for matrices on the right, and "
+                        "these sizes make them vectors");
+  }
   expect(isLeft || !isVector, "a vector cannot stand on the left");
   Tensor x = solveFactored(packed, pivots, isVector ? unsqueeze(b, -1) : b,
                            isLeft, false);
@@ -170,7 +178,7 @@ unpack(Tensor packed, Tensor pivots, bool wantsTriangles, bool wantsPivots) {
   Size rows = packed.size(-2), steps = min(rows, packed.size(-1));
   Tensor none = full({0}, 0, packed.dtype()), order = none;
   if (wantsPivots)
-    order = applyPivots(pivots,
+    order = applyPivots(matchShape(pivots, join(batchOf(packed), {steps})),
                         identityLike(full(join(batchOf(packed), {rows, rows}),
                                           0, packed.dtype())),
                         true);
@@ -215,31 +223,55 @@ static Tensor solveByCholesky(Tensor b, Tensor factor, bool isUpper) {
                          solveTriangular(lower, b, false, false), true, false);
 }
 
+static Object withUnknownStrides(Tensor x) {
+  return TensorRef(x, std::nullopt);
+}
+
+template <typename... Ts>
+static Object withUnknownStrides(const std::tuple<Ts...> &results) {
+  return std::apply(
+      [](auto... x) { return Object::tuple({withUnknownStrides(x)...}); },
+      results);
+}
+
+/// LAPACK's results are not row-major, as those of other rules are taken to be.
+template <typename Function>
+static void addColumnMajor(RuleSet &rules, const char *name,
+                           Function function) {
+  [&]<typename Result, typename... Params>(
+      const std::function<Result(Params...)> &) {
+    rules.add(name, [=](Params... operands) {
+      return withUnknownStrides(function(operands...));
+    });
+  }(std::function(function));
+}
+
 static void addLuRules(RuleSet &rules) {
-  rules.add("linalg_lu_factor_ex", [](Tensor a, bool pivots, bool checks) {
-    Factors factors = factorize(a, pivots);
-    if (checks)
-      expectRegular(factors.info);
-    return std::tuple{factors.packed, factors.pivots, factors.info};
-  });
-  rules.add("linalg_lu", [](Tensor a, bool pivots) {
+  addColumnMajor(
+      rules, "linalg_lu_factor_ex", [](Tensor a, bool pivots, bool checks) {
+        Factors factors = factorize(a, pivots);
+        if (checks)
+          expectRegular(factors.info);
+        return std::tuple{factors.packed, factors.pivots, factors.info};
+      });
+  addColumnMajor(rules, "linalg_lu", [](Tensor a, bool pivots) {
     Factors factors = factorize(a, pivots);
     return unpack(factors.packed, factors.pivots, true, true);
   });
-  rules.add("lu_unpack", unpack);
-  rules.add("linalg_lu_solve", solveFactored);
-  rules.add("_linalg_solve_ex", solve);
-  rules.add("linalg_inv_ex", [](Tensor a, bool checks) {
+  addColumnMajor(rules, "lu_unpack", unpack);
+  addColumnMajor(rules, "linalg_lu_solve", solveFactored);
+  addColumnMajor(rules, "_linalg_solve_ex", solve);
+  addColumnMajor(rules, "linalg_inv_ex", [](Tensor a, bool checks) {
     auto [inverse, packed, pivots, info] =
         solve(a, identityLike(toSquare(a)), true, checks);
     return std::tuple{inverse, info};
   });
-  rules.add("_linalg_det", [](Tensor a) {
+  addColumnMajor(rules, "_linalg_det", [](Tensor a) {
     Factors factors = factorize(toSquare(a));
     return std::tuple{reduce(Combine::Product, signedDiagonal(factors), {-1}),
                       factors.packed, factors.pivots};
   });
-  rules.add("_linalg_slogdet", [](Tensor a) {
+  addColumnMajor(rules, "_linalg_slogdet", [](Tensor a) {
     Factors factors = factorize(toSquare(a));
     Tensor terms = signedDiagonal(factors),
            signs = (terms > 0).to(a.dtype()) - (terms < 0).to(a.dtype());
@@ -255,22 +287,24 @@ void rules::addFactorizationRules(RuleSet &rules) {
     expectRegular(info);
     return None();
   });
-  rules.add("linalg_solve_triangular",
-            [](Tensor a, Tensor b, bool isUpper, bool isLeft, bool isUnit) {
-              return isLeft ? solveTriangular(a, b, isUpper, isUnit)
-                            : flipped(solveTriangular(flipped(a), flipped(b),
-                                                      !isUpper, isUnit));
-            });
-  rules.add("triangular_solve",
-            [](Tensor b, Tensor a, bool isUpper, bool transposes, bool isUnit) {
-              alignBatches(a, b);
-              return std::tuple{solveTriangular(transposes ? flipped(a) : a, b,
-                                                isUpper != transposes, isUnit),
-                                a};
-            });
-  rules.add("linalg_cholesky_ex", cholesky);
-  rules.add("cholesky_solve", solveByCholesky);
-  rules.add("cholesky_inverse", [](Tensor factor, bool isUpper) {
+  addColumnMajor(
+      rules, "linalg_solve_triangular",
+      [](Tensor a, Tensor b, bool isUpper, bool isLeft, bool isUnit) {
+        return isLeft ? solveTriangular(a, b, isUpper, isUnit)
+                      : flipped(solveTriangular(flipped(a), flipped(b),
+                                                !isUpper, isUnit));
+      });
+  addColumnMajor(
+      rules, "triangular_solve",
+      [](Tensor b, Tensor a, bool isUpper, bool transposes, bool isUnit) {
+        alignBatches(a, b);
+        return std::tuple{solveTriangular(transposes ? flipped(a) : a, b,
+                                          isUpper != transposes, isUnit),
+                          a};
+      });
+  addColumnMajor(rules, "linalg_cholesky_ex", cholesky);
+  addColumnMajor(rules, "cholesky_solve", solveByCholesky);
+  addColumnMajor(rules, "cholesky_inverse", [](Tensor factor, bool isUpper) {
     requireAll(ne(diagonalOf(toSquare(factor)), 0), "the factor is singular");
     return solveByCholesky(identityLike(toSquare(factor)), factor, isUpper);
   });

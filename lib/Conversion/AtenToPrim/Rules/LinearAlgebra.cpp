@@ -56,7 +56,8 @@ void rules::addLinearAlgebraRules(RuleSet &rules) {
   });
   rules.add("bilinear", [](Tensor lhs, Tensor rhs, Tensor weight,
                            std::optional<Tensor> bias) {
-    expect(weight.rank() == 3, "expected a weight of rank 3");
+    expect(weight.rank() == 3 && lhs.rank() > 0,
+           "expected vectors, and a weight of rank 3");
     Size features = weight.size(0), width = weight.size(1);
     rhs =
         matchShape(rhs, withSize(lhs.shape(), lhs.rank() - 1, weight.size(2)));

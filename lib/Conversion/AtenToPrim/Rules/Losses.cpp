@@ -150,6 +150,9 @@ static Tensor connectionistLoss(Tensor x, Tensor targets,
   requireAll((steps >= 0) & (steps <= x.size(0)) & (lengths >= 0) &
                  (lengths <= targets.size(-1)),
              "a length does not fit its tensor");
+  if (targets.rank() == 1 && isBatched)
+    requireAll(eq(sum(lengths, {0, 1}), targets.size(0)),
+               "the lengths must sum to the targets' size");
   Size states =
       2 * readCount(maximum(reduce(Combine::Max, lengths, {0, 1}), 0)) + 1;
 

@@ -130,12 +130,13 @@ static Normalized groupNorm(Tensor x, int64_t groups, OptionalTensor weight,
 static void track(const OptionalRef &runningMean, const OptionalRef &runningVar,
                   const Moments &moments, Size count, Scalar momentum) {
   auto update = [&](const OptionalRef &running, Tensor observed) {
-    if (running)
-      running->write(
-          toComputeType(running->read()) * (1 - momentum) +
-          matchShape(mean(observed, otherAxes({{1}}, observed.rank())),
-                     running->shape()) *
-              momentum);
+    if (!running)
+      return;
+    Tensor old = toComputeType(running->read());
+    observed = matchShape(mean(observed, otherAxes({{1}}, observed.rank())),
+                          running->shape());
+    running->write(where(Tensor(count * moments.center.size(0)) > 0,
+                         old * (1 - momentum) + observed * momentum, old));
   };
   update(runningMean, moments.center);
   update(runningVar, moments.variance * count / (count - 1));

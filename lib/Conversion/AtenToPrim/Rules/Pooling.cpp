@@ -141,8 +141,12 @@ static std::tuple<Tensor, Tensor> fractionalMaxPool(Tensor x, int64_t rank,
   int64_t first = firstSpatialAxis(x, rank);
   Shape planes = pick(x.shape(), axisRange(0, first)),
         output = join(planes, counts);
-  samples = reshape(slice(samples, 0, 0, first == 2 ? x.size(0) : 1),
-                    join(planes, {rank}));
+  Size batch = first == 2 ? x.size(0) : 1;
+  requireAtMost(batch, samples.size(0), "a batch of {} has samples for {}",
+                {batch, samples.size(0)});
+  requireAll((samples >= 0) & (samples <= 1),
+             "the samples must lie between 0 and 1");
+  samples = reshape(slice(samples, 0, 0, batch), join(planes, {rank}));
   Shape shape = join(output, {sizes.begin(), sizes.end()});
   Tensors indices;
   Tensor position = 0;

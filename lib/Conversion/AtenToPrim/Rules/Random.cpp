@@ -133,8 +133,9 @@ static void addFactory(RuleSet &rules, const std::string &name,
     return make(shape, options);
   });
   rules.add(name + "_like", [=](const TensorRef &like, TensorOptions options,
-                                Ignored /*format*/) {
-    return draw(like.shape(), options.dtype.value_or(like.dtype()));
+                                std::optional<int64_t> format) {
+    return inFormat(draw(like.shape(), options.dtype.value_or(like.dtype())),
+                    format);
   });
 }
 
@@ -149,13 +150,17 @@ static void addIntegerRules(RuleSet &rules) {
               return between(0, high, shape, options);
             });
   auto like = [](const TensorRef &x, Size low, Size high, TensorOptions options,
-                 Ignored /*format*/) {
-    return drawInteger(x.shape(), low, high, options.dtype.value_or(x.dtype()));
+                 std::optional<int64_t> format) {
+    return inFormat(
+        drawInteger(x.shape(), low, high, options.dtype.value_or(x.dtype())),
+        format);
   };
   rules.add("randint_like.low_dtype", like);
   rules.add("randint_like",
             [=](const TensorRef &x, Size high, TensorOptions options,
-                Ignored format) { return like(x, 0, high, options, format); });
+                std::optional<int64_t> format) {
+              return like(x, 0, high, options, format);
+            });
   rules.add("random", [](const TensorRef &x, Size low, Size high, Generator) {
     return drawInteger(x.shape(), low, high, x.dtype());
   });

@@ -56,6 +56,8 @@ inline Tensor toComputeType(Tensor x) {
 Tensor toTotalType(Tensor x, std::optional<DType> dtype);
 /// Converts a number that fills a tensor, which must not overflow.
 Tensor fitNumber(Tensor number, DType dtype);
+/// A new tensor, in a `torch.memory_format`.
+TensorRef inFormat(Tensor x, std::optional<int64_t> format);
 Tensor signBit(Tensor x);
 Tensor copySign(Tensor magnitude, Tensor sign);
 Tensor sigmoid(Tensor x);
