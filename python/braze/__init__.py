@@ -20,6 +20,7 @@ from braze.errors import (
 )
 from braze.executable import Executable, TensorSpec, load
 from braze.profiling import Profile
+from braze.training import TrainingStep, compile_training
 
 __all__ = [
     "ArtifactError",
@@ -36,10 +37,12 @@ __all__ = [
     "InternalError",
     "Profile",
     "TensorSpec",
+    "TrainingStep",
     "UnsupportedOpError",
     "VerificationError",
     "check",
     "compile",
+    "compile_training",
     "devices",
     "load",
     "lower",

@@ -8,7 +8,7 @@ from typing import Any
 from braze._driver import Arch, Driver
 from braze._placement import DeviceOptions
 from braze._progress import Progress
-from braze.errors import UnsupportedOpError
+from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
 from braze.reporting import CheckResult
 
@@ -31,6 +31,7 @@ def compile(
     fallback: bool = False,
     decompositions: Decompositions = None,
     threads: int | None = None,
+    follow: bool = False,
     seed: int | None = None,
     verify: bool | Mapping[str, float] = True,
     progress: bool | None = None,
@@ -62,6 +63,7 @@ def compile(
             be saved.
         decompositions: `{operator: function}`, where the function computes the operator from
             others. It comes before Braze's own rule.
+        follow: Whether each call first takes up the module's current weights.
         seed: Starts the model's own stream of random numbers. By default each call is seeded
             from PyTorch's generator.
         threads: The most threads that a call uses; by default, every usable core.
@@ -82,8 +84,11 @@ def compile(
     with Progress(progress) as stages:
         stages.begin("capture")
         from braze._capture import capture, list_constants
+        from braze._capture.side_effects import find_owner
         from braze._capture.verification import Verifier
 
+        if follow and find_owner(model) is None:
+            raise InputError("follow=True needs an nn.Module, or a method of one")
         verifier = Verifier(verify)
         entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, driver)
         executable, report = driver.compile(
@@ -93,6 +98,8 @@ def compile(
         report.verification = verifier.run(executable, entries)
     report.seconds = stages.seconds
     executable.manual_seed(seed)
+    if (module := find_owner(model)) is not None:
+        executable._watch(module, follows=follow)
     return executable
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from braze import _device_calls, _random, _runtime, _sparse, _structure, _tensors
 from braze._containers import Rebuild
+from braze._following import Follower, Snapshot
 from braze._placement import DeviceOptions, Placement
 from braze._suggestions import suggest_dynamic_shapes
 from braze.device import DeviceTensor
@@ -39,6 +41,17 @@ def _file_name(path: PathLike) -> bytes:
     return os.fsencode(path)
 
 
+def _load_weights(model: _runtime.Model, state: Mapping[str, Any]) -> None:
+    if not isinstance(state, Mapping):
+        raise InputError(f"expected a state dict, got {type(state).__name__}")
+    state = _sparse.expand(state)
+    names = [name for name in model.tensor_names if name in state]
+    if state and not names:
+        known = ", ".join(model.tensor_names[:3]) or "none"
+        raise InputError(f"the state dict has none of the model's tensors, which are: {known}")
+    model.load_weights({name: _tensors.fetch_array(state[name], name) for name in names})
+
+
 class Method:
     """One entry point of a compiled model."""
 
@@ -60,6 +73,7 @@ class Method:
         self._flat_count = len(self._names) if is_flat else -1
         self._updates_caches = '"updates"' in signature.output_structure
         self._follows_torch = False
+        self._watcher: Follower | Snapshot | None = None
         self._run_directly = _runtime.DirectCall(model, number).run
 
     @property
@@ -80,6 +94,8 @@ class Method:
             if self._updates_caches:
                 caches = _structure.find_caches(dict(zip(names, args, strict=False)) | kwargs)
             names, args = self._bind(args, kwargs)
+        if self._watcher:
+            self._watcher()
         if self._follows_torch:
             self._model.write_state(_random.STATE_NAME, _random.draw_state())
         try:
@@ -206,14 +222,16 @@ class Executable(Method):
         It also takes any state that `state` has, and ignores what the code does not use. Clones
         keep the weights that they had.
         """
-        if not isinstance(state, Mapping):
-            raise InputError(f"expected a state dict, got {type(state).__name__}")
-        state = _sparse.expand(state)
-        names = [name for name in self._model.tensor_names if name in state]
-        if state and not names:
-            known = ", ".join(self._model.tensor_names[:3]) or "none"
-            raise InputError(f"the state dict has none of the model's tensors, which are: {known}")
-        self._model.load_weights({name: _tensors.fetch_array(state[name], name) for name in names})
+        _load_weights(self._model, state)
+        if self._watcher:
+            self._watcher.renew()
+
+    def _watch(self, source: Any, *, follows: bool) -> None:
+        """`source` is the module that this was compiled from."""
+        load = functools.partial(_load_weights, self._model)
+        watcher = Follower(source, load) if follows else Snapshot(source)
+        for method in (self, *self.methods.values()):
+            method._watcher = watcher
 
     def manual_seed(self, seed: int | None) -> None:
         """Starts the model's own stream of random numbers afresh.

@@ -1,0 +1,1 @@
+"""What a `TrainingStep` is made of."""
