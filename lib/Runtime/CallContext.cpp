@@ -116,7 +116,7 @@ void CallContext::commitWrites(std::span<const TensorView> inputs,
       continue;
     const TensorView &target = inputs[writes[i]];
     expectWritable(*signature, inputs, writes[i]);
-    if (target.isOnDevice && isContiguous(target)) {
+    if ((isShared || target.isOnDevice) && isContiguous(target)) {
       direct.push_back(i);
     } else if (isShared) {
       throughHost.push_back(

@@ -119,6 +119,19 @@ def test_a_tuned_generator_agrees_with_the_general_one(make, seed):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5)
 
 
+@pytest.mark.parametrize(("batch", "depth"), [((), 2048), ((3,), 2 * 3 * 7 * 61), ((), 2053)])
+def test_a_deep_product_of_a_transposed_matrix(batch, depth):
+    args = sample(*batch, depth, 13), sample(*batch, depth, 37) / depth**0.5
+    agree(lambda x, y: (x.mT @ y).relu(), args)
+
+
+def test_a_large_write_to_an_input_reaches_every_element():
+    x = sample(300_001)
+    expected = x * 2
+    braze.compile(lambda x: x.mul_(2).sum(), x)(x)
+    torch.testing.assert_close(x, expected, rtol=0, atol=0)
+
+
 def test_winograd_with_a_spare_tile():
     layer, x = nn.Conv2d(32, 32, 3, padding=1).eval(), sample(1, 32, 32, 32)
     assert "[36, 65, 32]" in braze.lower(layer, x, to="legal")

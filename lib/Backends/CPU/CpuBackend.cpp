@@ -28,6 +28,7 @@ public:
     if (getOptions().precision != "strict")
       function.addPass(createUseWinogradPass({getOptions().arch}));
     function.addPass(createGroupScattersPass());
+    function.addPass(createSplitDepthPass());
     function.addPass(createPackOperandsPass({getOptions().arch}));
     if (!target.isTuned)
       function.addPass(prim::createExpandCompositesPass());

@@ -16,6 +16,10 @@ def GroupScattersPass : Pass<"cpu-group-scatters", "::mlir::func::FuncOp"> {
   let summary = "Sort the updates of wide scatters by target, and reduce each group";
 }
 
+def SplitDepthPass : Pass<"cpu-split-depth", "::mlir::func::FuncOp"> {
+  let summary = "Rewrite a deep product with a small result as a sum of shallow ones";
+}
+
 def PackOperandsPass : CPU_Pass<"cpu-pack-operands", "::mlir::func::FuncOp"> {
   let summary = "Lay out the right side of each contraction in register panels";
 }

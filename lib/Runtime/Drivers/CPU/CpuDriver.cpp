@@ -73,6 +73,13 @@ public:
   }
 
 private:
+  /// The number of threads for a job. If it is more than one, `pool` is held.
+  int64_t enlist(int64_t tasks, int64_t work);
+  void copy(int64_t target, int64_t source, int64_t bytes);
+
+  /// In cycles. Below this, a thread costs more to enlist than it saves.
+  static constexpr int64_t leastWorkPerThread = 10'000;
+
   int64_t mostThreads;
   BrazeCall *call = nullptr;
   /// Held from a call's first parallel launch to its end.
@@ -107,24 +114,39 @@ struct CpuPlatform {
 
 } // namespace
 
+int64_t CpuStream::enlist(int64_t tasks, int64_t work) {
+  int64_t threads = std::min({mostThreads, tasks, work / leastWorkPerThread});
+  if (threads > 1 && !pool)
+    pool = ThreadPool::tryAcquire();
+  return pool ? threads : 1;
+}
+
+void CpuStream::copy(int64_t target, int64_t source, int64_t bytes) {
+  constexpr int64_t taskBytes = 16384, bytesPerCycle = 8;
+  int64_t tasks = (bytes + taskBytes - 1) / taskBytes;
+  auto run = [&](int64_t begin, int64_t end) {
+    int64_t start = begin * taskBytes;
+    copyToHost(toPointer(target + start), source + start,
+               std::min(end * taskBytes, bytes) - start);
+  };
+  if (int64_t threads = enlist(tasks, bytes / bytesPerCycle); threads > 1)
+    pool->run(run, tasks, threads, /*isReversed=*/false);
+  else
+    run(0, tasks);
+}
+
 void CpuStream::launch(const BrazeLaunch &launch) {
   const int64_t *words = launch.arguments;
   if (launch.kernel == brazeCopyRow)
-    return copyToHost(toPointer(words[0]), words[1], words[2]);
+    return copy(words[0], words[1], words[2]);
 
-  // In cycles. Below this, a thread costs more to enlist than it saves.
-  constexpr int64_t leastWorkPerThread = 10'000;
   constexpr int64_t mostReversedTasks = 256;
   BrazeCpuKernel *kernel =
       static_cast<CpuKernels *>(launch.kernels)->functions[launch.kernel];
   auto run = [&](int64_t begin, int64_t end) {
     kernel(call, words, begin, end);
   };
-  int64_t threads =
-      std::min({mostThreads, launch.tasks, launch.work / leastWorkPerThread});
-  if (threads > 1 && !pool)
-    pool = ThreadPool::tryAcquire();
-  if (threads > 1 && pool)
+  if (int64_t threads = enlist(launch.tasks, launch.work); threads > 1)
     pool->run(run, launch.tasks, threads, launch.prefersReverse);
   else if (launch.prefersReverse && launch.work >= leastWorkPerThread &&
            launch.tasks <= mostReversedTasks)
