@@ -36,7 +36,8 @@ def write_page() -> str:
     best: dict[str, str] = {}
     for callee, kind in classify().items():
         name = callee.partition(".")[0]
-        if not name.endswith("_") or name.endswith("__"):
+        # A form that stores its result is only as good as the one that returns it.
+        if not find_operator(callee)._schema.is_mutable:
             best[name] = min(best.get(name, kind), kind, key=list(sections).index)
     page = f"# ATen's operators in PyTorch {torch.__version__}\n"
     for kind, title in sections.items():

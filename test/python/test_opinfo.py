@@ -17,7 +17,7 @@ SLICE = 24
 def test_an_entry_passes_unless_it_is_a_known_gap(frontend, position):
     name = random.Random(frontend).sample(sorted(opinfo.load_database()), SLICE)[position]
     expected = ("refused",) if name in opinfo.load_gaps(frontend) else ("pass", "skipped")
-    verdict = opinfo.judge(name, frontend, count=3)
+    verdict = opinfo.judge(name, frontend)
     assert verdict.kind in expected, f"{name}: {verdict.detail}"
 
 

@@ -125,7 +125,7 @@ class Singular(nn.Module):
 
 
 def test_braze_compile_reports_errors(folder):
-    torch.jit.trace(Singular(), torch.ones(1, 4, 2)).save(folder / "unknown.pt")
+    torch.jit.trace(Singular().eval(), torch.ones(1, 4, 2)).save(folder / "unknown.pt")
     (folder / "broken.mlir").write_text("func.func @f(")
     for arguments, message in [
         ("unknown.pt --input 1x4x2xf32", "UnsupportedOpError: 1 operator cannot be compiled"),

@@ -85,7 +85,7 @@ def _make_step(engine: str, name: str) -> Callable[..., Any]:
     return step
 
 
-def _read_megabytes(field: str) -> float:
+def read_megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
 
 
@@ -95,7 +95,7 @@ def _serve(pipe: Any, engine: str, name: str) -> None:
     # Brings in the libraries, whose code is no part of a step's memory.
     MODELS[name][0]()
     _make_step(engine, "mlp")(*MODELS["mlp"][1]())
-    before = _read_megabytes("VmRSS")
+    before = read_megabytes("VmRSS")
     step = _make_step(engine, name)
     for batch in batches:
         step(*batch)
@@ -109,7 +109,7 @@ def _serve(pipe: Any, engine: str, name: str) -> None:
                 step(*batches[len(times) % len(batches)])
                 times.append(time.perf_counter() - start)
             time.sleep(0.3)  # Lets its threads fall asleep before the next engine's turn.
-            pipe.send((statistics.median(times) * 1e3, _read_megabytes("VmHWM") - before))
+            pipe.send((statistics.median(times) * 1e3, read_megabytes("VmHWM") - before))
 
 
 def measure(name: str, engines: list[str]) -> dict[str, tuple[float, float]]:

@@ -92,6 +92,11 @@ def _tracking_modules(model: torch.nn.Module, tape: Tape) -> Iterator[None]:
         yield
 
 
+def _without_onednn() -> contextlib.AbstractContextManager[None]:
+    """Its recurrent layers are operators of their own. `None` leaves a flag alone."""
+    return torch.backends.mkldnn.flags(False, None, None, None)
+
+
 class _Writer:
     def __init__(self, recipe: Recipe, pending: dict[int, Tensor], tape: Tape) -> None:
         self._recipe, self._pending, self._tape = recipe, pending, tape
@@ -176,7 +181,7 @@ class _Writer:
         count = len(self._recipe.optimizer.param_groups) * len(optimizers.SETTINGS)
         settings = torch.empty(count + len(self._parameters), dtype=torch.float64)
         examples = zip(example.arrays, example.copy_tensors(), strict=True) if example else ()
-        with tape.faking(), torch.no_grad(), torch.backends.mkldnn.flags(enabled=False):
+        with tape.faking(), torch.no_grad(), _without_onednn():
             tensors = [
                 tape.add_input(name, tensor, example.shape_of(name, array))  # type: ignore[union-attr]
                 for (name, array), tensor in examples
