@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,8 +53,8 @@ def main() -> None:
     build = Path(sys.argv[1]).resolve()
     PASSED.mkdir(parents=True, exist_ok=True)
     inputs = find_inputs(build)
-    # Upstream's headers change only with the versions that these two files name.
-    common = [output_of("clang-tidy", "--version"), digest(ROOT / "pyproject.toml")]
+    # Upstream's headers change only with these versions.
+    common = [output_of("clang-tidy", "--version"), version("torch"), version("pybind11")]
 
     jobs = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):

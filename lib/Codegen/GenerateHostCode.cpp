@@ -95,6 +95,8 @@ private:
   DenseMap<Value, Word> stored;
   SmallVector<int64_t> table;
   int64_t rows = 0;
+  /// The service that runs the table.
+  size_t launcher = offsetof(BrazeServices, launch);
 };
 } // namespace
 
@@ -157,7 +159,7 @@ void EntryGenerator::flush() {
         builder.getI64TensorAttr(table));
   }
   Value address = builder.make<mlir::LLVM::AddressOfOp>(global);
-  builder.callService(call, offsetof(BrazeServices, launch),
+  builder.callService(call, launcher,
                       {call, address, builder.integer(rows).get(), slots});
   table.clear();
   rows = 0;
@@ -283,6 +285,8 @@ LogicalResult EntryGenerator::generateLoop(prim::LoopOp op) {
         return (condition > 0) & eq(builder.load(flag, DType::Int64), 0);
       },
       [&](const Vals &carried) {
+        callService(offsetof(BrazeServices, launch),
+                    {slots, builder.integer(0).get(), slots});
         return inScope(op.getSymbols(), carried,
                        [&] { return generateRegion(op.getBody(), result); });
       });
@@ -340,6 +344,10 @@ LogicalResult EntryGenerator::generateOp(Operation *operation) {
         callService(offsetof(BrazeServices, require),
                     {size(op.getNonNegative()), size(site), size(details[0]),
                      size(details[1])});
+      })
+      .Case([&](exec::CommitOp) {
+        flush();
+        launcher = offsetof(BrazeServices, launchWrites);
       })
       .Case([&](exec::CallOutOp op) { generateCallOut(op); })
       .Case([&](exec::LaunchOp op) { result = addLaunch(op); })

@@ -154,7 +154,8 @@ Compiled braze::compile(const std::vector<Source> &sources,
   }
 
   for (const std::unique_ptr<Backend> &backend : createBackends(options)) {
-    artifact.runtimeVersion = backend->getRuntimeVersion();
+    artifact.runtimeVersion =
+        std::max(artifact.runtimeVersion, backend->getRuntimeVersion());
     OwnedModule module = prim->clone(),
                 preparation = ModuleOp::create(prim->getLoc());
     toLegal(session, *module, *backend);
@@ -163,6 +164,7 @@ Compiled braze::compile(const std::vector<Source> &sources,
 
     session.begin("exec");
     session.advance(*module, "exec", "", addExecPipeline);
+    module->walk([&](exec::CommitOp) { artifact.runtimeVersion = 3; });
     if (artifact.variants.empty())
       countResources(*module, result.report);
     session.begin("code");

@@ -70,6 +70,7 @@ void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
 
 void braze::addExecPipeline(OpPassManager &module) {
   module.addPass(createFormKernelsPass());
+  module.addNestedPass<FuncOp>(exec::createAdvanceWritesPass());
   module.addPass(exec::createAssignBuffersPass());
   OpPassManager &function = module.nest<FuncOp>();
   function.addPass(exec::createPlanArenaPass());

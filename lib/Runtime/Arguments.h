@@ -21,6 +21,8 @@ public:
             std::span<const TensorView> inputs,
             std::span<const DeviceBuffer> state);
   const int64_t *data() const { return words.data(); }
+  /// Where the code finds an input, or the state that is numbered after them.
+  int64_t getAddress(int64_t tensor) const { return words[1 + tensor]; }
 
 private:
   void check(const TensorSpec &spec, const TensorView &input);

@@ -2,12 +2,11 @@
 
 #include "CallContext.h"
 
-#include "HostMirror.h"
-
 #include <fmt/format.h>
 
 #include <chrono>
 #include <cmath>
+#include <ctime>
 #include <deque>
 
 using namespace braze;
@@ -48,6 +47,7 @@ const BrazeServices &CallContext::getServices() {
       .pow = std::pow,
       .fmod = std::fmod,
       .callOut = serve<&CallContext::callOut>,
+      .launchWrites = serve<&CallContext::launchWrites>,
   };
   return table;
 }
@@ -58,12 +58,16 @@ CallContext::CallContext(const LoadedProgram &owner)
       arguments(stream, owner.kernels) {}
 
 std::vector<OwnedTensor> CallContext::run(size_t entry,
-                                          std::span<const TensorView> inputs,
+                                          std::span<const TensorView> tensors,
                                           std::span<DeviceBuffer> state,
                                           const CallOptions &given) {
   signature = &owner.signatures[entry];
   options = &given;
+  inputs = tensors;
   lastTable = nullptr;
+  isWriting = false;
+  nextPoll = 0;
+  isStaged.assign(signature->writes.size(), false);
   stream.begin(this, given.queue ? &*given.queue : nullptr);
   try {
     arguments.bind(*signature, owner.weightsAddress, inputs, state);
@@ -86,7 +90,7 @@ std::vector<OwnedTensor> CallContext::run(size_t entry,
   if (!owner.connection->driver.sharesHostMemory && !given.allocateResult)
     fetchResults();
   if (!signature->writes.empty())
-    commitWrites(inputs, state);
+    finishWrites(state);
   return std::exchange(results, {});
 }
 
@@ -96,54 +100,83 @@ void CallContext::fetchResults() {
                       results[i].memory.size());
 }
 
-void CallContext::commitWrites(std::span<const TensorView> inputs,
-                               std::span<DeviceBuffer> state) {
+void CallContext::prepareWrites() {
+  if (std::exchange(isWriting, true))
+    return;
+  expectWritable(*signature, inputs);
+  bool isShared = owner.connection->driver.sharesHostMemory;
+  for (size_t i = 0; i < signature->writes.size(); ++i) {
+    int64_t input = signature->writes[i];
+    if (input >= std::ssize(inputs))
+      continue;
+    const TensorView &target = inputs[input];
+    if (!(isShared || target.isOnDevice) || !isContiguous(target))
+      detours.push_back(
+          {i,
+           {stream, target},
+           isShared ? HostMemory() : HostMemory(countBytes(target))});
+  }
+}
+
+void CallContext::finishWrites(std::span<DeviceBuffer> state) {
+  prepareWrites();
   std::span<const int64_t> writes = signature->writes;
   std::span<DeviceBuffer> values = std::span(staged).subspan(results.size());
-  bool isShared = owner.connection->driver.sharesHostMemory;
-
-  // All that can run out of memory comes before the first write, since the call
-  // is then made again.
-  struct Pending {
-    HostMirror target;
-    const char *value;
-    HostMemory fetched;
+  auto findValue = [&](size_t i) {
+    return isStaged[i] ? values[i].getAddress()
+                       : arguments.getAddress(writes[i]);
   };
-  std::vector<Pending> throughHost;
-  std::vector<size_t> direct;
+  for (Detour &detour : detours)
+    if (detour.fetched.data())
+      stream.copyToHost(detour.fetched.data(), findValue(detour.write),
+                        detour.fetched.size());
+
+  auto detour = detours.begin();
   for (size_t i = 0; i < writes.size(); ++i) {
-    if (writes[i] >= std::ssize(inputs))
-      continue;
-    const TensorView &target = inputs[writes[i]];
-    expectWritable(*signature, inputs, writes[i]);
-    if ((isShared || target.isOnDevice) && isContiguous(target)) {
-      direct.push_back(i);
-    } else if (isShared) {
-      throughHost.push_back(
-          {{stream, target}, toPointer(values[i].getAddress())});
-    } else {
-      HostMemory fetched(countBytes(target));
-      stream.copyToHost(fetched.data(), values[i].getAddress(), fetched.size());
-      throughHost.push_back(
-          {{stream, target}, fetched.data(), std::move(fetched)});
+    if (writes[i] >= std::ssize(inputs)) {
+      if (isStaged[i])
+        std::swap(state[writes[i] - inputs.size()], values[i]);
+    } else if (detour != detours.end() && detour->write == i) {
+      char *fetched = detour->fetched.data();
+      detour++->target.assign(fetched ? fetched : toPointer(findValue(i)));
+    } else if (auto target = reinterpret_cast<int64_t>(inputs[writes[i]].data);
+               target != findValue(i)) {
+      stream.copy(owner.kernels, target, findValue(i),
+                  countBytes(inputs[writes[i]]));
     }
   }
-  for (size_t i : direct)
-    stream.copy(owner.kernels,
-                reinterpret_cast<int64_t>(inputs[writes[i]].data),
-                values[i].getAddress(), countBytes(inputs[writes[i]]));
   stream.finish();
-  for (Pending &pending : throughHost)
-    pending.target.assign(pending.value);
-  for (size_t i = 0; i < writes.size(); ++i)
-    if (writes[i] >= std::ssize(inputs))
-      std::swap(state[writes[i] - inputs.size()], values[i]);
+  detours.clear();
+}
+
+void CallContext::poll() {
+  constexpr int64_t second = 1'000'000'000, interval = second / 10;
+  if (!options->poll || isWriting)
+    return;
+  // The coarse clock takes a few nanoseconds to read.
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  int64_t now = time.tv_sec * second + time.tv_nsec;
+  if (now >= nextPoll && std::exchange(nextPoll, now + interval))
+    options->poll();
+}
+
+void CallContext::launchWrites(const int64_t *table, int64_t count,
+                               const int64_t *slots) {
+  stream.finish();
+  if (failed)
+    return;
+  prepareWrites();
+  launch(table, count, slots);
 }
 
 void CallContext::launch(const int64_t *table, int64_t count,
                          const int64_t *slots) {
+  if (count == 0)
+    return poll();
   isOddRound = std::exchange(lastTable, table) == table && !isOddRound;
   for (int64_t row = 0; row < count && !failed; ++row) {
+    poll();
     int64_t kernel = table[0], argumentCount = table[1];
     words.resize(2 + argumentCount);
     table += 2;
@@ -192,8 +225,10 @@ int64_t CallContext::reserve(int64_t index, int64_t bytes) {
 
 int64_t CallContext::allocateResult(int64_t index, int64_t bytes,
                                     const int64_t *shape) {
-  if (index >= std::ssize(results))
-    return staged.at(index).reserve(owner.connection, bytes);
+  if (index >= std::ssize(results)) {
+    isStaged.at(index - results.size()) = true;
+    return staged[index].reserve(owner.connection, bytes);
+  }
   const TensorSpec &spec = signature->outputs[index];
   OwnedTensor &result = results[index];
   result = {spec.dtype, {shape, shape + spec.shape.size()}};

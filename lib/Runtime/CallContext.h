@@ -4,6 +4,7 @@
 #define BRAZE_RUNTIME_CALLCONTEXT_H
 
 #include "Arguments.h"
+#include "HostMirror.h"
 #include "LoadedProgram.h"
 
 #include <exception>
@@ -18,14 +19,25 @@ public:
   CallContext &operator=(const CallContext &) = delete;
 
   /// Nothing of the inputs or the state is changed until nothing can fail.
-  std::vector<OwnedTensor> run(size_t entry, std::span<const TensorView> inputs,
+  std::vector<OwnedTensor> run(size_t entry,
+                               std::span<const TensorView> tensors,
                                std::span<DeviceBuffer> state,
                                const CallOptions &given);
 
 private:
+  /// An input whose new value reaches it by way of the host.
+  struct Detour {
+    size_t write;
+    HostMirror target;
+    HostMemory fetched;
+  };
+
   void fetchResults();
-  void commitWrites(std::span<const TensorView> inputs,
-                    std::span<DeviceBuffer> state);
+  /// Does all for the writes that can fail. Running out of memory after the
+  /// first of them would have the call made again.
+  void prepareWrites();
+  void finishWrites(std::span<DeviceBuffer> state);
+  void poll();
 
   static const BrazeServices &getServices();
   /// Adapts a member to generated code, through which nothing may be thrown.
@@ -33,6 +45,7 @@ private:
   static Result serve(BrazeCall *call, Args... arguments);
 
   void launch(const int64_t *table, int64_t count, const int64_t *slots);
+  void launchWrites(const int64_t *table, int64_t count, const int64_t *slots);
   void launchAndTime(const BrazeLaunch &launch);
   int64_t reserve(int64_t index, int64_t bytes);
   int64_t allocateResult(int64_t index, int64_t bytes, const int64_t *shape);
@@ -43,6 +56,7 @@ private:
   const LoadedProgram &owner;
   const Signature *signature = nullptr;
   const CallOptions *options = nullptr;
+  std::span<const TensorView> inputs;
   Stream stream;
   Arguments arguments;
   std::vector<DeviceBuffer> segments;
@@ -53,6 +67,12 @@ private:
   std::vector<OwnedTensor> results;
   /// By result: where it waits if it cannot go straight to the caller.
   std::vector<DeviceBuffer> staged;
+  /// By write: whether its value is in `staged`, and not in its argument.
+  std::vector<bool> isStaged;
+  std::vector<Detour> detours;
+  bool isWriting = false;
+  /// In nanoseconds; 0 until the call has first looked at the clock.
+  int64_t nextPoll = 0;
   std::exception_ptr failure;
 };
 

@@ -94,26 +94,47 @@ static bool mayOverlapItself(const TensorView &view) {
 }
 
 void runtime::expectWritable(const Signature &signature,
-                             std::span<const TensorView> inputs,
-                             size_t target) {
-  auto refuse = [&](std::string_view reason) {
+                             std::span<const TensorView> inputs) {
+  auto refuse = [&](size_t target, std::string_view reason) {
     throw Error(
         Error::Kind::Input,
         fmt::format("the model writes to input '{}', which {}; pass a copy",
                     signature.inputs[target].name, reason));
   };
-  if (countBytes(inputs[target]) == 0)
-    return;
-  if (!inputs[target].isWritable)
-    refuse("is read-only");
-  if (mayOverlapItself(inputs[target]))
-    refuse("has elements that share memory");
-  auto [low, high] = getExtent(inputs[target]);
-  if (inputs[target].isOnDevice && high - low != countBytes(inputs[target]))
-    refuse("is on the device and has gaps between its elements");
+  std::vector<bool> isWritten(inputs.size());
+  for (size_t i : signature.writes) {
+    if (i >= inputs.size() || countBytes(inputs[i]) == 0)
+      continue;
+    isWritten[i] = true;
+    if (!inputs[i].isWritable)
+      refuse(i, "is read-only");
+    if (!isContiguous(inputs[i]) && mayOverlapItself(inputs[i]))
+      refuse(i, "has elements that share memory");
+    if (auto [low, high] = getExtent(inputs[i]);
+        inputs[i].isOnDevice && high - low != countBytes(inputs[i]))
+      refuse(i, "is on the device and has gaps between its elements");
+  }
+
+  // A training step writes thousands of inputs, so they are swept by address.
+  struct Extent {
+    int64_t low = 0, high = INT64_MIN;
+    size_t input = 0;
+  };
+  std::vector<Extent> extents;
   for (size_t i = 0; i < inputs.size(); ++i)
-    if (auto [begin, end] = getExtent(inputs[i]);
-        i != target && std::max(low, begin) < std::min(high, end))
-      refuse(
-          fmt::format("may share memory with '{}'", signature.inputs[i].name));
+    if (auto [low, high] = getExtent(inputs[i]); low < high)
+      extents.push_back({low, high, i});
+  std::ranges::sort(extents, {},
+                    [](const Extent &x) { return std::pair(x.low, x.input); });
+  Extent furthest;
+  for (const Extent &next : extents) {
+    auto [target, other] = isWritten[furthest.input]
+                               ? std::pair(furthest.input, next.input)
+                               : std::pair(next.input, furthest.input);
+    if (next.low < furthest.high && isWritten[target])
+      refuse(target, fmt::format("may share memory with '{}'",
+                                 signature.inputs[other].name));
+    if (next.high > furthest.high)
+      furthest = next;
+  }
 }

@@ -19,10 +19,10 @@ std::pair<int64_t, int64_t> getExtent(const TensorView &view);
 void copyFromView(char *dense, const TensorView &view);
 void copyIntoView(const TensorView &view, const char *dense);
 
-/// Throws an `Error` unless writing to one of the inputs changes each of its
-/// elements once, and no other input.
+/// Throws an `Error` unless each of the signature's writes to an input changes
+/// each of its elements once, and no other input.
 void expectWritable(const Signature &signature,
-                    std::span<const TensorView> inputs, size_t target);
+                    std::span<const TensorView> inputs);
 
 } // namespace braze::runtime
 

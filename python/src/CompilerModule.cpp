@@ -3,6 +3,7 @@
 #include "Arrays.h"
 #include "braze/Compiler/Compiler.h"
 
+#include <malloc.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
@@ -27,6 +28,8 @@ compileProgram(const std::vector<Source> &sources, const Arrays &weights,
   WeightSource source = toSource(weights);
   py::gil_scoped_release release;
   auto [artifact, report] = compile(sources, source, options);
+  // Otherwise the process keeps most of what LLVM has freed.
+  malloc_trim(0);
   return {std::move(artifact), std::move(report)};
 }
 

@@ -128,3 +128,30 @@ def test_buffers_that_share_memory_cannot_be_written():
 
     with pytest.raises(braze.UnsupportedOpError, match="shares memory"):
         braze.compile(Overlapping().eval(), sample(2))
+
+
+def write_then_check(x, y, index):
+    x.mul_(2)
+    picked = x[index]
+    y.add_(picked.sum())
+    x.copy_(x.flip(0) + y)
+    return picked
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize("step", [1, 2], ids=["contiguous", "strided"])
+def test_inputs_are_overwritten_only_after_the_last_check(device, step):
+    def draw():
+        return torch.arange(8.0)[::step][:4], torch.ones(8)[::step][:4]
+
+    good, bad = torch.tensor([1, 3]), torch.tensor([1, 4])
+    assert "exec.commit" in braze.lower(write_then_check, (*draw(), good), to="exec")
+    compiled = braze.compile(write_then_check, (*draw(), good), device=device)
+    ours, theirs = draw(), draw()
+    with pytest.raises(braze.ExecutionError):
+        compiled(*ours, bad)
+    with pytest.raises(braze.InputError, match="may share memory"):
+        compiled(ours[0], ours[0], good)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(compiled(*ours, good), write_then_check(*theirs, good))
+    torch.testing.assert_close(ours, theirs)

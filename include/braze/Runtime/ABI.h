@@ -11,7 +11,7 @@
 extern "C" {
 
 /// Rises whenever saved models come to need more of the runtime.
-inline constexpr int64_t brazeRuntimeVersion = 2;
+inline constexpr int64_t brazeRuntimeVersion = 3;
 
 struct BrazeCall;
 
@@ -31,7 +31,7 @@ struct BrazeServices {
   /// Runs `count` rows of a launch table. A row is the kernel's number, its
   /// number of arguments, and then words: its tasks, its work and each
   /// argument. A word is a pair `slot, offset`, and means `slots[slot] +
-  /// offset`.
+  /// offset`. Loops pass no rows in each round, so that a call can be stopped.
   void (*launch)(BrazeCall *call, const int64_t *table, int64_t count,
                  const int64_t *slots);
   /// Makes a segment of the arena at least this large. If it grows, its
@@ -63,6 +63,12 @@ struct BrazeServices {
   /// Each is an address, a dtype, a rank and that many sizes.
   void (*callOut)(BrazeCall *call, int64_t key, const int64_t *tensors,
                   int64_t count);
+
+  /// Since version 3. Like `launch`, but runs no row if an earlier check fails,
+  /// and otherwise all. These are the call's last rows, and may overwrite the
+  /// arguments that it writes; it allocates no result for those.
+  void (*launchWrites)(BrazeCall *call, const int64_t *table, int64_t count,
+                       const int64_t *slots);
 };
 
 /// The part of a call's context that generated code sees.

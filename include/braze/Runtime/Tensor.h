@@ -50,6 +50,8 @@ struct CallOptions {
       allocateResult;
   /// If set, each launch is waited for and timed.
   std::vector<LaunchRecord> *launches = nullptr;
+  /// If set, a long call runs it now and then, and stops with what it throws.
+  void (*poll)() = nullptr;
 };
 
 } // namespace braze::runtime

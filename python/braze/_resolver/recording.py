@@ -22,6 +22,16 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MOST_CONSTANT_ELEMENTS = 1024
 
 
+class _Environment(ShapeEnv):
+    """Keeps no record of where symbols come from, for which PyTorch would import 370 modules."""
+
+    def _get_user_frame(self) -> None:
+        pass
+
+    def _log_create_unbacked_symbol(self, *_: Any, **__: Any) -> None:
+        pass
+
+
 class StandIns:
     """Makes a stand-in for each parameter of an aten function.
 
@@ -34,7 +44,7 @@ class StandIns:
         self._expressions = SizeExpressions(self.writer)
         self._sizes: dict[str, Any] = {}
         self._tensors: dict[int, tuple[torch.Tensor, Value]] = {}
-        self._environment = ShapeEnv()
+        self._environment = _Environment()
         self._mode = FakeTensorMode(
             shape_env=self._environment, allow_non_fake_inputs=True, allow_fallback_kernels=False
         )

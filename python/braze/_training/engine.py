@@ -106,8 +106,6 @@ class Engine:
                 self._driver.compile([flat])[0],
                 _find_slots(self._recipe.model, capture.held),
             )
-            for position in capture.state:
-                capture.held[position] = torch.empty(0)
         return self._variants[key]
 
     def prepare(self, example: Example, *, updates: bool = True) -> list[_Variant]:
@@ -144,7 +142,7 @@ class Engine:
         for position, (parameter, name) in capture.state.items():
             held[position] = optimizer.state.get(parameter, {}).get(name)
             if held[position] is None:
-                held[position] = optimizers.make_state(name, parameter)
+                held[position] = optimizers.make_placeholder(name, parameter).contiguous()
                 created.append((parameter, name, held[position]))
         starting = {id(parameter) for parameter, _, _ in created}
         settings = [x for group in optimizer.param_groups for x in optimizers.read_settings(group)]

@@ -108,7 +108,8 @@ def read_settings(group: Group) -> list[float]:
     return [float(given.get(name, 0)) for name in SETTINGS]
 
 
-def make_state(name: str, parameter: Tensor) -> Tensor:
+def make_placeholder(name: str, parameter: Tensor) -> Tensor:
+    """A piece of state as it starts, with all its elements in one place."""
     if name == "step":
         return torch.zeros((), dtype=torch.float32)
-    return torch.zeros(parameter.shape, dtype=parameter.dtype)
+    return torch.zeros((), dtype=parameter.dtype).expand(parameter.shape)

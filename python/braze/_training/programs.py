@@ -6,6 +6,7 @@ import contextlib
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -151,8 +152,9 @@ class _Writer:
             group, state = optimizer.param_groups[number], {}
             for name in method.list_state(group):
                 # A placeholder without memory: each call looks the real one up.
-                example = self._make_real(lambda: optimizers.make_state(name, parameter))  # noqa: B023
-                state[name] = self._tape.stand_for(example)
+                state[name] = self._tape.stand_for(
+                    self._make_real(partial(optimizers.make_placeholder, name, parameter))
+                )
                 self._state[len(self._tape.held) - 1] = parameter, name
             is_first = settings[len(by_group) * width + i] != 0
             own = SimpleNamespace(**by_group[number], is_first=is_first)

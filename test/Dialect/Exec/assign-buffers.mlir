@@ -80,3 +80,46 @@ func.func @unfused() {
 
 // expected-error @+1 {{needs one block whose arguments are tensors}}
 func.func private @declared()
+
+// -----
+
+!row = !prim.tensor<[4], f32>
+
+exec.kernel @negate <[]> {
+^bb0(%x: !row):
+  %0 = prim.unary neg %x : !row
+  prim.yield %0 : !row
+}
+
+exec.kernel @mirror <[]> {
+^bb0(%x: !row):
+  %0 = prim.slice %x starts <[3]> steps [-1] : (!row) -> !row
+  prim.yield %0 : !row
+}
+
+// CHECK-LABEL: @overwrites_after_the_last_check
+// CHECK: %[[EARLY:.*]] = exec.result 0
+// CHECK-NEXT: exec.launch @negate <[]>(%arg0, %[[EARLY]])
+// CHECK-NEXT: prim.require
+// CHECK-NEXT: exec.commit
+// CHECK-NEXT: exec.launch @negate <[]>(%arg1, %arg1)
+// CHECK-NEXT: %[[MIRRORED:.*]] = exec.alloc
+// CHECK-NEXT: exec.launch @mirror <[]>(%arg2, %[[MIRRORED]])
+// CHECK-NEXT: exec.copy %[[MIRRORED]] to %arg2
+// CHECK-NEXT: return
+func.func @overwrites_after_the_last_check(%x: !row, %y: !row, %z: !row, %n: !prim.tensor<[n], f32>)
+    -> (!row {prim.writes = 0}, !row {prim.writes = 1}, !row {prim.writes = 2}) {
+  %0 = exec.dispatch @negate <[]>(%x) : (!row) -> !row
+  prim.require input <n-1>, "empty" <[]>
+  %1 = exec.dispatch @negate <[]>(%y) : (!row) -> !row
+  %2 = exec.dispatch @mirror <[]>(%z) : (!row) -> !row
+  return %0, %1, %2 : !row, !row, !row
+}
+
+// CHECK-LABEL: @keeps_an_old_value_that_is_read_later
+// CHECK-NOT: exec.commit
+func.func @keeps_an_old_value_that_is_read_later(%x: !row) -> (!row, !row {prim.writes = 0}) {
+  %0 = exec.dispatch @negate <[]>(%x) : (!row) -> !row
+  %1 = exec.dispatch @mirror <[]>(%x) : (!row) -> !row
+  return %1, %0 : !row, !row
+}

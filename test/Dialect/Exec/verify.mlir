@@ -27,3 +27,12 @@ func.func @f() {
   %0 = exec.segment 0, <4*n>
   return
 }
+
+// -----
+
+func.func @f() {
+  exec.commit
+  // expected-error @+1 {{can fail, and comes after exec.commit}}
+  %0 = exec.segment 0, <4>
+  return
+}

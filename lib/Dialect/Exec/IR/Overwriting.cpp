@@ -23,3 +23,33 @@ bool exec::mayOverwrite(KernelOp kernel, unsigned argument) {
   }
   return true;
 }
+
+Operation *exec::findLastFallible(Block &body) {
+  for (Operation &op : llvm::reverse(body.without_terminator())) {
+    auto dispatch = dyn_cast<DispatchOp>(op);
+    if (dispatch ? dispatch.getBlame().has_value() : !isa<PreparedOp>(op))
+      return &op;
+  }
+  return nullptr;
+}
+
+DenseMap<Operation *, mlir::BlockArgument>
+exec::findLateWrites(mlir::func::FuncOp function) {
+  Block &body = function.front();
+  Operation *lastFallible = findLastFallible(body);
+  DenseMap<Operation *, mlir::BlockArgument> writes;
+  for (auto [i, value] : llvm::enumerate(body.getTerminator()->getOperands())) {
+    auto target = function.getResultAttrOfType<mlir::IntegerAttr>(
+        i, prim::writesAttrName);
+    Operation *producer = value.getDefiningOp<DispatchOp>();
+    if (!target || !producer ||
+        (lastFallible && producer->isBeforeInBlock(lastFallible)))
+      continue;
+    mlir::BlockArgument argument = body.getArgument(target.getInt());
+    if (llvm::none_of(argument.getUsers(), [&](Operation *user) {
+          return producer->isBeforeInBlock(body.findAncestorOpInBlock(*user));
+        }))
+      writes.try_emplace(producer, argument);
+  }
+  return writes;
+}

@@ -49,6 +49,9 @@ private:
   LogicalResult convertBlock(Block &block);
   /// The buffer of an operand that dies, if the kernel allows, or a new one.
   Value findOutput(DispatchOp op, KernelOp kernel);
+  /// Whether the kernel can compute its result in `argument`'s own buffer.
+  bool canWriteDirectly(DispatchOp op, Value argument);
+  void commit();
   void convertDispatch(DispatchOp op);
   void convertCallOut(prim::CallOutOp op);
   LogicalResult convertIf(prim::IfOp op);
@@ -82,6 +85,8 @@ private:
   Value weights;
   int64_t segments = 0;
   DenseMap<Value, Value> buffers;
+  DenseMap<Operation *, mlir::BlockArgument> lateWrites;
+  CommitOp commitOp;
 };
 } // namespace
 
@@ -102,6 +107,7 @@ LogicalResult BufferAssigner::run() {
     attributes.push_back(own.getDictionary(builder.getContext()));
   }
   function.setAllArgAttrs(attributes);
+  lateWrites = findLateWrites(function);
   weights = WeightsOp::create(builder, loc);
   if (failed(convertBlock(function.front())))
     return failure();
@@ -150,18 +156,52 @@ Value BufferAssigner::findOutput(DispatchOp op, KernelOp kernel) {
   return allocate(op.getResult());
 }
 
+bool BufferAssigner::canWriteDirectly(DispatchOp op, Value argument) {
+  auto kernel = kernels.lookup<KernelOp>(op.getKernel());
+  if (kernel.isInPlace())
+    return op.getArguments().front() == argument &&
+           llvm::count(op.getArguments(), argument) == 1;
+  return llvm::all_of(op->getOpOperands(), [&](mlir::OpOperand &use) {
+    return use.get() != argument ||
+           mayOverwrite(kernel, use.getOperandNumber());
+  });
+}
+
+void BufferAssigner::commit() {
+  if (!commitOp)
+    commitOp = CommitOp::create(builder, loc);
+}
+
 void BufferAssigner::convertDispatch(DispatchOp op) {
   SmallVector<Value> arguments = llvm::map_to_vector(
       op.getArguments(), [&](Value tensor) { return buffers.lookup(tensor); });
-  if (Value result = op.getResult()) {
+  mlir::BlockArgument written = lateWrites.lookup(op);
+  Value home;
+  if (written && canWriteDirectly(op, written)) {
+    commit();
+    home = buffers.lookup(written);
+  }
+  Value result = op.getResult();
+  if (result) {
     auto kernel = kernels.lookup<KernelOp>(op.getKernel());
     if (kernel.isInPlace())
-      buffers[result] = arguments[0] = takeOver(op->getOpOperand(0));
+      buffers[result] = arguments[0] =
+          home ? home : takeOver(op->getOpOperand(0));
     else
-      buffers[result] = arguments.emplace_back(findOutput(op, kernel));
+      buffers[result] =
+          arguments.emplace_back(home ? home : findOutput(op, kernel));
   }
   LaunchOp::create(builder, loc, op.getKernelAttr(), op.getSizesAttr(),
                    arguments, op.getBlameAttr(), op.getMessageAttr());
+
+  // An input has to be copied anyway, and doing so now frees the temporary.
+  // State has not, since the runtime exchanges its buffers.
+  if (written && !home &&
+      !function.getArgAttr(written.getArgNumber(), prim::stateAttrName)) {
+    commit();
+    Value temporary = buffers.lookup(result);
+    buffers[result] = copy(temporary, buffers.lookup(written), result);
+  }
 }
 
 void BufferAssigner::convertCallOut(prim::CallOutOp op) {
@@ -262,6 +302,12 @@ void BufferAssigner::convertReturn(mlir::func::ReturnOp op) {
   loc = op.getLoc();
   DenseMap<Operation *, Value> claimed;
   for (auto [index, tensor] : llvm::enumerate(op.getOperands())) {
+    auto written = function.getResultAttrOfType<mlir::IntegerAttr>(
+        index, prim::writesAttrName);
+    if (written && buffers.lookup(tensor) ==
+                       buffers.lookup(function.getArgument(written.getInt())))
+      continue;
+
     Value target;
     if (auto offset = function.getResultAttrOfType<mlir::IntegerAttr>(
             index, offsetAttrName))
@@ -281,6 +327,12 @@ void BufferAssigner::convertReturn(mlir::func::ReturnOp op) {
     temporary->getResult(0).replaceAllUsesWith(target);
     temporary->erase();
   }
+  // Allocating can fail.
+  if (commitOp)
+    for (Operation &late : llvm::make_early_inc_range(llvm::make_range(
+             commitOp->getIterator(), commitOp->getBlock()->end())))
+      if (isa<ResultOp>(late))
+        late.moveBefore(commitOp);
 }
 
 namespace {

@@ -16,13 +16,22 @@ static LogicalResult verifyFunction(mlir::func::FuncOp function) {
     return function.emitError("needs one block, and no results");
   mlir::WalkResult walk = function.front().walk([](Operation *op) {
     if (isa<SegmentOp, WeightsOp, ViewOp, ResultOp, LaunchOp, CopyOp, ReadOp,
-            CallOutOp, prim::RequireOp, prim::IfOp, prim::LoopOp, prim::YieldOp,
-            mlir::func::ReturnOp>(op))
+            CallOutOp, CommitOp, prim::RequireOp, prim::IfOp, prim::LoopOp,
+            prim::YieldOp, mlir::func::ReturnOp>(op))
       return mlir::WalkResult::advance();
     return mlir::WalkResult(op->emitOpError("cannot run on the host"));
   });
   if (walk.wasInterrupted())
     return failure();
+  bool hasCommitted = false;
+  for (Operation &op : function.front().without_terminator()) {
+    auto launch = dyn_cast<LaunchOp>(op);
+    if (hasCommitted && !isa<ViewOp, CopyOp>(op) &&
+        (!launch || launch.getBlame()))
+      return op.emitOpError("can fail, and comes after exec.commit");
+    hasCommitted |= isa<CommitOp>(op);
+  }
+
   auto arguments = getArgumentTensors(function);
   if (failed(arguments))
     return failure();

@@ -4,6 +4,7 @@
 #define BRAZE_DIALECT_EXEC_IR_EXEC_H
 
 #include "braze/Dialect/Prim/IR/Prim.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 

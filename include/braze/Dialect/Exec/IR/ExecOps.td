@@ -141,6 +141,15 @@ def Exec_CallOutOp : Exec_Op<"call_out"> {
   let hasVerifier = 1;
 }
 
+def Exec_CommitOp : Exec_Op<"commit", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Ends the call if a check has failed; arguments may then be overwritten";
+  let description = [{
+    Nothing after it can fail: only views, copies and launches that check
+    nothing may follow.
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
 def Exec_ReadOp : Exec_Op<"read"> {
   let summary = "Waits for the device, and binds a symbol to an i64 in it";
   let arguments = (ins Exec_Buffer:$source, Prim_SizeAttr:$symbol);

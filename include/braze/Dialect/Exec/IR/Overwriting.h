@@ -12,6 +12,14 @@ namespace braze::exec {
 /// the output's element at the same place.
 bool mayOverwrite(KernelOp kernel, unsigned argument);
 
+/// The last op of a function on tensors that can fail; null if none can.
+Operation *findLastFallible(Block &body);
+
+/// By its producer, each new value of an argument that can take the argument's
+/// place at once: nothing after it can fail, or reads the old value.
+DenseMap<Operation *, mlir::BlockArgument>
+findLateWrites(mlir::func::FuncOp function);
+
 } // namespace braze::exec
 
 #endif // BRAZE_DIALECT_EXEC_IR_OVERWRITING_H

@@ -2,6 +2,14 @@
 
 include "mlir/Pass/PassBase.td"
 
+def AdvanceWritesPass : Pass<"exec-advance-writes", "::mlir::func::FuncOp"> {
+  let summary = "Compute each argument's new value as early as is safe";
+  let description = [{
+    A training step then updates a weight as soon as it has the gradient, which
+    is still in the cache and need not be kept.
+  }];
+}
+
 def AssignBuffersPass : Pass<"exec-assign-buffers", "::mlir::ModuleOp"> {
   let summary = "Turn dispatches on tensors into launches on buffers";
   let description = [{
