@@ -1,4 +1,3 @@
-include_directories(${PROJECT_SOURCE_DIR}/include)
 # Generated headers are held to upstream's warnings, not to ours.
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 

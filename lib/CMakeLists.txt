@@ -1,4 +1,7 @@
 add_subdirectory(Runtime)
+if(NOT BRAZE_BUILD_COMPILER)
+  return()
+endif()
 
 # Rules see no MLIR header, so one of them rebuilds in seconds.
 file(GLOB rules CONFIGURE_DEPENDS Conversion/AtenToPrim/Rules/*.cpp)
@@ -18,7 +21,9 @@ target_link_libraries(BrazeCompiler
   PUBLIC BrazeUpstream BrazeRuntime
   PRIVATE BrazeRules lldELF lldCommon)
 target_link_options(BrazeCompiler PRIVATE
-  LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+  LINKER:--exclude-libs,ALL LINKER:--no-undefined
+  # The older kind of search path also serves what bundled libraries need.
+  LINKER:--disable-new-dtags)
 add_dependencies(BrazeCompiler BrazeGenerated)
 braze_precompile(BrazeCompiler ${PROJECT_SOURCE_DIR}/cmake/Upstream.h)
 install(TARGETS BrazeCompiler LIBRARY DESTINATION lib)

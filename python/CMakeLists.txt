@@ -4,6 +4,7 @@ find_package(pybind11 REQUIRED CONFIG)
 function(braze_extension name source)
   pybind11_add_module(${name} NO_EXTRAS src/${source})
   target_link_libraries(${name} PRIVATE ${ARGN})
+  target_link_options(${name} PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS ${name} LIBRARY DESTINATION .)
 endfunction()
 
@@ -13,4 +14,10 @@ braze_extension(_compiler CompilerModule.cpp BrazeCompiler)
 if(BRAZE_BUILD_TORCHSCRIPT)
   braze_extension(_torchscript TorchScriptModule.cpp
     BrazeImportTorchScript ${BRAZE_TORCH_DIR}/lib/libtorch_python.so)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+      "from importlib.metadata import version; print(version('torch').partition('+')[0])"
+    OUTPUT_FILE ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt
+    COMMAND_ERROR_IS_FATAL ANY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt DESTINATION .)
 endif()

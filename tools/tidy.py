@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -29,7 +30,12 @@ def find_inputs(build: Path) -> dict[Path, list[Path]]:
     inputs = {}
     for record in output_of("ninja", "-C", build, "-t", "deps").split("\n\n"):
         paths = [Path(os.path.normpath(build / line.strip())) for line in record.splitlines()[1:]]
-        ours = [p for p in paths if p.is_relative_to(ROOT) and ".venv" not in p.parts]
+        # The examples include Braze's headers from where they are installed.
+        ours = [
+            p
+            for p in paths
+            if p.is_relative_to(ROOT) and (".venv" not in p.parts or "braze" in p.parent.parts[-4:])
+        ]
         for source in (p for p in ours if p.suffix == ".cpp"):
             inputs[source] = [p for p in ours if p.suffix in (".cpp", ".h", ".inc")]
     return inputs
@@ -49,22 +55,24 @@ def check(build: Path, source: Path, key: str) -> bool:
     return True
 
 
-def main() -> None:
-    build = Path(sys.argv[1]).resolve()
-    PASSED.mkdir(parents=True, exist_ok=True)
+def list_jobs(build: Path) -> Iterator[tuple[Path, Path, str]]:
+    """The arguments of `check` for each source of a build folder."""
     inputs = find_inputs(build)
     # Upstream's headers change only with these versions.
     common = [output_of("clang-tidy", "--version"), version("torch"), version("pybind11")]
-
-    jobs = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
         if not source.is_relative_to(build):
             settings = [p / ".clang-tidy" for p in source.parents if (p / ".clang-tidy").exists()]
             parts = [entry["command"].replace(str(ROOT), ""), *common]
-            jobs[source] = "\n".join([*parts, *map(digest, [*settings, *inputs[source]])])
+            yield build, source, "\n".join([*parts, *map(digest, [*settings, *inputs[source]])])
+
+
+def main() -> None:
+    PASSED.mkdir(parents=True, exist_ok=True)
+    jobs = [job for build in sys.argv[1:] for job in list_jobs(Path(build).resolve())]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda job: check(build, *job), jobs.items()))
+        results = list(pool.map(lambda job: check(*job), jobs))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
     sys.exit(not all(results))
 

@@ -4,6 +4,8 @@
 #define BRAZE_BRAZE_H
 
 /* NOLINTBEGIN(modernize-*, performance-enum-size) */
+#include "braze/Version.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -50,8 +52,56 @@ typedef struct BrazeTensor {
   const int64_t *strides;
 } BrazeTensor;
 
+/* Zero means the default for each field but the first. */
+typedef struct BrazeLoadOptions {
+  size_t structSize;
+  /* The most that one call uses; by default, every usable core. */
+  int32_t threads;
+  /* Which of the devices of the model's kind. */
+  int32_t deviceNumber;
+  /* How long to wait for a device that another process holds. */
+  double waitSeconds;
+} BrazeLoadOptions;
+
+/* What these two point to is valid as long as the model. */
+typedef struct BrazeMethodInfo {
+  size_t structSize;
+  const char *name;
+  size_t inputCount, outputCount;
+} BrazeMethodInfo;
+
+typedef struct BrazeTensorInfo {
+  size_t structSize;
+  const char *name;
+  /* A BrazeDType. */
+  int32_t dtype;
+  int32_t rank;
+  /* -1 for each size that varies. */
+  const int64_t *shape;
+  /* The name or the formula of each size that varies, and NULL for the rest. */
+  const char *const *symbols;
+  /* Not 0 for an input that calls write to. */
+  int32_t isWritten;
+} BrazeTensorInfo;
+
+/* The caller's memory for one result, which will be contiguous. */
+typedef struct BrazeOutput {
+  size_t structSize;
+  /* In host memory, aligned to an element, and apart from the other tensors. */
+  void *data;
+  size_t capacity;
+  /* NULL, or room for each of the result's sizes. */
+  int64_t *shape;
+  /* Set, like `shape`, as soon as it is known: also if the result is too large,
+     so that the call can be made again. */
+  size_t bytes;
+} BrazeOutput;
+
 typedef struct BrazeModel BrazeModel;
 typedef struct BrazeResults BrazeResults;
+
+/* The library's release, where BRAZE_VERSION is the header's. */
+const char *brazeGetVersion(void);
 
 /* Why this thread's last failing call failed; valid until the next one. */
 const char *brazeLastError(void);
@@ -59,7 +109,40 @@ const char *brazeLastError(void);
 /* With 0 `threads`, the model uses every usable core. */
 BrazeStatus brazeLoadModel(const char *path, int32_t threads,
                            BrazeModel **model);
+/* `options` may be NULL. */
+BrazeStatus brazeLoadModelWithOptions(const char *path,
+                                      const BrazeLoadOptions *options,
+                                      BrazeModel **model);
+/* Takes the bytes of a file, which the caller may then free. */
+BrazeStatus brazeLoadModelFromMemory(const void *data, size_t size,
+                                     const BrazeLoadOptions *options,
+                                     BrazeModel **model);
+/* Shares the code and the weights, and copies the state. */
+BrazeStatus brazeCloneModel(const BrazeModel *model, BrazeModel **clone);
+/* No call to the model may be under way. */
 void brazeFreeModel(BrazeModel *model);
+
+/* Adds the driver in a shared library, for the models that are loaded later. */
+BrazeStatus brazeLoadPlugin(const char *path);
+
+/* The JSON that the model was saved with, or "". */
+const char *brazeGetMetadata(const BrazeModel *model);
+size_t brazeCountMethods(const BrazeModel *model);
+BrazeStatus brazeGetMethodInfo(const BrazeModel *model, size_t index,
+                               BrazeMethodInfo *info);
+/* Here and below, a NULL `method` means the first. */
+BrazeStatus brazeGetInputInfo(const BrazeModel *model, const char *method,
+                              size_t index, BrazeTensorInfo *info);
+BrazeStatus brazeGetOutputInfo(const BrazeModel *model, const char *method,
+                               size_t index, BrazeTensorInfo *info);
+
+/* Takes all new weights or, on an error, none. Each call that is under way ends
+   with the old ones. */
+BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
+                             const BrazeTensor *const *tensors, size_t count);
+/* Take and give up the device. A call attaches by itself. */
+BrazeStatus brazeAttachModel(const BrazeModel *model);
+BrazeStatus brazeDetachModel(const BrazeModel *model);
 
 /* Any number of threads may run one model at once. The caller owns `*results`,
    which may outlive the model. A model that writes to an input does so through
@@ -67,10 +150,16 @@ void brazeFreeModel(BrazeModel *model);
 BrazeStatus brazeRunModel(const BrazeModel *model,
                           const BrazeTensor *const *inputs, size_t count,
                           BrazeResults **results);
-/* The same, for an entry point by name; NULL means the first. */
+/* The same, for an entry point by name. */
 BrazeStatus brazeRunMethod(const BrazeModel *model, const char *method,
                            const BrazeTensor *const *inputs, size_t count,
                            BrazeResults **results);
+/* The same, into the caller's memory, whose contents a failure leaves
+   undefined. */
+BrazeStatus brazeRunInto(const BrazeModel *model, const char *method,
+                         const BrazeTensor *const *inputs, size_t inputCount,
+                         BrazeOutput *const *outputs, size_t outputCount);
+
 size_t brazeCountResults(const BrazeResults *results);
 /* Fills in `tensor`, which is contiguous and valid as long as `results`. */
 BrazeStatus brazeGetResult(const BrazeResults *results, size_t index,

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <mutex>
 
 using namespace braze;
 using namespace braze::codegen;
@@ -52,6 +53,9 @@ struct Registration {
 };
 } // namespace
 
+/// A plug-in may arrive while another thread compiles.
+static std::recursive_mutex registryMutex;
+
 static std::map<std::string, Registration, std::less<>> &getRegistry() {
   static std::map<std::string, Registration, std::less<>> registry;
   return registry;
@@ -59,6 +63,7 @@ static std::map<std::string, Registration, std::less<>> &getRegistry() {
 
 void Backend::add(StringRef device, Factory factory,
                   std::vector<std::string> portable) {
+  std::scoped_lock lock(registryMutex);
   getRegistry()[device.str()] = {factory, std::move(portable)};
 }
 
@@ -66,6 +71,7 @@ llvm::Expected<std::unique_ptr<Backend>>
 Backend::create(const BackendOptions &options) {
   if (std::string flaw = options.findFlaw(); !flaw.empty())
     return llvm::createStringError(Twine(flaw));
+  std::scoped_lock lock(registryMutex);
   if (auto found = getRegistry().find(options.device);
       found != getRegistry().end())
     return found->second.factory(options);
@@ -76,6 +82,7 @@ Backend::create(const BackendOptions &options) {
 
 std::vector<std::string> Backend::expandArchs(StringRef device,
                                               ArrayRef<std::string> archs) {
+  std::scoped_lock lock(registryMutex);
   auto found = getRegistry().find(device);
   std::vector<std::string> expanded;
   for (const std::string &arch : archs)

@@ -2,6 +2,8 @@
 
 #include "braze/Codegen/DeviceModule.h"
 
+#include "braze/Codegen/Cancellation.h"
+
 #include "mlir/IR/Threading.h"
 
 using namespace braze;
@@ -18,8 +20,10 @@ FailureOr<ModuleOp> codegen::generateDeviceModule(
                                                kernel.getSymName()));
   if (failed(mlir::failableParallelForEachN(
           module.getContext(), 0, jobs.size(), [&](size_t i) {
-            return generate(jobs[i].first, jobs[i].second,
-                            "kernel_" + std::to_string(i));
+            return runUnlessCancelled(jobs[i].first, [&] {
+              return generate(jobs[i].first, jobs[i].second,
+                              "kernel_" + std::to_string(i));
+            });
           })))
     return failure();
   return device;

@@ -4,6 +4,8 @@
 
 #include "mlir/IR/Matchers.h"
 
+#include <cmath>
+
 using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
@@ -99,9 +101,11 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
   int64_t accumulators = reduction.mayVectorize ? std::max(lanes, 8U) : 1;
   if (team)
     accumulators = team->size;
-  if (op.getKind() == BinaryKind::Add && isFloat(reduction.dtype) &&
-      !isKnownAtMost(product(reduction.extents),
-                     mostNarrowSteps * accumulators))
+  bool isLong = op.getKind() == BinaryKind::Add && isFloat(reduction.dtype) &&
+                !isKnownAtMost(product(reduction.extents),
+                               mostNarrowSteps * accumulators);
+  bool isCompensated = isLong && !builder.getTraits().hasFloat64;
+  if (isLong && !isCompensated)
     reduction.dtype = DType::Float64;
 
   // Each step of an embedding bag would miss the cache, so it fetches the same
@@ -124,14 +128,23 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
     Val next = element(op.getInput(), pick(join(index.vec(), inner), order));
     return combine(op.getKind(), sum, next.to(reduction.dtype));
   };
-  if (!team)
+  if (!team && !isCompensated)
     return reduce(reduction, step).to(dtypeOf(op));
+
+  Val start = identity(op.getKind(), reduction.dtype).splat(reduction.lanes);
   Vals own = nest.stridedLoop(
-      team->member, team->size, product(reduction.extents),
-      identity(op.getKind(), reduction.dtype), [&](Size i, const Vals &sum) {
-        return Vals{step(sum[0], delinearize(i, reduction.extents))};
+      team ? team->member : 0, team ? team->size : 1,
+      product(reduction.extents), Vals(isCompensated ? 2 : 1, start),
+      [&](Size i, const Vals &sum) {
+        Index inner = delinearize(i, reduction.extents);
+        if (!isCompensated)
+          return Vals{step(sum[0], inner)};
+        // Kahan's method: what rounding has lost joins the next term.
+        Val term = step(sum[1], inner), total = sum[0] + term;
+        Val lost = term - (total - sum[0]);
+        return Vals{total, select(abs(lost) < HUGE_VAL, lost, lost.like(0))};
       });
-  return team->share(op.getKind(), own[0]).to(dtypeOf(op));
+  return (team ? team->share(op.getKind(), own[0]) : own[0]).to(dtypeOf(op));
 }
 
 Val ElementEmitter::paddedElement(Value value, Index index, Val outside) {

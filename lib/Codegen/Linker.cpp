@@ -31,7 +31,7 @@ Expected<std::string>
 braze::codegen::linkSharedObject(ArrayRef<std::string> objects) {
   SmallString<128> folder;
   if (std::error_code code = sys::fs::createUniqueDirectory("braze", folder))
-    return createStringError(code, "no temporary folder: " + code.message());
+    return createFileError("$TMPDIR", code);
   scope_exit cleanUp([&] {
     consumeError(errorCodeToError(sys::fs::remove_directories(folder)));
   });
@@ -54,8 +54,14 @@ braze::codegen::linkSharedObject(ArrayRef<std::string> objects) {
     if (code)
       return createFileError(arguments.back(), code);
   }
-  if (Error error = runLinker(arguments))
-    return error;
+  if (Error error = runLinker(arguments)) {
+    std::string message = toString(std::move(error));
+    error = createStringError(message);
+    // LLD names the output only where it cannot write it.
+    return StringRef(message).contains(output)
+               ? createFileError(output, std::move(error))
+               : std::move(error);
+  }
   auto linked = MemoryBuffer::getFile(output);
   if (!linked)
     return createFileError(output, linked.getError());

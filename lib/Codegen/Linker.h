@@ -8,7 +8,8 @@
 
 namespace braze::codegen {
 
-/// Links ELF objects. An undefined symbol is an error.
+/// Links ELF objects. An undefined symbol is an error, and trouble with the
+/// temporary folder a `FileError`.
 llvm::Expected<std::string>
 linkSharedObject(llvm::ArrayRef<std::string> objects);
 

@@ -2,6 +2,8 @@
 
 #include "braze/Codegen/MachineCode.h"
 
+#include "braze/Codegen/Cancellation.h"
+
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -33,10 +35,9 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
 }
 
-LogicalResult codegen::compileModule(ModuleOp source,
-                                     llvm::TargetMachine &machine,
-                                     CodeFormat format, std::string &output,
-                                     function_ref<void(llvm::Module &)> adapt) {
+static LogicalResult emit(ModuleOp source, llvm::TargetMachine &machine,
+                          CodeFormat format, std::string &output,
+                          function_ref<void(llvm::Module &)> adapt) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = mlir::translateModuleToLLVMIR(
       source, context, source.getName().value_or("braze"));
@@ -63,4 +64,12 @@ LogicalResult codegen::compileModule(ModuleOp source,
   }
   output = bytes.str();
   return success();
+}
+
+LogicalResult codegen::compileModule(ModuleOp source,
+                                     llvm::TargetMachine &machine,
+                                     CodeFormat format, std::string &output,
+                                     function_ref<void(llvm::Module &)> adapt) {
+  return runUnlessCancelled(
+      source, [&] { return emit(source, machine, format, output, adapt); });
 }

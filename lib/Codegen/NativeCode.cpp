@@ -4,6 +4,7 @@
 
 #include "Linker.h"
 #include "braze/Codegen/MachineCode.h"
+#include "braze/Support/Diagnostics.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -29,6 +30,10 @@ void codegen::addLowerToLLVMPasses(mlir::OpPassManager &module) {
   module.addPass(mlir::createUBToLLVMConversionPass());
 }
 
+static StringRef getCpu(const NativeTarget &target) {
+  return target.isArm() ? "generic" : StringRef(target.arch);
+}
+
 static std::unique_ptr<llvm::TargetMachine>
 createMachine(const NativeTarget &target) {
   [[maybe_unused]] static const bool isInitialized = [] {
@@ -36,21 +41,26 @@ createMachine(const NativeTarget &target) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
     return true;
   }();
-  llvm::Triple triple("x86_64-unknown-linux-gnu");
+  llvm::Triple triple(target.isArm() ? "aarch64-unknown-linux-gnu"
+                                     : "x86_64-unknown-linux-gnu");
   std::string error;
   return std::unique_ptr<llvm::TargetMachine>(
       llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, target.cpu, "", llvm::TargetOptions(),
-                                llvm::Reloc::PIC_));
+          ->createTargetMachine(triple, getCpu(target), "",
+                                llvm::TargetOptions(), llvm::Reloc::PIC_));
 }
 
 static void setAttributes(llvm::Module &module, const NativeTarget &target) {
   for (llvm::Function &function : module) {
     if (function.isDeclaration())
       continue;
-    function.addFnAttr("target-cpu", target.cpu);
+    function.addFnAttr("target-cpu", getCpu(target));
     function.addFnAttr("tune-cpu", target.tune);
     // Otherwise LLVM splits 512-bit vectors in two.
     function.addFnAttr("min-legal-vector-width", "512");
@@ -83,7 +93,11 @@ codegen::compileNative(ModuleOp parent, ArrayRef<ModuleOp> modules,
   if (format != CodeFormat::Binary)
     return llvm::join(outputs, "\n");
   llvm::Expected<std::string> linked = linkSharedObject(outputs);
-  if (!linked)
+  if (linked)
+    return std::move(*linked);
+  if (!linked.errorIsA<llvm::FileError>())
     return parent.emitError("cannot link: ") << toString(linked.takeError());
-  return std::move(*linked);
+  emitProblem(parent.getLoc(), Problem::Kind::Storage,
+              "cannot use the temporary folder", toString(linked.takeError()));
+  return failure();
 }

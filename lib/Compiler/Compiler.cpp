@@ -2,6 +2,7 @@
 
 #include "braze/Compiler/Compiler.h"
 
+#include "CodeCache.h"
 #include "Session.h"
 #include "braze/Codegen/DeviceModule.h"
 #include "braze/Codegen/HostCode.h"
@@ -11,6 +12,7 @@
 #include "braze/Runtime/Weights.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace braze;
 using codegen::Backend;
@@ -103,34 +105,73 @@ static runtime::Program toCode(Session &session, ModuleOp module,
   for (auto site : launches.getAsRange<mlir::ArrayAttr>())
     program.launchSites->push_back({cast<mlir::StringAttr>(site[0]).str(),
                                     cast<mlir::StringAttr>(site[1]).str()});
-  program.hostCode =
-      session.take(codegen::compileNative(host, host, {}, format));
-  program.deviceCode = session.take(backend.serialize(
-      module.lookupSymbol<ModuleOp>(codegen::deviceModuleName), format));
+  program.hostCode = session.emit([&] {
+    return codegen::compileNative(host, host, {backend.getHostFamily().str()},
+                                  format);
+  });
+  program.deviceCode = session.emit([&] {
+    return backend.serialize(
+        module.lookupSymbol<ModuleOp>(codegen::deviceModuleName), format);
+  });
   return program;
 }
 
-/// Compiles `@prepare`, and runs it. It is baseline CPU code whatever the
-/// device, since it must run here and wherever the variant does.
-static void prepare(Session &session, ModuleOp module,
-                    runtime::Variant &variant, const WeightSource &weights) {
-  session.begin("weights");
+/// Compiles `@prepare`. It is baseline CPU code whatever the device, for each
+/// of the `families` of processors on which the artifact may be loaded.
+static void addPreparations(Session &session, ModuleOp module,
+                            ArrayRef<StringRef> families,
+                            runtime::Variant &variant) {
   auto function = module.lookupSymbol<FuncOp>(exec::prepareName);
-  std::unique_ptr<Backend> portable =
-      llvm::cantFail(Backend::create({"cpu", "x86-64"}));
-  runtime::Variant::Preparation &preparation = variant.preparation;
-  preparation = {portable->getArch(), describe(function).first};
-  preparation.signature.outputs.clear();
+  runtime::Signature signature = describe(function).first;
+  signature.outputs.clear();
   variant.weightBytes =
       function->getAttrOfType<mlir::IntegerAttr>(exec::bytesAttrName).getInt();
   session.advance(module, "exec", "prepare-", addExecPipeline);
-  preparation.program =
-      toCode(session, module, "prepare-", *portable, CodeFormat::Binary);
-  variant.weights = runtime::prepareWeights(
-      variant, llvm::map_to_vector(preparation.signature.inputs,
-                                   [&](const runtime::TensorSpec &x) {
-                                     return weights(x.name);
-                                   }));
+  for (StringRef family : families) {
+    std::unique_ptr<Backend> baseline =
+        llvm::cantFail(Backend::create({"cpu", family.str()}));
+    OwnedModule copy = module.clone();
+    (family == families.front() ? variant.preparation
+                                : variant.otherPreparations.emplace_back()) = {
+        family.str(), signature,
+        toCode(session, *copy, "prepare-", *baseline, CodeFormat::Binary)};
+  }
+}
+
+/// Adds a variant without weights for each back end.
+static void addVariants(Session &session, ModuleOp prim,
+                        ArrayRef<std::unique_ptr<Backend>> backends,
+                        Compiled &result) {
+  llvm::SmallSetVector<StringRef, 2> families;
+  // The compiler's own comes first.
+  families.insert("x86-64");
+  for (const std::unique_ptr<Backend> &backend : backends)
+    families.insert(backend->getHostFamily());
+
+  runtime::Artifact &artifact = result.artifact;
+  for (const std::unique_ptr<Backend> &backend : backends) {
+    artifact.runtimeVersion =
+        std::max(artifact.runtimeVersion, backend->getRuntimeVersion());
+    OwnedModule module = prim.clone(),
+                preparation = ModuleOp::create(prim.getLoc());
+    toLegal(session, *module, *backend);
+    Block *aside = preparation->getBody();
+    module->lookupSymbol(exec::prepareName)->moveBefore(aside, aside->end());
+
+    session.begin("exec");
+    session.advance(*module, "exec", "", addExecPipeline);
+    module->walk([&](exec::CommitOp) {
+      artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 3);
+    });
+    if (artifact.variants.empty())
+      countResources(*module, result.report);
+    session.begin("code");
+    artifact.variants.push_back(
+        {backend->getOptions().device, backend->getArch(),
+         toCode(session, *module, "", *backend, CodeFormat::Binary)});
+    addPreparations(session, *preparation, families.getArrayRef(),
+                    artifact.variants.back());
+  }
 }
 
 Compiled braze::compile(const std::vector<Source> &sources,
@@ -153,27 +194,23 @@ Compiled braze::compile(const std::vector<Source> &sources,
       artifact.state.push_back(runtime::storeTensor(spec, weights(spec.name)));
   }
 
-  for (const std::unique_ptr<Backend> &backend : createBackends(options)) {
-    artifact.runtimeVersion =
-        std::max(artifact.runtimeVersion, backend->getRuntimeVersion());
-    OwnedModule module = prim->clone(),
-                preparation = ModuleOp::create(prim->getLoc());
-    toLegal(session, *module, *backend);
-    Block *aside = preparation->getBody();
-    module->lookupSymbol(exec::prepareName)->moveBefore(aside, aside->end());
+  std::vector<std::unique_ptr<Backend>> backends = createBackends(options);
+  CodeCache cache(options, *prim, backends);
+  result.report.isCached = cache.load(result);
+  if (!result.report.isCached) {
+    addVariants(session, *prim, backends, result);
+    cache.store(result);
+  }
 
-    session.begin("exec");
-    session.advance(*module, "exec", "", addExecPipeline);
-    module->walk([&](exec::CommitOp) { artifact.runtimeVersion = 3; });
-    if (artifact.variants.empty())
-      countResources(*module, result.report);
-    session.begin("code");
-    artifact.variants.push_back(
-        {options.backend.device, backend->getArch(),
-         toCode(session, *module, "", *backend, CodeFormat::Binary)});
+  session.begin("weights");
+  for (runtime::Variant &variant : artifact.variants) {
     if (!result.report.fallbacks.empty())
-      artifact.variants.back().program.callOut = options.callOut;
-    prepare(session, *preparation, artifact.variants.back(), weights);
+      variant.program.callOut = options.callOut;
+    variant.weights = runtime::prepareWeights(
+        variant, llvm::map_to_vector(variant.preparation.signature.inputs,
+                                     [&](const runtime::TensorSpec &x) {
+                                       return weights(x.name);
+                                     }));
   }
   for (const runtime::TensorSpec &spec :
        artifact.variants.front().preparation.signature.inputs)

@@ -15,7 +15,7 @@ using namespace braze;
 
 Session::Session(const std::vector<Source> &sources,
                  const CompileOptions &options)
-    : sources(sources), options(options) {
+    : sources(sources), options(options), supervisor(context, options.poll) {
   mlir::DialectRegistry registry;
   registerCompiler(registry);
   context.appendDialectRegistry(registry);
@@ -107,12 +107,21 @@ void Session::advance(ModuleOp module, StringRef stage, StringRef prefix,
   mlir::PassManager passes(&context);
   passes.enableVerifier(options.verifiesEachPass);
   addPasses(passes);
-  check(passes.run(module));
+  LogicalResult result = failure();
+  auto run = [&] { result = passes.run(module); };
+  // The resolver's owner may keep state for each thread, as PyTorch does.
+  if (stage == "prim")
+    run();
+  else
+    supervisor.watch(run);
+  check(result);
   check(mlir::verify(module));
   dump(module, prefix + stage);
 }
 
-std::string Session::take(const FailureOr<std::string> &code) {
+std::string Session::emit(function_ref<FailureOr<std::string>()> makeCode) {
+  FailureOr<std::string> code;
+  supervisor.watch([&] { code = makeCode(); });
   check(code);
   return code.value_or("");
 }
@@ -120,8 +129,12 @@ std::string Session::take(const FailureOr<std::string> &code) {
 void Session::check(LogicalResult result) {
   if (interruption)
     std::rethrow_exception(interruption);
+  supervisor.expectWhole();
   if (succeeded(result))
     return;
+  for (const Problem &problem : problems)
+    if (problem.kind == Problem::Kind::Storage)
+      throw Error(Error::Kind::Artifact, problem.op + ": " + problem.reason);
   CompileError error(std::exchange(problems, {}));
   if (llvm::all_of(error.problems, [](const Problem &problem) {
         return problem.kind == Problem::Kind::Internal;

@@ -3,6 +3,7 @@
 #ifndef BRAZE_COMPILER_SESSION_H
 #define BRAZE_COMPILER_SESSION_H
 
+#include "Supervisor.h"
 #include "braze/Codegen/Backend.h"
 #include "braze/Compiler/Compiler.h"
 
@@ -22,7 +23,7 @@ public:
   /// and the stage's name.
   void advance(ModuleOp module, StringRef stage, StringRef prefix,
                function_ref<void(mlir::OpPassManager &)> addPasses);
-  std::string take(const FailureOr<std::string> &code);
+  std::string emit(function_ref<FailureOr<std::string>()> makeCode);
   void begin(StringRef stage) const;
 
   static std::string print(ModuleOp module);
@@ -36,6 +37,7 @@ private:
   const std::vector<Source> &sources;
   const CompileOptions &options;
   MLIRContext context;
+  Supervisor supervisor;
   std::vector<Problem> problems;
   /// What the resolver threw, which must not pass through MLIR.
   std::exception_ptr interruption;

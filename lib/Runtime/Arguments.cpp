@@ -21,10 +21,9 @@ using namespace braze::runtime;
 }
 
 static int64_t checkBytes(const TensorSpec &spec, const TensorView &input) {
-  int64_t bytes = getInfo(input.dtype).bytes;
-  for (int64_t size : input.shape)
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
-      refuse(spec, input, " and fit in memory");
+  if (!fitsInMemory(input))
+    refuse(spec, input, " and fit in memory");
+  int64_t bytes = countBytes(input);
   if (bytes && !input.data)
     refuse(spec, input, " and have data");
   return bytes;

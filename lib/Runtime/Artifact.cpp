@@ -145,15 +145,17 @@ static int64_t readRuntimeVersion(const std::string &path, Decoder &decode) {
 static bool hasItsSize(const StoredTensor &tensor) {
   uint64_t expected = getInfo(tensor.spec.dtype).bytes;
   for (const Dimension &dimension : tensor.spec.shape)
-    expected *= dimension.size;
+    if (dimension.size < 0 ||
+        __builtin_mul_overflow(expected, dimension.size, &expected))
+      return false;
   return tensor.bytes.size() == expected;
 }
 
-Artifact Artifact::read(const std::string &path) {
+static Artifact decodeSections(const std::string &path, Sections sections) {
   Artifact artifact;
   std::vector<std::vector<int64_t>> writes;
   std::set<std::pair<std::string, uint32_t>> seen;
-  for (auto &[tag, isRequired, number, bytes] : readSections(path)) {
+  for (auto &[tag, isRequired, number, bytes] : sections) {
     Decoder decode(path, bytes);
     auto variant = [&]() -> Variant & {
       if (number >= artifact.variants.size())
@@ -178,6 +180,8 @@ Artifact Artifact::read(const std::string &path) {
       decode(variant().program.launchSites.emplace());
     else if (tag == "PREP")
       decode(variant().preparation);
+    else if (tag == "PRPS")
+      decode(variant().otherPreparations);
     else if (tag == "WGHT")
       variant().weights = std::make_shared<HostMemory>(std::move(bytes));
     else if (tag == "BARE")
@@ -210,7 +214,33 @@ Artifact Artifact::read(const std::string &path) {
   return artifact;
 }
 
-void Artifact::write(const std::string &path) const {
+Artifact Artifact::read(const std::string &path) {
+  return decodeSections(path, readSections(path));
+}
+
+Artifact Artifact::parse(std::string_view bytes) {
+  std::string name = "the model in memory";
+  return decodeSections(name, readSections(name, bytes));
+}
+
+bool Artifact::isStandAlone(const std::string &path) {
+  return runtime::isStandAlone(path);
+}
+
+/// The code for the family of processors in an ELF file's header.
+static std::string_view getMachine(std::string_view file) {
+  return file.size() >= 20 && file.starts_with("\177ELF") ? file.substr(18, 2)
+                                                          : "";
+}
+
+void Artifact::write(const std::string &path, std::string_view runner) const {
+  if (!runner.empty() && std::ranges::none_of(variants, [&](const Variant &x) {
+        return getMachine(x.program.hostCode) == getMachine(runner);
+      }))
+    throw Error(Error::Kind::Input,
+                fmt::format("a program for {} needs a braze-run that was built "
+                            "for that processor",
+                            variants.front().arch));
   for (const Variant &variant : variants)
     if (variant.program.callOut)
       throw Error(
@@ -243,6 +273,8 @@ void Artifact::write(const std::string &path) const {
       sections.push_back(
           {"PROF", false, i, encode(*variant.program.launchSites)});
     sections.push_back({"PREP", false, i, encode(variant.preparation)});
+    if (!variant.otherPreparations.empty())
+      sections.push_back({"PRPS", false, i, encode(variant.otherPreparations)});
     if (variant.weights)
       sections.push_back(
           {"WGHT",
@@ -252,5 +284,5 @@ void Artifact::write(const std::string &path) const {
     else
       sections.push_back({"BARE", true, i, encode(variant.weightBytes)});
   }
-  writeSections(path, sections);
+  writeSections(path, sections, runner);
 }

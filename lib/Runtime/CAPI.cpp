@@ -1,7 +1,13 @@
-//===- CAPI.cpp - The C API of the runtime --------------------------------===//
+//===- CAPI.cpp - The C API -----------------------------------------------===//
 
+#include "Strides.h"
 #include "braze/Runtime/Model.h"
+#include "braze/Runtime/Plugin.h"
 #include "braze/braze.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -10,7 +16,34 @@ static_assert(BrazeDeviceLostError == int(Error::Kind::DeviceLost));
 static_assert(BrazeBFloat16 == int(DType::BFloat16));
 
 struct BrazeModel : Model {
-  using Model::Model;
+  /// What a `BrazeTensorInfo` points to.
+  struct Dimensions {
+    std::vector<int64_t> sizes;
+    std::vector<const char *> symbols;
+  };
+
+  BrazeModel(Artifact artifact, const Placement &placement)
+      : Model(std::move(artifact), placement) {
+    for (const Signature &entry : getArtifact().entries)
+      for (const auto *specs : {&entry.inputs, &entry.outputs})
+        for (const TensorSpec &spec : *specs)
+          addDimensions(spec);
+  }
+
+  size_t findMethod(const char *name) const {
+    return name ? findEntry(name) : 0;
+  }
+
+  std::map<const TensorSpec *, Dimensions> dimensions;
+
+private:
+  void addDimensions(const TensorSpec &spec) {
+    Dimensions &own = dimensions[&spec];
+    for (const auto &[size, symbol] : spec.shape) {
+      own.sizes.push_back(symbol.empty() ? size : -1);
+      own.symbols.push_back(symbol.empty() ? nullptr : symbol.c_str());
+    }
+  }
 };
 
 struct BrazeResults {
@@ -26,61 +59,197 @@ static BrazeStatus guard(const auto &action) {
   } catch (const Error &error) {
     lastError = error.what();
     return BrazeStatus(error.getKind());
+  } catch (const std::bad_alloc &) {
+    // Short enough to need no memory itself.
+    lastError = "out of memory";
+    return BrazeDeviceMemoryError;
   } catch (const std::exception &error) {
     lastError = error.what();
     return BrazeInternalError;
   }
 }
 
-static void expect(bool holds, const char *complaint) {
+static void expect(bool holds, const char *complaint = "a pointer is null") {
   if (!holds)
     throw Error(Error::Kind::Input, complaint);
 }
 
-static void expectTensor(const BrazeTensor *tensor) {
-  expect(tensor && tensor->structSize >= sizeof(BrazeTensor),
-         "a tensor is null, or its structSize is not set");
+/// When a struct grows, this must go on accepting its old size.
+template <typename Struct>
+static Struct &expectStruct(Struct *given) {
+  expect(given && given->structSize >= sizeof(Struct),
+         "a struct is null, or its structSize is not set");
+  return *given;
 }
 
-static TensorView toView(const BrazeTensor *tensor) {
-  expectTensor(tensor);
-  std::optional<DType> dtype = dtypeFromCode(tensor->dtype);
-  if (!dtype || tensor->rank < 0 || (tensor->rank && !tensor->shape))
+static TensorView toView(const BrazeTensor *given) {
+  const BrazeTensor &tensor = expectStruct(given);
+  std::optional<DType> dtype = dtypeFromCode(tensor.dtype);
+  if (!dtype || tensor.rank < 0 || (tensor.rank && !tensor.shape))
     throw Error(Error::Kind::Input, "a tensor has no valid dtype or shape");
-  size_t rank = tensor->rank;
-  return {tensor->data,
-          *dtype,
-          {tensor->shape, rank},
-          {tensor->strides, tensor->strides ? rank : 0}};
+  size_t rank = tensor.rank;
+  TensorView view{tensor.data,
+                  *dtype,
+                  {tensor.shape, rank},
+                  {tensor.strides, tensor.strides ? rank : 0}};
+  expect(fitsInMemory(view), "a tensor's sizes are negative or overflow");
+  expect(view.data || countBytes(view) == 0, "a tensor has no data");
+  return view;
 }
 
+static std::vector<TensorView> toViews(const BrazeTensor *const *tensors,
+                                       size_t count) {
+  expect(tensors || !count);
+  std::vector<TensorView> views(count);
+  std::ranges::transform(std::span(tensors, count), views.begin(), toView);
+  return views;
+}
+
+const char *brazeGetVersion() { return BRAZE_VERSION; }
 const char *brazeLastError() { return lastError.c_str(); }
 
-BrazeStatus brazeLoadModel(const char *path, int32_t threads,
-                           BrazeModel **model) {
+BrazeStatus brazeLoadPlugin(const char *path) {
   return guard([&] {
-    expect(path && model && threads >= 0,
-           "a pointer is null, or the number of threads negative");
-    auto loaded = std::make_unique<BrazeModel>(Artifact::read(path),
-                                               Placement{.threads = threads});
+    expect(path);
+    Plugin(path).addDriver();
+  });
+}
+
+static BrazeStatus load(const BrazeLoadOptions *options, BrazeModel **model,
+                        const auto &read) {
+  return guard([&] {
+    expect(model);
+    BrazeLoadOptions given =
+        options ? expectStruct(options) : BrazeLoadOptions{};
+    expect(given.threads >= 0 && given.deviceNumber >= 0 &&
+               given.waitSeconds >= 0,
+           "an option is negative");
+    auto loaded = std::make_unique<BrazeModel>(
+        read(),
+        Placement{given.deviceNumber, given.threads, given.waitSeconds});
     loaded->expectRunnable();
     *model = loaded.release();
   });
 }
 
+BrazeStatus brazeLoadModelWithOptions(const char *path,
+                                      const BrazeLoadOptions *options,
+                                      BrazeModel **model) {
+  return load(options, model, [&] {
+    expect(path);
+    return Artifact::read(path);
+  });
+}
+
+BrazeStatus brazeLoadModel(const char *path, int32_t threads,
+                           BrazeModel **model) {
+  BrazeLoadOptions options{sizeof(BrazeLoadOptions), threads};
+  return brazeLoadModelWithOptions(path, &options, model);
+}
+
+BrazeStatus brazeLoadModelFromMemory(const void *data, size_t size,
+                                     const BrazeLoadOptions *options,
+                                     BrazeModel **model) {
+  return load(options, model, [&] {
+    expect(data);
+    return Artifact::parse({static_cast<const char *>(data), size});
+  });
+}
+
+BrazeStatus brazeCloneModel(const BrazeModel *model, BrazeModel **clone) {
+  return guard([&] {
+    expect(model && clone);
+    *clone = new BrazeModel(*model);
+  });
+}
+
 void brazeFreeModel(BrazeModel *model) { delete model; }
+
+const char *brazeGetMetadata(const BrazeModel *model) {
+  return model ? model->getArtifact().metadata.c_str() : "";
+}
+
+size_t brazeCountMethods(const BrazeModel *model) {
+  return model ? model->getArtifact().entries.size() : 0;
+}
+
+BrazeStatus brazeGetMethodInfo(const BrazeModel *model, size_t index,
+                               BrazeMethodInfo *info) {
+  return guard([&] {
+    size_t size = expectStruct(info).structSize;
+    expect(index < brazeCountMethods(model), "there is no such method");
+    const Signature &entry = model->getArtifact().entries[index];
+    *info = {size, entry.name.c_str(), entry.inputs.size(),
+             entry.outputs.size()};
+  });
+}
+
+static BrazeStatus describe(const BrazeModel *model, const char *method,
+                            bool isInput, size_t index, BrazeTensorInfo *info) {
+  return guard([&] {
+    expect(model);
+    size_t size = expectStruct(info).structSize;
+    const Signature &entry =
+        model->getArtifact().entries[model->findMethod(method)];
+    const auto &specs = isInput ? entry.inputs : entry.outputs;
+    expect(index < specs.size(), "there is no such tensor");
+    const auto &[sizes, symbols] = model->dimensions.at(&specs[index]);
+    *info = {size,
+             specs[index].name.c_str(),
+             int32_t(specs[index].dtype),
+             int32_t(sizes.size()),
+             sizes.data(),
+             symbols.data(),
+             isInput && std::ranges::count(entry.writes, int64_t(index))};
+  });
+}
+
+BrazeStatus brazeGetInputInfo(const BrazeModel *model, const char *method,
+                              size_t index, BrazeTensorInfo *info) {
+  return describe(model, method, /*isInput=*/true, index, info);
+}
+
+BrazeStatus brazeGetOutputInfo(const BrazeModel *model, const char *method,
+                               size_t index, BrazeTensorInfo *info) {
+  return describe(model, method, /*isInput=*/false, index, info);
+}
+
+BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
+                             const BrazeTensor *const *tensors, size_t count) {
+  return guard([&] {
+    expect(model && (names || !count));
+    std::map<std::string, TensorView> named;
+    for (const TensorView &view : toViews(tensors, count)) {
+      expect(*names);
+      expect(named.emplace(*names++, view).second, "a name is repeated");
+    }
+    model->loadWeights(named);
+  });
+}
+
+BrazeStatus brazeAttachModel(const BrazeModel *model) {
+  return guard([&] {
+    expect(model);
+    model->attach();
+  });
+}
+
+BrazeStatus brazeDetachModel(const BrazeModel *model) {
+  return guard([&] {
+    expect(model);
+    model->detach();
+  });
+}
 
 BrazeStatus brazeRunMethod(const BrazeModel *model, const char *method,
                            const BrazeTensor *const *inputs, size_t count,
                            BrazeResults **results) {
   return guard([&] {
-    expect(model && results && (inputs || !count), "a pointer is null");
-    std::vector<TensorView> views;
-    views.reserve(count);
-    for (const BrazeTensor *input : std::span(inputs, count))
-      views.push_back(toView(input));
-    *results = new BrazeResults{
-        model->run(views, method ? model->findEntry(method) : 0)};
+    expect(model && results);
+    auto made = std::make_unique<BrazeResults>();
+    made->tensors =
+        model->run(toViews(inputs, count), model->findMethod(method));
+    *results = made.release();
   });
 }
 
@@ -90,6 +259,56 @@ BrazeStatus brazeRunModel(const BrazeModel *model,
   return brazeRunMethod(model, nullptr, inputs, count, results);
 }
 
+static void expectApart(std::span<const TensorView> inputs,
+                        std::span<BrazeOutput *const> outputs) {
+  std::vector<std::pair<int64_t, int64_t>> taken(inputs.size());
+  std::ranges::transform(inputs, taken.begin(), getExtent);
+  for (BrazeOutput *output : outputs) {
+    auto low = reinterpret_cast<int64_t>(expectStruct(output).data);
+    int64_t high = 0;
+    expect((low || !output->capacity) &&
+               !__builtin_add_overflow(low, output->capacity, &high),
+           "an output has no valid data or capacity");
+    for (auto [begin, end] : taken)
+      expect(std::max(low, begin) >= std::min(high, end),
+             "an output shares memory with another tensor");
+    taken.emplace_back(low, high);
+  }
+}
+
+BrazeStatus brazeRunInto(const BrazeModel *model, const char *method,
+                         const BrazeTensor *const *inputs, size_t inputCount,
+                         BrazeOutput *const *outputs, size_t outputCount) {
+  return guard([&] {
+    expect(model && (outputs || !outputCount));
+    size_t entry = model->findMethod(method);
+    const auto &specs = model->getArtifact().entries[entry].outputs;
+    if (outputCount != specs.size())
+      throw Error(Error::Kind::Input,
+                  fmt::format("the model gives {} tensors, got room for {}",
+                              specs.size(), outputCount));
+    std::vector<TensorView> views = toViews(inputs, inputCount);
+    expectApart(views, {outputs, outputCount});
+
+    auto place = [&](size_t i, DType dtype, std::span<const int64_t> shape) {
+      BrazeOutput &output = *outputs[i];
+      output.bytes = countBytes({nullptr, dtype, shape});
+      if (output.shape)
+        std::ranges::copy(shape, output.shape);
+      if (output.bytes > output.capacity)
+        throw Error(Error::Kind::Input,
+                    fmt::format("output '{}' needs {} bytes, got room for {}",
+                                specs[i].name, output.bytes, output.capacity));
+      auto address = reinterpret_cast<int64_t>(output.data);
+      expect(address % getInfo(dtype).bytes == 0,
+             "an output is not aligned to its elements");
+      return address;
+    };
+    model->run(views, entry,
+               {.allocateResult = place, .resultsAreOnHost = true});
+  });
+}
+
 size_t brazeCountResults(const BrazeResults *results) {
   return results ? results->tensors.size() : 0;
 }
@@ -97,11 +316,12 @@ size_t brazeCountResults(const BrazeResults *results) {
 BrazeStatus brazeGetResult(const BrazeResults *results, size_t index,
                            BrazeTensor *tensor) {
   return guard([&] {
-    expectTensor(tensor);
+    size_t size = expectStruct(tensor).structSize;
     expect(index < brazeCountResults(results), "there is no such result");
     const auto &[dtype, shape, memory] = results->tensors[index];
-    *tensor = {tensor->structSize,    memory.data(), int32_t(dtype),
-               int32_t(shape.size()), shape.data(),  nullptr};
+    *tensor = {size,           memory.data(),
+               int32_t(dtype), int32_t(shape.size()),
+               shape.data(),   nullptr};
   });
 }
 

@@ -77,6 +77,7 @@ std::vector<OwnedTensor> CallContext::run(size_t entry,
     throw;
   }
   results.resize(signature->outputs.size());
+  landings.assign(results.size(), {});
   staged.resize(
       std::max(staged.size(), results.size() + signature->writes.size()));
   owner.entries[entry](this, arguments.data());
@@ -87,17 +88,13 @@ std::vector<OwnedTensor> CallContext::run(size_t entry,
   if (hasFailed || failed)
     std::rethrow_exception(failure);
 
-  if (!owner.connection->driver.sharesHostMemory && !given.allocateResult)
-    fetchResults();
+  for (size_t i = 0; i < results.size(); ++i)
+    if (!landings[i].empty())
+      stream.copyToHost(landings[i].data(), staged[i].getAddress(),
+                        std::ssize(landings[i]));
   if (!signature->writes.empty())
     finishWrites(state);
   return std::exchange(results, {});
-}
-
-void CallContext::fetchResults() {
-  for (size_t i = 0; i < results.size(); ++i)
-    stream.copyToHost(results[i].memory.data(), staged[i].getAddress(),
-                      results[i].memory.size());
 }
 
 void CallContext::prepareWrites() {
@@ -232,11 +229,18 @@ int64_t CallContext::allocateResult(int64_t index, int64_t bytes,
   const TensorSpec &spec = signature->outputs[index];
   OwnedTensor &result = results[index];
   result = {spec.dtype, {shape, shape + spec.shape.size()}};
-  if (options->allocateResult)
-    return options->allocateResult(index, spec.dtype, result.shape);
-  result.memory = HostMemory(bytes);
+  int64_t address = 0;
+  if (options->allocateResult) {
+    address = options->allocateResult(index, spec.dtype, result.shape);
+    if (!options->resultsAreOnHost)
+      return address;
+  } else {
+    result.memory = HostMemory(bytes);
+    address = reinterpret_cast<int64_t>(result.memory.data());
+  }
   if (owner.connection->driver.sharesHostMemory)
-    return reinterpret_cast<int64_t>(result.memory.data());
+    return address;
+  landings[index] = {toPointer(address), size_t(bytes)};
   return staged[index].reserve(owner.connection, bytes);
 }
 

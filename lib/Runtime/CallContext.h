@@ -32,7 +32,6 @@ private:
     HostMemory fetched;
   };
 
-  void fetchResults();
   /// Does all for the writes that can fail. Running out of memory after the
   /// first of them would have the call made again.
   void prepareWrites();
@@ -67,6 +66,8 @@ private:
   std::vector<OwnedTensor> results;
   /// By result: where it waits if it cannot go straight to the caller.
   std::vector<DeviceBuffer> staged;
+  /// By result: the host memory that it must then be copied to, if any.
+  std::vector<std::span<char>> landings;
   /// By write: whether its value is in `staged`, and not in its argument.
   std::vector<bool> isStaged;
   std::vector<Detour> detours;

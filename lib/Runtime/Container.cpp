@@ -2,18 +2,20 @@
 
 #include "Container.h"
 
+#include "Checksum.h"
 #include "File.h"
 #include "braze/Runtime/Error.h"
+#include "braze/Runtime/ReplaceFile.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include <array>
 #include <bit>
 #include <cstring>
-#include <random>
+#include <functional>
+#include <optional>
 #include <system_error>
 
 using namespace braze;
@@ -48,6 +50,24 @@ struct TableEntry {
   uint64_t offset;
   uint64_t size;
 };
+/// Ends a stand-alone program.
+struct Trailer {
+  uint64_t headerOffset;
+  std::array<char, 8> magic;
+};
+
+/// Bytes that hold a container, and nothing else.
+struct Input {
+  const std::string &name;
+  uint64_t size;
+  std::function<bool(void *data, uint64_t bytes, uint64_t offset)> transfer;
+
+  bool read(void *data, uint64_t bytes, uint64_t offset) const {
+    return offset <= size && bytes <= size - offset &&
+           (bytes == 0 || transfer(data, bytes, offset));
+  }
+};
+
 static_assert(sizeof(Header) == 32 && sizeof(TableEntry) == 32);
 
 template <typename T>
@@ -55,68 +75,66 @@ std::string_view bytesOf(const T *values, size_t count) {
   return {reinterpret_cast<const char *>(values), count * sizeof(T)};
 }
 
-uint32_t checksumOf(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef *>(bytes.data()),
-                 bytes.size());
-}
-
-uint32_t checksumOf(const Header &header) {
+uint32_t checksumOfFields(const Header &header) {
   return checksumOf(bytesOf(&header, 1).substr(0, offsetof(Header, checksum)));
 }
 
-std::string describeErrno() { return std::generic_category().message(errno); }
-
-Header readHeader(const File &file, const std::string &path) {
-  struct stat status{};
-  if (!file.isOpen() || fstat(file.get(), &status))
-    refuseFile(path, describeErrno());
+Header readHeader(const Input &input) {
+  const std::string &path = input.name;
   Header header{};
-  if (!S_ISREG(status.st_mode) || !file.read(&header, sizeof(header), 0) ||
-      header.magic != magic)
+  if (!input.read(&header, sizeof(header), 0) || header.magic != magic)
     refuseFile(path, "it is not a .braze file");
-  if (header.checksum != checksumOf(header))
+  if (header.checksum != checksumOfFields(header))
     refuseFile(path, "its header is damaged");
   if (header.version != formatVersion)
     refuseFile(path, fmt::format("it has format {}, and this release reads "
                                  "format {}; upgrade Braze",
                                  header.version, formatVersion));
-  if (header.fileSize != uint64_t(status.st_size))
+  if (header.fileSize != input.size)
     refuseFile(path, fmt::format("it has {} bytes where {} were written",
-                                 status.st_size, header.fileSize));
+                                 input.size, header.fileSize));
   if (header.sectionCount > header.fileSize / sizeof(TableEntry))
     refuseFile(path, "its header is damaged");
   return header;
 }
-} // namespace
-
-void runtime::refuseFile(const std::string &path, std::string_view reason) {
-  throw Error(Error::Kind::Artifact,
-              fmt::format("cannot load {}: {}", path, reason));
+/// Whether the `bytes` at `offset` could be read, and have this checksum.
+bool readChecked(const Input &input, char *data, uint64_t bytes,
+                 uint64_t offset, uint32_t expected) {
+  // Each piece is summed while it is still in the cache.
+  constexpr uint64_t pieceBytes = 256 << 10;
+  uint32_t sum = 0;
+  for (uint64_t done = 0; done < bytes; done += pieceBytes) {
+    uint64_t count = std::min(pieceBytes, bytes - done);
+    if (!input.read(data + done, count, offset + done))
+      return false;
+    sum = checksumOf({data + done, count}, sum);
+  }
+  return sum == expected;
 }
 
-std::vector<SectionOf<HostMemory>>
-runtime::readSections(const std::string &path) {
-  // Without O_NONBLOCK, opening a pipe would wait for ever.
-  File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  Header header = readHeader(file, path);
+Sections readFrom(const Input &input) {
+  Header header = readHeader(input);
   std::vector<TableEntry> table(header.sectionCount);
-  if (!file.read(table.data(), table.size() * sizeof(TableEntry),
-                 sizeof(Header)) ||
-      header.tableChecksum != checksumOf(bytesOf(table.data(), table.size())))
-    refuseFile(path, "its table of sections is damaged");
+  uint64_t tableBytes = table.size() * sizeof(TableEntry);
+  if (!readChecked(input, reinterpret_cast<char *>(table.data()), tableBytes,
+                   sizeof(Header), header.tableChecksum))
+    refuseFile(input.name, "its table of sections is damaged");
 
-  std::vector<SectionOf<HostMemory>> sections;
-  uint64_t end = 0;
+  Sections sections;
+  uint64_t end = sizeof(Header) + tableBytes;
   for (const TableEntry &entry : table) {
-    if (entry.offset < end || entry.offset > header.fileSize ||
-        entry.size > header.fileSize - entry.offset)
-      refuseFile(path, "its table of sections is damaged");
-    end = entry.offset + entry.size;
+    if (entry.offset - end >= pageSize || entry.offset > input.size ||
+        entry.size > input.size - entry.offset)
+      refuseFile(input.name, "its table of sections is damaged");
+    std::string gap(entry.offset - end, '\0');
     // Read, not mapped: huge pages are faster, and the file may be overwritten.
     HostMemory bytes{int64_t(entry.size)};
-    if (!file.read(bytes.data(), entry.size, entry.offset) ||
-        entry.checksum != checksumOf({bytes.data(), entry.size}))
-      refuseFile(path, "a section is damaged");
+    if (!input.read(gap.data(), gap.size(), end) ||
+        gap.find_first_not_of('\0') != std::string::npos ||
+        !readChecked(input, bytes.data(), entry.size, entry.offset,
+                     entry.checksum))
+      refuseFile(input.name, "a section is damaged");
+    end = entry.offset + entry.size;
     sections.push_back({{entry.tag.begin(), entry.tag.end()},
                         (entry.flags & requiredFlag) != 0,
                         entry.variant,
@@ -125,40 +143,85 @@ runtime::readSections(const std::string &path) {
   return sections;
 }
 
+/// Without O_NONBLOCK, opening a pipe would wait for ever.
+int openForReading(const std::string &path) {
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+/// Where the container starts, if the file is a stand-alone program.
+std::optional<uint64_t> findEmbedded(const File &file, uint64_t size) {
+  std::string start(4, '\0');
+  Trailer trailer{};
+  if (size < sizeof(Trailer) || !file.read(start.data(), start.size(), 0) ||
+      start != "\177ELF" ||
+      !file.read(&trailer, sizeof(Trailer), size - sizeof(Trailer)) ||
+      trailer.magic != magic || trailer.headerOffset > size - sizeof(Trailer))
+    return std::nullopt;
+  return trailer.headerOffset;
+}
+
+} // namespace
+
+void runtime::refuseFile(const std::string &path, std::string_view reason) {
+  throw Error(Error::Kind::Artifact,
+              fmt::format("cannot load {}: {}", path, reason));
+}
+
+bool runtime::isStandAlone(const std::string &path) {
+  File file(openForReading(path));
+  struct stat status{};
+  return !fstat(file.get(), &status) && findEmbedded(file, status.st_size);
+}
+
+Sections runtime::readSections(const std::string &path) {
+  File file(openForReading(path));
+  struct stat status{};
+  if (!file.isOpen() || fstat(file.get(), &status))
+    refuseFile(path, std::generic_category().message(errno));
+  uint64_t size = S_ISREG(status.st_mode) ? status.st_size : 0;
+  std::optional<uint64_t> start = findEmbedded(file, size);
+  return readFrom({path, start ? size - *start - sizeof(Trailer) : size,
+                   [&](void *data, uint64_t bytes, uint64_t offset) {
+                     return file.read(data, bytes, start.value_or(0) + offset);
+                   }});
+}
+
+Sections runtime::readSections(const std::string &name,
+                               std::string_view bytes) {
+  return readFrom(
+      {name, bytes.size(), [&](void *data, uint64_t count, uint64_t offset) {
+         std::memcpy(data, bytes.data() + offset, count);
+         return true;
+       }});
+}
+
 void runtime::writeSections(
     const std::string &path,
-    const std::vector<SectionOf<std::string_view>> &sections) {
-  std::vector<TableEntry> table;
-  uint64_t end = sizeof(Header) + sections.size() * sizeof(TableEntry);
-  for (const auto &section : sections) {
-    uint64_t size = section.bytes.size();
-    uint64_t alignment = size >= pageSize ? pageSize : 1;
-    TableEntry entry{{},
-                     section.isRequired ? requiredFlag : 0,
-                     section.variant,
-                     checksumOf(section.bytes),
-                     (end + alignment - 1) / alignment * alignment,
-                     size};
-    section.tag.copy(entry.tag.data(), entry.tag.size());
-    table.push_back(entry);
-    end = entry.offset + size;
-  }
+    const std::vector<SectionOf<std::string_view>> &sections,
+    std::string_view runner) {
+  static constexpr std::array<char, pageSize> zeros{};
+  Header header{magic, formatVersion, uint32_t(sections.size())};
+  std::vector<TableEntry> table(sections.size());
   std::string_view tableBytes = bytesOf(table.data(), table.size());
-  Header header{magic, formatVersion, uint32_t(table.size()), end,
-                checksumOf(tableBytes)};
-  header.checksum = checksumOf(header);
+  std::vector<std::string_view> pieces{runner, bytesOf(&header, 1), tableBytes};
 
-  std::string draft = fmt::format("{}.{:x}.tmp", path, std::random_device()());
-  File file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  bool isWritten = file.isOpen() && file.write(bytesOf(&header, 1), 0) &&
-                   file.write(tableBytes, sizeof(Header));
-  for (size_t i = 0; i < table.size() && isWritten; ++i)
-    isWritten = file.write(sections[i].bytes, table[i].offset);
-  if (isWritten && !fsync(file.get()) && !rename(draft.c_str(), path.c_str()))
-    return;
-  std::string reason = describeErrno();
-  if (file.isOpen())
-    unlink(draft.c_str());
-  throw Error(Error::Kind::Artifact,
-              fmt::format("cannot write {}: {}", path, reason));
+  uint64_t end = sizeof(Header) + tableBytes.size();
+  for (size_t i = 0; i < sections.size(); ++i) {
+    const auto &[tag, isRequired, variant, bytes] = sections[i];
+    uint64_t gap = bytes.size() >= pageSize ? -end % pageSize : 0;
+    table[i] = {{},        isRequired ? requiredFlag : 0,
+                variant,   checksumOf(bytes),
+                end + gap, bytes.size()};
+    tag.copy(table[i].tag.data(), table[i].tag.size());
+    pieces.insert(pieces.end(), {{zeros.data(), gap}, bytes});
+    end += gap + bytes.size();
+  }
+  header.fileSize = end;
+  header.tableChecksum = checksumOf(tableBytes);
+  header.checksum = checksumOfFields(header);
+
+  Trailer trailer{runner.size(), magic};
+  if (!runner.empty())
+    pieces.push_back(bytesOf(&trailer, 1));
+  replaceFile(path, pieces, /*isExecutable=*/!runner.empty());
 }

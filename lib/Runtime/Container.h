@@ -21,10 +21,19 @@ struct SectionOf {
   Bytes bytes;
 };
 
-/// Checks the header and every checksum, and throws an `Error` at a flaw.
-std::vector<SectionOf<HostMemory>> readSections(const std::string &path);
+using Sections = std::vector<SectionOf<HostMemory>>;
+
+/// Checks every byte, and throws an `Error` at a flaw. The file may also be a
+/// stand-alone program.
+Sections readSections(const std::string &path);
+/// The same for a file's bytes; errors call them `name`.
+Sections readSections(const std::string &name, std::string_view bytes);
+bool isStandAlone(const std::string &path);
+
+/// Unless `runner` is empty, the file is that program and then the sections.
 void writeSections(const std::string &path,
-                   const std::vector<SectionOf<std::string_view>> &sections);
+                   const std::vector<SectionOf<std::string_view>> &sections,
+                   std::string_view runner = {});
 
 [[noreturn]] void refuseFile(const std::string &path, std::string_view reason);
 

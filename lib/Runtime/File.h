@@ -28,8 +28,11 @@ public:
   bool read(void *data, uint64_t bytes, uint64_t offset) const {
     return transfer(pread, static_cast<char *>(data), bytes, offset);
   }
-  bool write(std::string_view bytes, uint64_t offset) const {
-    return transfer(pwrite, bytes.data(), bytes.size(), offset);
+  bool append(std::string_view bytes) const {
+    auto send = [](int file, const char *data, size_t count, off_t) {
+      return ::write(file, data, count);
+    };
+    return transfer(send, bytes.data(), bytes.size(), 0);
   }
 
 private:

@@ -4,11 +4,10 @@
 #define BRAZE_RUNTIME_LOADEDPROGRAM_H
 
 #include "Connection.h"
+#include "ForkSafeMutex.h"
 #include "SharedObject.h"
 #include "braze/Runtime/Artifact.h"
 #include "braze/Runtime/Tensor.h"
-
-#include <mutex>
 
 namespace braze::runtime {
 
@@ -49,7 +48,7 @@ private:
   DeviceBuffer deviceWeights;
   int64_t weightsAddress;
 
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   /// Each call borrows one, so concurrent calls share nothing that changes.
   std::vector<std::unique_ptr<CallContext>> idle;
 };

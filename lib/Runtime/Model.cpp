@@ -44,7 +44,7 @@ void Model::expectRunnable() const {
 }
 
 void Model::save(const std::string &path, const std::string &metadata,
-                 bool withWeights) const {
+                 bool withWeights, std::string_view runner) const {
   Artifact whole = *artifact;
   whole.metadata = metadata;
   Contents contents = residence->copyContents();
@@ -52,7 +52,7 @@ void Model::save(const std::string &path, const std::string &metadata,
     whole.state[i].bytes = std::move(contents.state[i]);
   for (size_t i = 0; i < whole.variants.size() && withWeights; ++i)
     whole.variants[i].weights = contents.weights[i];
-  whole.write(path);
+  whole.write(path, runner);
 }
 
 static const StoredTensor *findConstant(const Artifact &artifact,

@@ -54,7 +54,8 @@ void Residence::moveIn() {
                 "the model was saved without its weights; give it some with "
                 "load_state_dict()");
   device.accept(getVariant().arch);
-  ConnectionRef connection = device.connect(placement.waitSeconds);
+  ConnectionRef connection =
+      device.connect(placement.waitSeconds, placement.poll);
   std::unique_lock lock(image->mutex);
   std::shared_ptr<LoadedProgram> loaded = image->program.lock();
   if (!loaded)

@@ -45,7 +45,7 @@ public:
 private:
   /// One set of weights on the device, for the models that share them.
   struct Image {
-    std::mutex mutex;
+    ForkSafeMutex mutex;
     std::weak_ptr<LoadedProgram> program;
   };
 
@@ -64,7 +64,7 @@ private:
   SharedDevice &device;
   size_t variant = 0;
 
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   Contents contents;
   std::shared_ptr<Image> image = std::make_shared<Image>();
   std::shared_ptr<LoadedProgram> program;

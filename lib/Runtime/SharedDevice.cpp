@@ -2,7 +2,9 @@
 
 #include "SharedDevice.h"
 
+#include "ForkSafeMutex.h"
 #include "braze/Runtime/Devices.h"
+#include "braze/Runtime/Plugin.h"
 
 #include <fmt/format.h>
 
@@ -14,10 +16,6 @@
 
 using namespace braze;
 using namespace braze::runtime;
-
-static std::vector<const BrazeDriver *> listDrivers() {
-  return {&getCpuDriver(), &getCudaDriver(), &getSimDriver()};
-}
 
 static std::string describeProcess(int64_t pid) {
   std::string name;
@@ -61,7 +59,7 @@ SharedDevice &SharedDevice::get(const std::string &kind, int64_t ordinal) {
   // Never destroyed, since models may outlive static objects.
   static auto &devices =
       *new std::map<std::pair<std::string, int64_t>, SharedDevice *>;
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   for (const BrazeDriver *driver : listDrivers()) {
     if (kind != driver->name)
       continue;
@@ -71,8 +69,10 @@ SharedDevice &SharedDevice::get(const std::string &kind, int64_t ordinal) {
       device = new SharedDevice(*driver, ordinal);
     return *device;
   }
-  throw Error(Error::Kind::DeviceUnavailable,
-              fmt::format("this runtime has no driver for '{}'", kind));
+  throw Error(
+      Error::Kind::DeviceUnavailable,
+      fmt::format("this runtime has no driver for '{}'; load its plug-in",
+                  kind));
 }
 
 std::string SharedDevice::getName() const {
@@ -94,7 +94,7 @@ void SharedDevice::accept(const std::string &arch) const {
   check(driver.accept(ordinal, arch.c_str()));
 }
 
-ConnectionRef SharedDevice::connect(double waitSeconds) {
+ConnectionRef SharedDevice::connect(double waitSeconds, Poll poll) {
   using Clock = std::chrono::steady_clock;
   constexpr auto pause = std::chrono::milliseconds(50);
   auto start = Clock::now();
@@ -110,6 +110,8 @@ ConnectionRef SharedDevice::connect(double waitSeconds) {
     } catch (const Error &error) {
       if (error.getKind() != Error::Kind::DeviceUnavailable)
         throw;
+      if (poll)
+        poll();
       if (std::chrono::duration<double>(Clock::now() - start).count() <
           waitSeconds)
         continue;

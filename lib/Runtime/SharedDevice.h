@@ -4,6 +4,8 @@
 #define BRAZE_RUNTIME_SHAREDDEVICE_H
 
 #include "Connection.h"
+#include "ForkSafeMutex.h"
+#include "braze/Runtime/Tensor.h"
 
 #include <functional>
 #include <mutex>
@@ -42,7 +44,7 @@ public:
   void accept(const std::string &arch) const;
 
   /// Opens the device unless it is open, waiting for another process to let go.
-  ConnectionRef connect(double waitSeconds);
+  ConnectionRef connect(double waitSeconds, Poll poll = nullptr);
 
   void add(Tenant &tenant);
   void remove(Tenant &tenant);
@@ -69,7 +71,7 @@ private:
   /// `gate` guards these, and each tenant's `lastUse`.
   uint64_t clock = 0, losses = 0;
 
-  std::mutex connectionMutex;
+  ForkSafeMutex connectionMutex;
   std::weak_ptr<Connection> connection;
 
   std::mutex tenantsMutex;

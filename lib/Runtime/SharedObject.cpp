@@ -20,7 +20,7 @@ using namespace braze::runtime;
 
 SharedObject::SharedObject(std::string_view bytes)
     : file(memfd_create("braze", MFD_CLOEXEC)) {
-  if (!file.isOpen() || !file.write(bytes, 0))
+  if (!file.isOpen() || !file.append(bytes))
     refuse(std::generic_category().message(errno));
   handle = dlopen(fmt::format("/proc/self/fd/{}", file.get()).c_str(),
                   RTLD_NOW | RTLD_LOCAL);

@@ -12,6 +12,24 @@
 using namespace braze;
 using namespace braze::runtime;
 
+bool runtime::fitsInMemory(const TensorView &view) {
+  // No machine has as many bytes, and an address plus this does not overflow.
+  constexpr int64_t mostSpan = int64_t(1) << 60;
+  int64_t bytes = getInfo(view.dtype).bytes, span = 0;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    int64_t size = view.shape[axis], reach = 0;
+    if (size < 0 || (size && __builtin_mul_overflow(bytes, size, &bytes)))
+      return false;
+    if (size < 2 || view.strides.empty())
+      continue;
+    if (__builtin_mul_overflow(view.strides[axis], size - 1, &reach) ||
+        reach < -mostSpan || reach > mostSpan - span)
+      return false;
+    span += std::abs(reach);
+  }
+  return span <= mostSpan;
+}
+
 bool runtime::isContiguous(const TensorView &view) {
   int64_t expected = getInfo(view.dtype).bytes;
   for (size_t axis = view.strides.size(); axis-- > 0;) {

@@ -8,6 +8,9 @@
 
 namespace braze::runtime {
 
+/// Whether no size is negative, and no product of sizes or span of strides
+/// overflows. The functions below take that for granted.
+bool fitsInMemory(const TensorView &view);
 bool isContiguous(const TensorView &view);
 /// The size of the view's elements together.
 int64_t countBytes(const TensorView &view);

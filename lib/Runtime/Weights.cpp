@@ -28,11 +28,18 @@ StoredTensor runtime::storeTensor(const TensorSpec &spec,
   return tensor;
 }
 
+static const Variant::Preparation &choosePreparation(const Variant &variant) {
+  for (const Variant::Preparation &other : variant.otherPreparations)
+    if (!getCpuDriver().accept(0, other.arch.c_str()))
+      return other;
+  check(getCpuDriver().accept(0, variant.preparation.arch.c_str()));
+  return variant.preparation;
+}
+
 std::shared_ptr<const HostMemory>
 runtime::prepareWeights(const Variant &variant,
                         std::span<const TensorView> weights) {
-  const Variant::Preparation &preparation = variant.preparation;
-  check(getCpuDriver().accept(0, preparation.arch.c_str()));
+  const Variant::Preparation &preparation = choosePreparation(variant);
   auto prepared = std::make_shared<HostMemory>(variant.weightBytes);
   // The gaps between weights are saved too, and must not vary.
   std::memset(prepared->data(), 0, prepared->size());

@@ -6,8 +6,8 @@ using namespace braze;
 
 void braze::emitProblem(Location loc, Problem::Kind kind, StringRef op,
                         StringRef reason) {
-  constexpr const char *verdicts[] = {
-      ": ", " is unsupported: ", " fails: ", " fixes a dynamic dimension: "};
+  constexpr const char *verdicts[] = {": ", " is unsupported: ", " fails: ",
+                                      " fixes a dynamic dimension: ", ": "};
   mlir::InFlightDiagnostic error =
       mlir::emitError(loc) << op.str() << verdicts[int(kind)] << reason.str();
   mlir::Builder builder(loc.getContext());

@@ -3,6 +3,7 @@
 #include "braze/Support/SourceSite.h"
 
 #include "llvm/Support/Path.h"
+#include "llvm/Support/Regex.h"
 
 using namespace braze;
 
@@ -30,13 +31,22 @@ Location SourceSite::toLocation(MLIRContext *context) const {
   return mlir::NameLoc::get(mlir::StringAttr::get(context, module), loc);
 }
 
+/// PyTorch Geometric writes code to files whose names differ in each process.
+static bool isGenerated(StringRef file) {
+  static const llvm::Regex pattern(
+      "_(propagate|edge_updater|[0-9a-f]{6})_[a-z0-9_]{8}\\.py$");
+  return file.contains('_') && pattern.match(file);
+}
+
 SourceSite::Frame SourceSite::getUserFrame() const {
+  auto frames = llvm::make_filter_range(
+      stack, [](const Frame &frame) { return !isGenerated(frame.file); });
   // Both site-packages and dist-packages.
   for (StringRef foreign : {"-packages/", "/torch/"})
-    for (const Frame &frame : stack)
+    for (const Frame &frame : frames)
       if (!StringRef(frame.file).contains(foreign))
         return frame;
-  return stack.empty() ? Frame() : stack.front();
+  return frames.empty() ? Frame() : *frames.begin();
 }
 
 std::string SourceSite::str() const {

@@ -3,6 +3,7 @@
 Importing this package loads neither PyTorch nor LLVM; compiling does.
 """
 
+from braze import _runtime
 from braze.compilation import check, compile, lower
 from braze.device import Device, DeviceTensor, devices
 from braze.errors import (
@@ -21,6 +22,8 @@ from braze.errors import (
 from braze.executable import Executable, TensorSpec, load
 from braze.profiling import Profile
 from braze.training import TrainingStep, compile_training
+
+__version__ = _runtime.version
 
 __all__ = [
     "ArtifactError",

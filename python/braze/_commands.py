@@ -1,4 +1,4 @@
-"""The entry points of the three tools."""
+"""The entry points of braze-compile and braze-opt."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from braze import _runtime
+from braze import _installation, _plugins, _runtime
 from braze._driver import STAGES, Driver
+from braze._files import replace_text
 from braze._program import Program
 from braze._tensors import Array, find_dtype
 from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
@@ -33,17 +34,8 @@ _DTYPES = {
 }
 
 
-def _run_native(name: str) -> NoReturn:
-    program = Path(_runtime.__file__).parent / "bin" / name
-    os.execv(program, [name, *sys.argv[1:]])
-
-
 def braze_opt() -> NoReturn:
-    _run_native("braze-opt")
-
-
-def braze_run() -> NoReturn:
-    _run_native("braze-run")
+    os.execv(_installation.TOOLS / "braze-opt", ["braze-opt", *sys.argv[1:]])
 
 
 def _read_input(text: str) -> tuple[Array, dict[int, str]]:
@@ -83,6 +75,10 @@ def _read_model(path: Path, inputs: list[str], checker: Driver | None) -> tuple[
 
 
 def _compile(options: argparse.Namespace) -> None:
+    if options.runner and options.emit != "executable":
+        raise InputError("--runner needs --emit=executable")
+    for path in options.plugin:
+        _plugins.load_library(path)
     resolver = None
     if options.model.suffix != ".mlir":
         from braze._resolver import Resolver
@@ -94,29 +90,39 @@ def _compile(options: argparse.Namespace) -> None:
         device_options={"tensor_cores": options.tensor_cores},
         precision=options.precision,
         without=[name for names in options.without for name in names.split(",")],
+        cache=not options.no_cache,
         resolver=resolver,
     )
     checker = None if options.emit == "aten" else driver
     program, constants = _read_model(options.model, options.input, checker)
-    if options.emit == "braze":
-        output = options.output or options.model.with_suffix(".braze")
-        driver.compile([program], constants)[0].save(output)
+    if options.emit in ("braze", "executable"):
+        runner = options.emit == "executable" and (options.runner or True)
+        output = options.output or options.model.with_suffix("" if runner else ".braze")
+        if output.resolve() == options.model.resolve():
+            raise InputError(f"the output would replace {options.model}; name another with -o")
+        driver.compile([program], constants)[0].save(output, executable=runner)
         return
     text = driver.lower([program], options.emit)
+    if options.output:
+        replace_text(options.output, text)
+        return
     try:
-        if options.output:
-            options.output.write_text(text, encoding="utf-8")
-        else:
-            sys.stdout.write(text)
+        print(text, end="", flush=True)
     except OSError as error:
-        raise ArtifactError(f"cannot write {options.output or 'the output'}: {error}") from None
+        raise ArtifactError(f"cannot write the output: {error}") from None
 
 
-class _ListOperators(argparse.Action):
+def _describe_operators() -> str:
+    from braze._operators import write_page
+
+    return write_page()
+
+
+class _Print(argparse.Action):
+    """Prints what `const` gives, and exits."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from braze._operators import write_page
-
-        sys.stdout.write(write_page())
+        sys.stdout.write(self.const())
         parser.exit()
 
 
@@ -137,10 +143,12 @@ def braze_compile() -> None:
     parser.add_argument(
         "-o", "--output", type=Path, help="by default MODEL.braze, or standard output for text"
     )
-    parser.add_argument("--emit", choices=("braze", *STAGES), default="braze")
-    parser.add_argument("--device", default="cpu", help="cpu, cuda or sim")
+    parser.add_argument("--emit", choices=("braze", "executable", *STAGES), default="braze")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda, sim or a plug-in's")
     parser.add_argument(
-        "--arch", action="append", help="native, portable, x86-64-v3, sm_90, ...; may be repeated"
+        "--arch",
+        action="append",
+        help="native, portable, x86-64-v3, aarch64, sm_90, ...; may be repeated",
     )
     parser.add_argument("--precision", choices=("strict", "default", "fast"), default="default")
     parser.add_argument("--tensor-cores", action="store_true", help="let a GPU use mma.sync")
@@ -151,9 +159,23 @@ def braze_compile() -> None:
         help="primitives or element types to treat as missing",
     )
     parser.add_argument(
-        "--operators", action=_ListOperators, nargs=0, help="print the supported operators and exit"
+        "--runner", type=Path, help="for --emit=executable: a braze-run for another processor"
     )
+    parser.add_argument("--plugin", action="append", default=[], help="a back end's shared library")
+    parser.add_argument("--no-cache", action="store_true", help="neither reuse code nor keep it")
+    for flag, subject, describe in (
+        ("--operators", "the supported operators", _describe_operators),
+        (
+            "--cmake-dir",
+            "the folder of the CMake package",
+            lambda: f"{_installation.CMAKE_PACKAGE}\n",
+        ),
+        ("--version", "the release", lambda: f"Braze {_runtime.version}\n"),
+    ):
+        parser.add_argument(flag, action=_Print, nargs=0, const=describe, help=f"print {subject}")
     try:
         _compile(parser.parse_args())
     except BrazeError as error:
         sys.exit(f"{type(error).__name__}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -34,6 +34,8 @@ class Resolver:
     ) -> None: ...
 
 class Options:
+    cache_directory: bytes
+    cache_bytes: int
     def __init__(
         self,
         backend: Backend,
@@ -44,6 +46,7 @@ class Options:
         on_stage: Callable[[str], None] | None,
         resolver: Resolver,
     ) -> None: ...
+    def check_signals(self) -> None: ...
     def answer_calls(self, answer: Callable[[int, list[Array]], None]) -> None: ...
 
 class Source:
@@ -62,7 +65,9 @@ class Report:
     kernels: int
     launches: int
     arena_bytes: str
+    is_cached: bool
 
+def load_plugin(path: bytes) -> None: ...
 def compile(
     sources: list[Source], weights: dict[str, Array], options: Options
 ) -> tuple[Artifact, Report]: ...

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from braze import _random
+from braze import _code_cache, _plugins, _random
 from braze._placement import DeviceOptions, Placement
 from braze._program import Program
 from braze._tensors import Array, fetch_array
@@ -46,6 +46,7 @@ def _to_report(found: _compiler.Report) -> Report:
         kernels=found.kernels,
         launches=found.launches,
         arena_bytes=found.arena_bytes,
+        is_cached=found.is_cached,
     )
 
 
@@ -66,9 +67,10 @@ class Driver:
         precision: str = "default",
         without: Iterable[str] | None = None,
         threads: int | None = None,
+        cache: bool = True,
         resolver: Resolver | None = None,
     ) -> None:
-        self._resolver = resolver
+        self._uses_cache, self._resolver = cache, resolver
         self._placement = Placement.parse(device, threads, device_options)
         self._archs = _names("arch", arch)
         self._without = _names("without", without or ())
@@ -80,6 +82,7 @@ class Driver:
     ) -> _compiler.Options:
         from braze import _compiler
 
+        _plugins.load_backend(self._placement.kind)
         options = _compiler.Options(
             backend=_compiler.Backend(
                 device=self._placement.kind,
@@ -94,6 +97,10 @@ class Driver:
             on_stage=on_stage,
             resolver=self._resolver.to_native() if self._resolver else _compiler.Resolver(),
         )
+        options.check_signals()
+        if self._uses_cache:
+            options.cache_directory = os.fsencode(_code_cache.find_directory())
+            options.cache_bytes = _code_cache.find_size()
         if self._resolver and self._resolver.fallbacks:
             options.answer_calls(self._resolver.fallbacks.answer)
         return options

@@ -15,7 +15,7 @@ from braze._driver import Driver
 from braze._resolver import Resolver
 from braze.errors import InputError, UnsupportedOpError
 
-_OPTIONS = ("device", "device_options", "arch", "precision", "without", "threads")
+_OPTIONS = ("device", "device_options", "arch", "precision", "without", "threads", "cache")
 
 
 class _CompiledGraph:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from braze import _runtime
+from braze import _plugins, _runtime
 from braze.errors import DeviceUnavailableError, InputError
 
 DeviceOptions = Mapping[str, Any] | None
@@ -45,4 +45,5 @@ class Placement:
         return cls(name[1], int(name[2] or 0), threads or 0, wait, tensor_cores)
 
     def place(self, artifact: _runtime.Artifact) -> _runtime.Model:
+        _plugins.load_driver(self.kind)
         return _runtime.Model(artifact, self.ordinal, self.threads, self.wait)

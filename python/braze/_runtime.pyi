@@ -5,6 +5,10 @@ from braze._tensors import Array
 
 _Spec = tuple[str, str, tuple[int | str, ...]]
 
+version: str
+
+def replace_file(path: bytes, content: bytes) -> None: ...
+
 class Signature:
     name: str
     input_structure: str
@@ -17,6 +21,8 @@ class Artifact:
     device: str
     @staticmethod
     def read(path: bytes) -> Artifact: ...
+    @staticmethod
+    def parse(content: bytes) -> Artifact: ...
 
 class Model:
     device: str
@@ -38,7 +44,7 @@ class Model:
     def detach(self) -> None: ...
     def load_weights(self, tensors: dict[str, Array]) -> None: ...
     def write_state(self, name: str, value: Array) -> None: ...
-    def save(self, path: bytes, metadata: str, with_weights: bool) -> None: ...
+    def save(self, path: bytes, metadata: str, with_weights: bool, runner: bytes) -> None: ...
     def describe(self) -> str: ...
 
 class DeviceReport:
@@ -49,6 +55,7 @@ class DeviceReport:
     bytes: int
     holder: int
 
+def load_driver(path: bytes) -> None: ...
 def list_devices() -> list[DeviceReport]: ...
 
 class DeviceTensor:

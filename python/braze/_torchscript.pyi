@@ -3,8 +3,6 @@ from typing import Any
 
 from torch import Tensor
 
-torch_version: str
-
 def import_program(
     name: str,
     callee: Any,

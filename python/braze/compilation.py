@@ -34,6 +34,7 @@ def compile(
     follow: bool = False,
     seed: int | None = None,
     verify: bool | Mapping[str, float] = True,
+    cache: bool = True,
     progress: bool | None = None,
 ) -> Executable:
     """Compiles a model for arguments like `inputs`.
@@ -48,8 +49,8 @@ def compile(
             tensor. Equal names mean equal sizes. A `torch.export.Dim` serves as a name.
         methods: `{name: inputs}` in place of `inputs`, for entry points that share weights and
             state. `dynamic_shapes` is then keyed by method.
-        device: `"cpu"`, `"cuda"` or `"sim"`, and perhaps a number, as in `"cuda:1"`. It need
-            not be present until the model is called.
+        device: `"cpu"`, `"cuda"`, `"sim"` or a plug-in's, and perhaps a number, as in `"cuda:1"`.
+            It need not be present until the model is called.
         device_options: `"wait"`, the seconds to wait for a device that another process holds;
             and `"tensor_cores"`, whether a GPU may use its matrix instructions.
         arch: `"native"`, an architecture such as `"x86-64-v3"` or `"sm_90"`, a list to choose
@@ -68,6 +69,7 @@ def compile(
             from PyTorch's generator.
         threads: The most threads that a call uses; by default, every usable core.
         verify: Whether to compare with PyTorch on `inputs`; or `{"rtol": ..., "atol": ...}`.
+        cache: Whether to reuse code from the compile cache, and to keep new code there.
         progress: Whether to show a progress bar; by default, on a terminal.
     """
     from braze._resolver import Resolver
@@ -79,6 +81,7 @@ def compile(
         precision=precision,
         without=without,
         threads=threads,
+        cache=cache,
         resolver=Resolver(decompositions, fallback=fallback),
     )
     with Progress(progress) as stages:

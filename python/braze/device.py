@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from braze import _runtime, _tensors
+from braze import _plugins, _runtime, _tensors
+from braze.errors import DeviceUnavailableError
 
 # DLPack's number for CUDA's legacy default stream, which is also CUDA's own.
 DEFAULT_STREAM = 1
@@ -34,10 +35,18 @@ class Device:
 
 def devices() -> list[Device]:
     """Each device, and each kind of device that is absent. None of them is opened."""
+    broken = []
+    for kind in _plugins.list_kinds():
+        try:
+            _plugins.load_driver(kind)
+        except DeviceUnavailableError as error:
+            broken.append(
+                Device(kind, False, str(error), "", "", 0, None, f"{kind} absent: {error}")
+            )
     return [
         Device(d.name, not d.absence, d.absence, d.model, d.arch, d.bytes, d.holder or None, str(d))
         for d in _runtime.list_devices()
-    ]
+    ] + broken
 
 
 class DeviceTensor:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from braze import _device_calls, _random, _runtime, _sparse, _structure, _tensors
+from braze import _device_calls, _installation, _random, _runtime, _sparse, _structure, _tensors
 from braze._containers import Rebuild
+from braze._files import PathLike, encode_path
 from braze._following import Follower, Snapshot
 from braze._placement import DeviceOptions, Placement
 from braze._suggestions import suggest_dynamic_shapes
@@ -20,8 +20,6 @@ from braze.device import DeviceTensor
 from braze.errors import DeviceUnavailableError, InputError
 from braze.profiling import Profile
 from braze.reporting import Report
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,10 +33,18 @@ class TensorSpec:
     """A size that varies is given as an expression over symbols."""
 
 
-def _file_name(path: PathLike) -> bytes:
-    if not isinstance(path, (str, bytes, os.PathLike)) or b"\0" in os.fsencode(path):
-        raise InputError(f"expected the path of a file, got {path!r}")
-    return os.fsencode(path)
+def _read_runner(choice: bool | PathLike) -> bytes:
+    if choice is False:
+        return b""
+    path = _installation.TOOLS / "braze-run" if choice is True else choice
+    try:
+        with open(encode_path(path), "rb") as file:
+            runner = file.read()
+    except OSError as error:
+        raise InputError(f"cannot read the runner: {error}") from None
+    if not runner:
+        raise InputError(f"the runner {path} is empty")
+    return runner
 
 
 def _load_weights(model: _runtime.Model, state: Mapping[str, Any]) -> None:
@@ -258,23 +264,32 @@ class Executable(Method):
             twin.manual_seed(None)
         return twin
 
-    def save(self, path: PathLike, metadata: Any = None, *, weights: bool = True) -> None:
+    def save(
+        self,
+        path: PathLike,
+        metadata: Any = None,
+        *,
+        weights: bool = True,
+        executable: bool | PathLike = False,
+    ) -> None:
         """Writes one file, with the state, atomically. `metadata` is anything that JSON holds.
 
         Without `weights`, the file's model needs `load_state_dict` before it can be called.
+        With `executable`, the file is a program with the options of `braze-run`. For another
+        family of processors, give the path of a `braze-run` that was built for it.
         """
         try:
             text = self._model.metadata if metadata is None else json.dumps(metadata)
         except (TypeError, ValueError) as error:
             raise InputError(f"metadata must be something that JSON can hold: {error}") from None
-        self._model.save(_file_name(path), text, bool(weights))
+        self._model.save(encode_path(path), text, bool(weights), _read_runner(executable))
 
     def __repr__(self) -> str:
         return f"<braze.Executable: {'; '.join(self._model.describe().splitlines())}>"
 
 
 def load(
-    path: PathLike,
+    path: PathLike | BinaryIO,
     *,
     device: str | None = None,
     threads: int | None = None,
@@ -282,9 +297,15 @@ def load(
 ) -> Executable:
     """Loads a file that `Executable.save` wrote. It holds native code: load only what you trust.
 
+    The file, which may also be an open one, is read whole, so later changes to it do no harm.
     A device that is present must be able to run it. One that is absent fails the first call.
     """
-    artifact = _runtime.Artifact.read(_file_name(path))
+    if not hasattr(path, "read"):
+        artifact = _runtime.Artifact.read(encode_path(path))
+    elif isinstance(content := path.read(), bytes):
+        artifact = _runtime.Artifact.parse(content)
+    else:
+        raise InputError("the file must be opened in binary mode")
     placement = Placement.parse(
         artifact.device if device is None else device, threads, device_options
     )

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from braze import _runtime
-from braze.errors import ArtifactError
+from braze._files import PathLike, replace_text
 
 
 @dataclass(frozen=True)
@@ -32,12 +30,9 @@ class Profile:
         """Slowest first."""
         self.seconds = sum(each.seconds for each in self.kernels)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes every launch as a Chrome trace, which Perfetto and `chrome://tracing` show."""
-        try:
-            Path(path).write_text(self._native.to_chrome_trace(), encoding="utf-8")
-        except OSError as error:
-            raise ArtifactError(f"cannot write {path}: {error}") from None
+        replace_text(path, self._native.to_chrome_trace())
 
     def __repr__(self) -> str:
         return self._native.to_table().rstrip("\n")

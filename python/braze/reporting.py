@@ -51,6 +51,8 @@ class Report:
     """The types with fewer digits than float32 that results may pass through."""
     verification: str = ""
     is_random: bool = False
+    is_cached: bool = False
+    """Whether the code came from the compile cache."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The time that each stage of compiling took."""
 
@@ -58,6 +60,7 @@ class Report:
         rows = {"Signature": self.signature.splitlines(), "Weights": [f"{self.weight_bytes} bytes"]}
         if self.frontend:
             stages = ", ".join(f"{name} {time:.2f}" for name, time in self.seconds.items())
+            source = ", from the cache" if self.is_cached else ""
             rows |= {
                 "Arena": [f"{self.arena_bytes} bytes"],
                 "Kernels": [f"{self.kernels}, in {self.launches} launches"],
@@ -65,7 +68,7 @@ class Report:
                 "Guards": [str(guard) for guard in self.guards] or ["none"],
                 "Fallbacks": [str(fallback) for fallback in self.fallbacks],
                 "Verified": [self.verification],
-                "Compiled": [f"in {sum(self.seconds.values()):.2f} s: {stages}"],
+                "Compiled": [f"in {sum(self.seconds.values()):.2f} s{source}: {stages}"],
             }
         return "\n".join(
             f"{'' if i else title:11}{line}"

@@ -71,6 +71,7 @@ def compile_training(
     fallback: bool = False,
     decompositions: Decompositions = None,
     threads: int | None = None,
+    cache: bool = True,
 ) -> TrainingStep:
     """Compiles one step of training for arguments like `inputs`.
 
@@ -116,6 +117,7 @@ def compile_training(
         precision=precision,
         without=without,
         threads=threads,
+        cache=cache,
         resolver=Resolver(decompositions, fallback=fallback),
     )
     run = run_with_loss if loss_fn else model

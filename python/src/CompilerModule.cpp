@@ -1,6 +1,9 @@
 //===- CompilerModule.cpp - braze._compiler, which needs no libtorch ------===//
 
 #include "Arrays.h"
+#include "OutOfMemory.h"
+#include "Signals.h"
+#include "braze/Codegen/BackendPlugin.h"
 #include "braze/Compiler/Compiler.h"
 
 #include <malloc.h>
@@ -97,6 +100,7 @@ static void translateError(std::exception_ptr pending) {
 PYBIND11_MODULE(_compiler, module) {
   py::module_::import("braze._runtime");
   py::register_local_exception_translator(translateError);
+  py::register_local_exception_translator(python::translateBadAlloc);
 
   py::enum_<Stage>(module, "Stage")
       .value("aten", Stage::Aten)
@@ -119,6 +123,10 @@ PYBIND11_MODULE(_compiler, module) {
            py::arg("backend"), py::arg("archs"), py::arg("constants"),
            py::arg("verifies_each_pass"), py::arg("dump_directory"),
            py::arg("on_stage"), py::arg("resolver"))
+      .def_readwrite("cache_directory", &CompileOptions::cacheDirectory)
+      .def_readwrite("cache_bytes", &CompileOptions::cacheBytes)
+      .def("check_signals",
+           [](CompileOptions &options) { options.poll = python::checkSignals; })
       .def("answer_calls",
            [](CompileOptions &options,
               std::function<void(int64_t, const py::list &)> answer) {
@@ -137,9 +145,11 @@ PYBIND11_MODULE(_compiler, module) {
       .def_readonly("halves", &Report::halves)
       .def_readonly("kernels", &Report::kernels)
       .def_readonly("launches", &Report::launches)
+      .def_readonly("is_cached", &Report::isCached)
       .def_readonly("arena_bytes", &Report::arenaBytes);
 
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
+  module.def("load_plugin", codegen::loadPlugin);
   module.def("compile", compileProgram);
   module.def("check", check, ReleaseGil());
   module.def("lower", lowerProgram);

@@ -2,6 +2,8 @@
 
 #include "DirectCall.h"
 
+#include "Signals.h"
+
 #include <memory_resource>
 
 using namespace braze;
@@ -97,7 +99,8 @@ py::object DirectCall::operator()(const py::tuple &arguments) {
   }
 
   std::vector<runtime::OwnedTensor> results =
-      (py::gil_scoped_release(), model.run(inputs, entry));
+      (py::gil_scoped_release(),
+       model.run(inputs, entry, {.poll = checkSignals}));
   py::tuple tensors(results.size());
   for (size_t i = 0; i < results.size(); ++i)
     PyTuple_SET_ITEM(tensors.ptr(), i,

@@ -3,8 +3,12 @@
 #include "Arrays.h"
 #include "Capsules.h"
 #include "DirectCall.h"
+#include "OutOfMemory.h"
+#include "Signals.h"
 #include "braze/Runtime/Devices.h"
+#include "braze/Runtime/Plugin.h"
 #include "braze/Runtime/Profile.h"
+#include "braze/Runtime/ReplaceFile.h"
 
 #include <pybind11/stl.h>
 
@@ -40,7 +44,7 @@ static py::list run(const Model &model, size_t entry,
   std::vector<OwnedTensor> results;
   {
     py::gil_scoped_release release;
-    results = model.run(inputs, entry);
+    results = model.run(inputs, entry, {.poll = python::checkSignals});
   }
   py::list outputs;
   for (OwnedTensor &result : results)
@@ -80,7 +84,10 @@ static void runOnDevice(const Model &model, size_t entry,
     }
   };
   py::gil_scoped_release release;
-  model.run(inputs, entry, {queue, allocateResult});
+  model.run(inputs, entry,
+            {.queue = queue,
+             .allocateResult = allocateResult,
+             .poll = python::checkSignals});
 }
 
 static void bindDevices(py::module_ &module) {
@@ -92,6 +99,8 @@ static void bindDevices(py::module_ &module) {
       .def_readonly("bytes", &DeviceReport::memoryBytes)
       .def_readonly("holder", &DeviceReport::holder)
       .def("__str__", &DeviceReport::str);
+  module.def("load_driver",
+             [](const std::string &path) { Plugin(path).addDriver(); });
   module.def("list_devices", listDevices,
              py::call_guard<py::gil_scoped_release>());
 
@@ -158,6 +167,12 @@ static void translateError(std::exception_ptr pending) {
 PYBIND11_MODULE(_runtime, module) {
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
   py::register_exception_translator(translateError);
+  py::register_local_exception_translator(python::translateBadAlloc);
+  module.attr("version") = BRAZE_VERSION;
+  module.def(
+      "replace_file",
+      py::overload_cast<const std::string &, std::string_view>(replaceFile),
+      ReleaseGil());
 
   py::class_<Signature>(module, "Signature")
       .def_readonly("name", &Signature::name)
@@ -176,12 +191,14 @@ PYBIND11_MODULE(_runtime, module) {
   py::class_<Artifact>(module, "Artifact")
       .def_property_readonly(
           "device", [](const Artifact &x) { return x.variants.front().device; })
-      .def_static("read", Artifact::read, ReleaseGil());
+      .def_static("read", Artifact::read, ReleaseGil())
+      .def_static("parse", Artifact::parse, ReleaseGil());
 
   py::class_<Model>(module, "Model")
       .def(py::init([](const Artifact &artifact, int64_t ordinal,
                        int64_t threads, double wait) {
-        return new Model(artifact, {ordinal, threads, wait});
+        return new Model(artifact,
+                         {ordinal, threads, wait, python::checkSignals});
       }))
       .def(py::init<const Model &>(), ReleaseGil())
       .def("run", run)

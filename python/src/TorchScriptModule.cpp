@@ -4,7 +4,6 @@
 
 #include <pybind11/stl.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
-#include <torch/version.h>
 
 using namespace braze;
 namespace py = pybind11;
@@ -59,6 +58,5 @@ static auto importProgram(const std::string &name, const py::object &callee,
 }
 
 PYBIND11_MODULE(_torchscript, module) {
-  module.attr("torch_version") = TORCH_VERSION;
   module.def("import_program", importProgram);
 }

@@ -1,26 +1,15 @@
 """braze-compile, braze-run, braze-opt and braze.lower."""
 
-import subprocess
-import sys
-from pathlib import Path
+import importlib.metadata
 
 import numpy as np
 import pytest
 import torch
 from agreement import sample
+from processes import assert_fails, run
 from torch import nn
 
 import braze
-
-
-def run(tool, *arguments, **options):
-    command = [Path(sys.executable).parent / tool, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, **options)
-
-
-def assert_fails(result, message):
-    assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.startswith(message)
 
 
 class Model(nn.Module):
@@ -180,3 +169,48 @@ def test_generated_code_declares_no_outside_function(model):
     declared = [line for line in text.splitlines() if line.startswith("declare")]
     assert declared
     assert all("@llvm." in line for line in declared)
+
+
+@pytest.mark.parametrize("dtype", ["|b1", "|u1", "|i1", ">i2", ">i4", "<i8", ">f2", "<f4", ">f8"])
+def test_npy_files_are_read_as_numpy_writes_them(dtype, tmp_path):
+    arrays = [
+        np.arange(n).reshape(shape) % 5 for n, shape in [(24, (2, 3, 4)), (1, ()), (0, (3, 0))]
+    ]
+    arrays = [np.asarray(x).astype(dtype, order="F") for x in arrays]
+    native = tuple(torch.from_numpy(x.astype(x.dtype.newbyteorder("="))) for x in arrays)
+    braze.compile(lambda *xs: [x.clone() for x in xs], native).save(tmp_path / "copy.braze")
+    flags = []
+    for major, array in enumerate(arrays, 1):
+        with open(tmp_path / f"in{major}.npy", "wb") as file:
+            np.lib.format.write_array(file, array, (major, 0))
+        flags += [f"--input=in{major}.npy", f"--output=out{major}.npy"]
+    assert run("braze-run", "copy.braze", *flags, cwd=tmp_path).stderr == ""
+    for major, expected in enumerate(native, 1):
+        np.testing.assert_array_equal(np.load(tmp_path / f"out{major}.npy"), expected, strict=True)
+
+
+def test_a_npy_file_whose_size_overflows_is_refused(folder):
+    with open(folder / "huge.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**40, 2**40)}
+        np.lib.format.write_array_header_1_0(file, header)
+    result = run("braze-run", "model.braze", "--input=huge.npy", cwd=folder)
+    assert_fails(result, "InputError: cannot read huge.npy: its shape is too large")
+
+
+def test_a_stand_alone_program(model, folder, tmp_path):
+    program, flags = tmp_path / "program", ["--input=x.npy", "--input=index.npy"]
+    built = run("braze-compile", "model.pt", *flags, "--emit=executable", "-o", program, cwd=folder)
+    assert built.stderr == ""
+    outputs = [f"--output={tmp_path}/{name}.npy" for name in "ab"]
+    assert run(program, *flags, *outputs, cwd=folder, env={}).stderr == ""
+    args = torch.ones(2, 3), torch.tensor([1, 0, 1])
+    results = [torch.from_numpy(np.load(tmp_path / f"{name}.npy")) for name in "ab"]
+    torch.testing.assert_close(results, model(*args))
+    torch.testing.assert_close(braze.load(program)(*args), model(*args))
+    assert "Braze" not in run("/usr/bin/ldd", program).stdout
+
+
+def test_every_part_has_one_version():
+    assert braze.__version__ == importlib.metadata.version("braze")
+    for tool in ("braze-compile", "braze-run"):
+        assert run(tool, "--version").stdout == f"Braze {braze.__version__}\n"

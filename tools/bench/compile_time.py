@@ -37,7 +37,7 @@ def measure(kind: str, count: int) -> str:
         nn.Sequential(*(Residual() for _ in range(count))) if kind == "layers" else Repeated(count)
     )
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    report = braze.compile(model.eval(), x, frontend=frontend, verify=False).report()
+    report = braze.compile(model.eval(), x, frontend=frontend, verify=False, cache=False).report()
     seconds = time.perf_counter() - start
     grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
     stages = ", ".join(f"{name} {spent:.2f}" for name, spent in report.seconds.items())

@@ -1,6 +1,7 @@
 //===- Npy.cpp - NumPy's .npy files ---------------------------------------===//
 
 #include "Npy.h"
+#include "braze/Runtime/ReplaceFile.h"
 
 #include <fmt/format.h>
 
@@ -50,6 +51,13 @@ NpyArray NpyArray::read(const std::string &path) {
   if (code)
     refuse(path, code.message());
   std::ifstream file(path, std::ios::binary);
+  if (!file)
+    refuse(path, std::generic_category().message(errno));
+  return parse(path, file, left);
+}
+
+NpyArray NpyArray::parse(const std::string &path, std::istream &file,
+                         int64_t left) {
   auto claim = [&](int64_t count) {
     if (count > left)
       refuse(path, "it ends early");
@@ -75,7 +83,8 @@ NpyArray NpyArray::read(const std::string &path) {
   // Such as '<f4'.
   std::string_view type = findValue(header, "descr").substr(0, 5);
   std::optional<DType> dtype;
-  if (type.size() == 5 && type[0] == '\'' && type[4] == '\'')
+  if (type.size() == 5 && type[0] == '\'' && type[4] == '\'' &&
+      std::string_view("<>|=").find(type[1]) != std::string_view::npos)
     dtype = dtypeFromKind(type[2], type[3] - '0');
   if (!dtype)
     refuse(path, "its dtype is not bool, int8 to int64, uint8 or a float of 16 "
@@ -84,7 +93,10 @@ NpyArray NpyArray::read(const std::string &path) {
   if (!shape)
     refuse(path, "its header has no valid shape");
 
-  bool isFortran = findValue(header, "fortran_order").starts_with("True");
+  std::string_view order = findValue(header, "fortran_order");
+  bool isFortran = order.starts_with("True");
+  if (!isFortran && !order.starts_with("False"))
+    refuse(path, "its header has no valid fortran_order");
   int64_t width = getInfo(*dtype).bytes, size = width;
   std::vector<int64_t> strides(shape->size());
   for (size_t i = 0; i < strides.size(); ++i) {
@@ -120,12 +132,9 @@ void braze::writeNpy(const std::string &path,
   header.append(63 - (magic.size() + 4 + header.size()) % 64, ' ');
   header += '\n';
 
-  std::ofstream file(path, std::ios::binary);
-  file << magic << '\1' << '\0' << char(header.size())
-       << char(header.size() >> 8) << header;
-  file.write(tensor.memory.data(), tensor.memory.size());
-  if (!file.flush())
-    throw Error(Error::Kind::Artifact,
-                fmt::format("cannot write {}: {}", path,
-                            std::generic_category().message(errno)));
+  header.insert(0, std::string(magic) + '\1' + '\0' + char(header.size()) +
+                       char(header.size() >> 8));
+  runtime::replaceFile(
+      path, std::array<std::string_view, 2>{
+                header, {tensor.memory.data(), size_t(tensor.memory.size())}});
 }

@@ -5,12 +5,17 @@
 
 #include "braze/Runtime/Model.h"
 
+#include <istream>
+
 namespace braze {
 
 struct NpyArray {
   /// Reads versions 1 to 3, in either order of axes and of bytes. Throws an
   /// `Error` that gives the cause.
   static NpyArray read(const std::string &path);
+  /// The same for a stream with `left` bytes; errors call it `path`.
+  static NpyArray parse(const std::string &path, std::istream &file,
+                        int64_t left);
 
   runtime::TensorView getView() const {
     return {bytes.data(), dtype, shape, strides};

@@ -2,7 +2,9 @@
 
 #include "Npy.h"
 #include "braze/Runtime/Devices.h"
+#include "braze/Runtime/Plugin.h"
 #include "braze/Runtime/Profile.h"
+#include "braze/Runtime/ReplaceFile.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,15 +12,12 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
-#include <fstream>
 
 using namespace braze;
 using namespace braze::runtime;
 
 namespace {
-constexpr std::string_view usage = R"(usage: braze-run MODEL.braze [options]
-       braze-run --devices
-
+constexpr std::string_view optionsHelp = R"(
   --input X.npy    once for each input, in order
   --output Y.npy   once for each output, in order; without it, their types print
   --method NAME    the entry point; by default, the first
@@ -29,19 +28,21 @@ constexpr std::string_view usage = R"(usage: braze-run MODEL.braze [options]
   --threads N      by default, every usable core
   --device NAME    such as cuda:1; by default, the first of the model's kind
   --wait SECONDS   wait for a device that another process holds
+  --plugin LIB.so  load a device's driver; may be repeated
   --devices        list this machine's devices
+  --version        print Braze's release
 )";
 
 struct Options {
   std::string model, method, device, trace;
-  std::vector<std::string> inputs, outputs;
+  std::vector<std::string> inputs, outputs, plugins;
   Placement placement;
   bool describes = false, benchmarks = false, helps = false,
-       listsDevices = false, profiles = false;
+       listsDevices = false, profiles = false, showsVersion = false;
 };
 
 [[noreturn]] void refuse(const std::string &complaint) {
-  throw Error(Error::Kind::Input, complaint + "; see braze-run --help");
+  throw Error(Error::Kind::Input, complaint + "; see --help");
 }
 
 template <typename Number>
@@ -55,8 +56,9 @@ Number parseNumber(const std::string &text, Number least,
   return number;
 }
 
-Options parse(std::span<char *const> arguments) {
-  Options options;
+/// A stand-alone program has its `model` already.
+Options parse(std::span<char *const> arguments, const char *model) {
+  Options options{model};
   for (size_t i = 0; i < arguments.size(); ++i) {
     std::string_view argument = arguments[i];
     std::string flag(argument.substr(0, argument.find('=')));
@@ -87,6 +89,10 @@ Options parse(std::span<char *const> arguments) {
                                  "--device needs a name such as cuda:1");
         options.device.resize(colon);
       }
+    } else if (flag == "--plugin") {
+      options.plugins.push_back(value());
+    } else if (argument == "--version") {
+      options.showsVersion = true;
     } else if (flag == "--trace") {
       options.trace = value();
     } else if (argument == "--profile") {
@@ -105,7 +111,8 @@ Options parse(std::span<char *const> arguments) {
       options.model = argument;
     }
   }
-  if (options.model.empty() && !options.helps && !options.listsDevices)
+  if (options.model.empty() && !options.helps && !options.listsDevices &&
+      !options.showsVersion)
     refuse("expected a model");
   return options;
 }
@@ -130,9 +137,8 @@ void benchmark(const Model &model, std::span<const TensorView> inputs,
 void report(const Profile &profile, const Options &options) {
   if (options.profiles)
     fmt::print("{}", profile.toTable());
-  if (!options.trace.empty() &&
-      !(std::ofstream(options.trace) << profile.toChromeTrace()).flush())
-    throw Error(Error::Kind::Artifact, "cannot write " + options.trace);
+  if (!options.trace.empty())
+    replaceFile(options.trace, profile.toChromeTrace());
 }
 
 void run(const Options &options) {
@@ -177,9 +183,17 @@ void run(const Options &options) {
 
 int main(int argc, char **argv) {
   try {
-    Options options = parse(std::span(argv, argc).subspan(1));
+    constexpr const char *self = "/proc/self/exe";
+    bool hasModel = Artifact::isStandAlone(self);
+    Options options =
+        parse(std::span(argv, argc).subspan(1), hasModel ? self : "");
+    for (const std::string &path : options.plugins)
+      Plugin(path).addDriver();
     if (options.helps)
-      fmt::print("{}", usage);
+      fmt::print("usage: {} {}[options]\n{}", hasModel ? argv[0] : "braze-run",
+                 hasModel ? "" : "MODEL.braze ", optionsHelp);
+    else if (options.showsVersion)
+      fmt::print("Braze " BRAZE_VERSION "\n");
     else if (options.listsDevices)
       for (const DeviceReport &device : listDevices())
         fmt::print("{}\n", device.str());
@@ -188,6 +202,8 @@ int main(int argc, char **argv) {
     return 0;
   } catch (const Error &error) {
     std::fprintf(stderr, "%s: %s\n", error.getName(), error.what());
+  } catch (const std::bad_alloc &) {
+    std::fprintf(stderr, "DeviceMemoryError: out of memory\n");
   } catch (const std::exception &error) {
     std::fprintf(stderr, "InternalError: %s\n", error.what());
   }

@@ -14,6 +14,7 @@ _SYSTEM = Path("/usr")
 _IN_PLACE = (
     "include/braze/braze.h",
     "include/braze/Runtime",
+    "include/braze/Version.h",
     "include/braze/Support/DType.h",
     "lib/Runtime",
     "python/src",

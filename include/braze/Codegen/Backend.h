@@ -30,7 +30,7 @@ public:
       const BackendOptions &options);
 
   /// `portable` lists the architectures that together serve every machine, best
-  /// first. Not safe to call while another thread compiles.
+  /// first.
   static void add(StringRef device, Factory factory,
                   std::vector<std::string> portable);
   static llvm::Expected<std::unique_ptr<Backend>>
@@ -46,6 +46,11 @@ public:
 
   /// What a machine must have to run the code, as the driver names it.
   virtual std::string getArch() const = 0;
+  /// All that the code depends on besides the options and the back end's own
+  /// library, such as what "native" stands for here. The cache is keyed on it.
+  virtual std::string describeTarget() const { return getArch(); }
+  /// The processors that drive the device: "x86-64" or "aarch64".
+  virtual StringRef getHostFamily() const { return "x86-64"; }
   /// The least `brazeRuntimeVersion` that has a driver for the code.
   virtual int64_t getRuntimeVersion() const { return 1; }
   /// What users call the text of `CodeFormat::Assembly`.

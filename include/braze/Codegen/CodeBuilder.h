@@ -112,6 +112,8 @@ struct MachineTraits {
   bool convertsFloat16 = false;
   /// The alignment of every buffer, if it is more than its elements'.
   int64_t bufferAlignment = 1;
+  /// Without it, long sums are compensated instead of widened.
+  bool hasFloat64 = true;
 };
 
 /// Builds `arith`, `vector` and `scf` ops, and `llvm` ones for memory.

@@ -12,8 +12,10 @@ class Module;
 namespace braze::codegen {
 
 struct NativeTarget {
-  /// LLVM's name for the instructions that may be used.
-  std::string cpu = "x86-64";
+  bool isArm() const { return arch == "aarch64"; }
+
+  /// The instructions that may be used: an x86-64 level, or "aarch64".
+  std::string arch = "x86-64";
   /// The processor to schedule for.
   std::string tune = "generic";
 };

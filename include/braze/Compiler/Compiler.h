@@ -31,6 +31,10 @@ struct CompileOptions {
   Resolver resolver;
   /// Serves the resolver's fallbacks when the model runs.
   runtime::CallOut callOut;
+  runtime::Poll poll = nullptr;
+  /// If not empty, code is kept here and reused, unless stages are dumped.
+  std::string cacheDirectory;
+  uint64_t cacheBytes = uint64_t(1) << 30;
 };
 
 /// One entry point.

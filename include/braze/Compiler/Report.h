@@ -27,6 +27,8 @@ struct Report {
   int64_t kernels = 0, launches = 0;
   /// An expression, for the entry point that is named first.
   std::string arenaBytes;
+  /// Whether the code came from the cache.
+  bool isCached = false;
 };
 
 /// Takes a module of the prim stage.

@@ -81,19 +81,26 @@ struct Variant {
   /// Null if the model was saved without them.
   std::shared_ptr<const HostMemory> weights;
 
-  /// The CPU program that made `weights` from the model's own.
+  /// The CPU program that makes `weights` from the model's own.
   struct Preparation {
     std::string arch;
     Signature signature;
     Program program;
   } preparation;
+  /// The same for other families of processors, such as the compiler's own.
+  std::vector<Preparation> otherPreparations;
 };
 
 struct Artifact {
   /// Throws an `Error` unless the file is whole and of a known format.
   static Artifact read(const std::string &path);
-  /// Replaces the file atomically, or throws and leaves it as it was.
-  void write(const std::string &path) const;
+  /// The same for a file's bytes, which are copied.
+  static Artifact parse(std::string_view bytes);
+  /// Whether the file is a program that `write` has added a model to.
+  static bool isStandAlone(const std::string &path);
+  /// Replaces the file atomically, or throws and leaves it as it was. Given the
+  /// bytes of `braze-run`, this makes the file a stand-alone program.
+  void write(const std::string &path, std::string_view runner = {}) const;
 
   /// The least `brazeRuntimeVersion` that can run the model.
   int64_t runtimeVersion = 1;

@@ -19,6 +19,8 @@ struct Placement {
   int64_t threads = 0;
   /// How long to wait for a device that another process holds.
   double waitSeconds = 0;
+  /// For that wait.
+  Poll poll = nullptr;
 };
 
 class Residence;
@@ -73,7 +75,7 @@ public:
 
   /// Writes the artifact, with the state as it is now.
   void save(const std::string &path, const std::string &metadata,
-            bool withWeights = true) const;
+            bool withWeights = true, std::string_view runner = {}) const;
 
 private:
   std::shared_ptr<const Artifact> artifact;

@@ -40,6 +40,10 @@ struct LaunchRecord {
   double start, seconds;
 };
 
+/// Long work runs it now and then, in the caller's thread, and stops with what
+/// it throws.
+using Poll = void (*)();
+
 struct CallOptions {
   /// The caller's queue, as the device's own API knows it. The call's work goes
   /// there, after what is queued already.
@@ -48,10 +52,11 @@ struct CallOptions {
   /// may be asked twice for one result, and may throw.
   std::function<int64_t(size_t index, DType, std::span<const int64_t> shape)>
       allocateResult;
+  /// Whether those addresses are the host's instead.
+  bool resultsAreOnHost = false;
   /// If set, each launch is waited for and timed.
   std::vector<LaunchRecord> *launches = nullptr;
-  /// If set, a long call runs it now and then, and stops with what it throws.
-  void (*poll)() = nullptr;
+  Poll poll = nullptr;
 };
 
 } // namespace braze::runtime

@@ -21,6 +21,8 @@ struct Problem {
     Invalid,
     /// The op holds a dynamic dimension to one size; the reason is `name=size`.
     Fixed,
+    /// A temporary file could not be written.
+    Storage,
   };
 
   static Problem fromDiagnostic(mlir::Diagnostic &diagnostic);

@@ -1,10 +1,12 @@
-//===- CpuBackend.cpp - The back end for x86-64 processors ----------------===//
+//===- CpuBackend.cpp - The back end for processors -----------------------===//
 
 #include "braze/Backends/CPU/CpuBackend.h"
 
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Dialect/Prim/Transforms/Passes.h"
+
+#include <fmt/format.h>
 
 using namespace braze;
 using namespace braze::cpu;
@@ -15,7 +17,14 @@ public:
   CpuBackend(const codegen::BackendOptions &options, Target target)
       : Backend(options), target(std::move(target)) {}
 
-  std::string getArch() const override { return target.native.cpu; }
+  std::string getArch() const override { return target.native.arch; }
+  std::string describeTarget() const override {
+    return fmt::format("{} {} {}", getArch(), target.native.tune,
+                       target.cacheBytes);
+  }
+  StringRef getHostFamily() const override {
+    return target.native.isArm() ? "aarch64" : "x86-64";
+  }
 
   std::optional<prim::Fusion> getFusion(prim::CompositeOp op) const override {
     return isFusedAttention(op) ? prim::Fusion::Strided

@@ -18,12 +18,13 @@ static llvm::Expected<Target> parseLevel(StringRef arch) {
       {{"x86-64-v3"}, 32, 16, true, true, 512 * kibibyte},
       {{"x86-64-v2"}, 16, 16, true, false, 256 * kibibyte},
       {{"x86-64"}, 16, 16, false, false, 256 * kibibyte},
+      {{"aarch64"}, 16, 32, true, true, 512 * kibibyte},
   };
   for (Target level : levels) {
-    if (arch == level.native.cpu)
+    if (arch == level.native.arch)
       return level;
     if (arch == "native" &&
-        !runtime::getCpuDriver().accept(0, level.native.cpu.c_str())) {
+        !runtime::getCpuDriver().accept(0, level.native.arch.c_str())) {
       level.native.tune = llvm::sys::getHostCPUName();
       if (int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
         level.cacheBytes = bytes;
@@ -32,7 +33,7 @@ static llvm::Expected<Target> parseLevel(StringRef arch) {
   }
   return llvm::createStringError(
       "the cpu has no architecture '" + arch +
-      "'; it has native, x86-64, x86-64-v2, x86-64-v3 and x86-64-v4");
+      "'; it has native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 and aarch64");
 }
 
 llvm::Expected<Target> Target::parse(StringRef arch) {

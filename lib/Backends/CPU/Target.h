@@ -8,8 +8,9 @@
 namespace braze::cpu {
 
 struct Target {
-  /// `arch` is "native" or an x86-64 level. For testing, `<arch>:<level>` takes
-  /// the vectors and registers from the second, which LLVM then emulates.
+  /// `arch` is "native", an x86-64 level or "aarch64". For testing,
+  /// `<arch>:<level>` takes the vectors and registers from the second, which
+  /// LLVM then emulates.
   /// `<arch>:general` leaves every kernel to the general generator.
   static llvm::Expected<Target> parse(StringRef arch);
   /// The same for a pass, which reports a flaw on `op`.

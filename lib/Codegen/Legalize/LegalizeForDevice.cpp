@@ -1,6 +1,7 @@
 //===- LegalizeForDevice.cpp - Rewrites what a device lacks ---------------===//
 
 #include "Rewriter.h"
+#include "braze/Codegen/ElementEmitter.h"
 #include "braze/Codegen/Passes.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Support/Diagnostics.h"
@@ -23,6 +24,8 @@ static bool lacksOp(const Capabilities &device, Operation *op) {
     return !composite.getFusion() &&
            (!device.has("composite") || !device.has(name));
   }
+  if (auto scan = dyn_cast<ScanOp>(op); scan && !device.has(getScanType(scan)))
+    return true;
   return !device.has(op->getName().stripDialect());
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from braze import _installation
 from braze.errors import CaptureError
 
 
@@ -25,15 +26,19 @@ def _find(module: str, name: str) -> Any:
 def expect_available() -> None:
     """Raises CaptureError unless the importer was built for this PyTorch."""
     try:
-        built_for = importlib.import_module("braze._torchscript").torch_version
-    except ImportError as error:
-        built_for = f"another version ({error})"
-    if not torch.__version__.startswith(built_for):
-        raise CaptureError(
-            f"Braze's TorchScript importer does not fit PyTorch {torch.__version__}, since it was "
-            f"built for {built_for}. Reinstall Braze with --no-build-isolation, or use "
-            'frontend="export"'
-        )
+        # A library for another PyTorch is not safe even to load.
+        built_for = _installation.TORCH_VERSION.read_text().strip()
+        if built_for == torch.__version__.partition("+")[0]:
+            importlib.import_module("braze._torchscript")
+            return
+        flaw = f"it was built for {built_for}"
+    except (OSError, ImportError) as error:
+        flaw = f"it cannot be loaded ({error})"
+    raise CaptureError(
+        f"Braze's TorchScript importer does not fit PyTorch {torch.__version__}, since {flaw}. "
+        'Use frontend="export", or rebuild it from Braze\'s source: pip install scikit-build-core '
+        "pybind11 && pip install --no-build-isolation --no-deps --force-reinstall ."
+    )
 
 
 def tracer_warning() -> type[Warning]:

@@ -1,11 +1,12 @@
 //===- CpuDriver.cpp - The driver for the host's own cores ----------------===//
 
-#include "Drivers/DriverTable.h"
 #include "SharedObject.h"
 #include "ThreadPool.h"
+#include "braze/Runtime/DriverTable.h"
 #include "braze/Runtime/HostMemory.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,6 +31,8 @@ static std::vector<std::string_view> listLevels() {
             __builtin_cpu_supports("avx512vl");
   levels = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
   levels.resize(1 + int(v2) + int(v3) + int(v4));
+#elif defined(__aarch64__)
+  levels = {"aarch64"};
 #endif
   return levels;
 }
@@ -102,13 +105,13 @@ struct CpuPlatform {
   }
 
   static void accept(int64_t, std::string_view arch) {
-    if (!std::ranges::count(listLevels(), arch))
+    std::vector<std::string_view> levels = listLevels();
+    if (!std::ranges::count(levels, arch))
       throw Error(Error::Kind::Artifact,
                   fmt::format("the model needs {}, which this machine lacks; "
-                              "compile it with arch=\"portable\"",
-                              arch));
+                              "compile it for one of: {}",
+                              arch, fmt::join(levels, ", ")));
   }
-
   static Device *open(int64_t) { return new Device; }
 };
 

@@ -23,6 +23,8 @@ static void relax(unsigned &steps) {
   }
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
 #endif
 }
 

@@ -1,7 +1,7 @@
 //===- CudaDriver.cpp - The driver of GPUs, real or simulated -------------===//
 
-#include "Drivers/DriverTable.h"
 #include "LaunchGraph.h"
+#include "braze/Runtime/DriverTable.h"
 #include "braze/Runtime/HostMemory.h"
 
 #include <fmt/format.h>
@@ -169,9 +169,11 @@ const BrazeDriver &runtime::getCudaDriver() {
   return driver;
 }
 
+#ifdef __x86_64__
 const BrazeDriver &runtime::getSimDriver() {
   static constexpr BrazeDriver driver =
       makeDriverTable<CudaPlatform<getSimulatedApi>>(
           "sim", /*sharesHostMemory=*/false);
   return driver;
 }
+#endif

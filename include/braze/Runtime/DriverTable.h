@@ -1,7 +1,7 @@
 //===- DriverTable.h - A driver's C table, from its classes -----*- C++ -*-===//
 
-#ifndef BRAZE_RUNTIME_DRIVERS_DRIVERTABLE_H
-#define BRAZE_RUNTIME_DRIVERS_DRIVERTABLE_H
+#ifndef BRAZE_RUNTIME_DRIVERTABLE_H
+#define BRAZE_RUNTIME_DRIVERTABLE_H
 
 #include "braze/Runtime/Driver.h"
 #include "braze/Runtime/Error.h"
@@ -125,4 +125,4 @@ constexpr BrazeDriver makeDriverTable(const char *name, bool sharesHostMemory) {
 
 } // namespace braze::runtime
 
-#endif // BRAZE_RUNTIME_DRIVERS_DRIVERTABLE_H
+#endif // BRAZE_RUNTIME_DRIVERTABLE_H

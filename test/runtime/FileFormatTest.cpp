@@ -4,6 +4,8 @@
 #include "SavedModel.h"
 #include "braze/Runtime/Model.h"
 
+#include <unistd.h>
+
 #include <fstream>
 #include <functional>
 
@@ -11,14 +13,14 @@ using namespace braze;
 using namespace braze::runtime;
 
 namespace {
-class FileFormatTest : public SavedModel {
+class FileFormatTest : public testing::Test {
 protected:
   using Sections = std::vector<SectionOf<std::string_view>>;
 
-  std::string readBytes() const {
-    std::ifstream file(path, std::ios::binary);
-    return {std::istreambuf_iterator<char>(file), {}};
-  }
+  void SetUp() override { writeBytes(readFile(findModel("lookup", "cpu"))); }
+  void TearDown() override { unlink(path.c_str()); }
+
+  std::string readBytes() const { return readFile(path); }
   void writeBytes(const std::string &bytes) const {
     std::ofstream(path, std::ios::binary) << bytes;
   }
@@ -42,6 +44,8 @@ protected:
       return error.what();
     }
   }
+
+  std::string path = testing::TempDir() + std::to_string(getpid()) + ".braze";
 };
 
 TEST_F(FileFormatTest, KeepsEverythingThroughAReadAndAWrite) {
@@ -63,17 +67,24 @@ TEST_F(FileFormatTest, RefusesATruncatedFile) {
   }
 }
 
-TEST_F(FileFormatTest, AFlippedBitIsRefusedOrLiesInPadding) {
+TEST_F(FileFormatTest, RefusesAFlippedBit) {
   std::string whole = readBytes();
   for (size_t i = 0; i < whole.size(); i += i < 256 ? 1 : 101) {
     std::string damaged = whole;
     damaged[i] ^= 4;
     writeBytes(damaged);
-    if (getRefusal().empty()) {
-      Artifact::read(path).write(path);
-      ASSERT_EQ(readBytes(), whole) << i;
-    }
+    ASSERT_NE(getRefusal(), "") << i;
   }
+}
+
+TEST_F(FileFormatTest, FindsTheModelBehindAProgram) {
+  std::string whole = readBytes();
+  EXPECT_FALSE(Artifact::isStandAlone(path));
+  Artifact::read(path).write(path, readFile("/proc/self/exe"));
+  EXPECT_TRUE(Artifact::isStandAlone(path));
+  Artifact::read(path).write(path);
+  EXPECT_EQ(readBytes(), whole);
+  EXPECT_THROW(Artifact::read(path).write(path, "#!/bin/sh"), Error);
 }
 
 TEST_F(FileFormatTest, SkipsAnUnknownSectionUnlessItIsRequired) {

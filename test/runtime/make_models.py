@@ -1,0 +1,49 @@
+"""Writes the files that the runtime's tests and fuzzers read, into the folder that is given."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import braze
+
+
+class Lookup(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Parameter(torch.tensor([10.0, 20.0, 30.0]))
+
+    def forward(self, x, index):
+        return self.table.index_select(0, index) * x
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1))
+
+    def forward(self, x):
+        self.total += x.sum()
+        x.neg_()
+        return self.total.clone()
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    x, index = torch.ones(2), torch.tensor([2, 0])
+    for device in ("cpu", "sim"):
+        options = {"device": device, "cache": False}
+        lookup = braze.compile(
+            Lookup().eval(), (x, index), dynamic_shapes=[{0: "n"}] * 2, **options
+        )
+        lookup.save(folder / f"lookup-{device}.braze", metadata=[1])
+        braze.compile(Counter().eval(), x, **options).save(folder / f"counter-{device}.braze")
+    for major, dtype in enumerate(("<f4", ">i2", "|b1"), 1):
+        with open(folder / f"version{major}.npy", "wb") as file:
+            array = np.ones((2, 3), dtype, order="CFC"[major - 1])
+            np.lib.format.write_array(file, array, (major, 0))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
