@@ -13,6 +13,7 @@ from agreement import (
     NAN,
     agree,
     agree_on_each,
+    all_frontends,
     both_frontends,
     sample,
 )
@@ -159,3 +160,21 @@ def test_vector_math_is_within_a_few_ulps_over_all_of_float32(name, arch):
     assert torch.equal(actual[finite].signbit(), expected[finite].signbit())
     ulp = torch.nextafter(expected.abs(), tensor(INF)) - expected.abs()
     assert ((actual - exact).abs() / ulp)[finite].max() < 3
+
+
+class UsesTheDefault(torch.nn.Module):
+    def forward(self, i):
+        made = torch.ones(3), torch.full([2], 0.1), torch.arange(0, 1, 0.25), torch.eye(2)
+        # Its dtype would not give a wrong default away.
+        hidden = (i / 3).double()
+        return i.sin(), i * 0.5, made, hidden, torch.linspace(0, 1, 5), torch.randn(2) * 0 + 1
+
+
+@all_frontends
+@pytest.mark.parametrize("default", [torch.float64, torch.bfloat16])
+def test_the_default_dtype_is_that_at_compile_time(frontend, default):
+    torch.set_default_dtype(default)
+    try:
+        agree(UsesTheDefault(), (torch.arange(7),), frontend=frontend)
+    finally:
+        torch.set_default_dtype(torch.float32)

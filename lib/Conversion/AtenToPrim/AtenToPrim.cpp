@@ -84,6 +84,14 @@ static LogicalResult convert(mlir::func::FuncOp function,
   auto body = std::make_unique<Block>();
   Emitter emitter(function.getContext());
   emitter.setInsertionPointToEnd(body.get());
+  if (mlir::Attribute given =
+          function->removeAttr(aten::defaultDTypeAttrName)) {
+    auto name = dyn_cast<mlir::StringAttr>(given);
+    std::optional<DType> dtype = dtypeFromName(name ? name.getValue() : "");
+    if (!dtype || !isFloat(*dtype))
+      return function.emitError("needs a float's name as its default dtype");
+    emitter.defaultDType = *dtype;
+  }
   Evaluator evaluator(emitter, resolver);
   for (mlir::BlockArgument argument : function.getArguments()) {
     evaluator.bind(argument,

@@ -341,6 +341,10 @@ Imported torchscript::import(const Request &request) {
       builder, loc, request.name,
       builder.getFunctionType(types, builder.getType<aten::ValueType>()));
   function.setAllArgAttrs(names);
+  if (c10::ScalarType type = c10::get_default_dtype_as_scalartype();
+      type != c10::kFloat)
+    function->setAttr(aten::defaultDTypeAttrName,
+                      builder.getStringAttr(getInfo(DType(type)).name));
   function.addEntryBlock();
   return Importer(request, function).run();
 }

@@ -101,8 +101,6 @@ class SplitGraph:
         computed = [node for node in inner if not _is_view(node)]
 
         writer, examples = AtenWriter(), [node.meta.get("val") for node in inputs]
-        if torch.get_default_dtype() != torch.float32:
-            raise InputError("PyTorch's default dtype is not float32")
         arguments, passed = _write_arguments(writer, examples)
         results = GraphTranslator(writer, "").run(module, arguments, computed)
 

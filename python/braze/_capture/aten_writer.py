@@ -181,9 +181,11 @@ class AtenWriter:
 
     def finish(self, name: str, results: Iterable[Any]) -> str:
         (result,) = self.emit(f"aten.tuple({self.operands(results)})")
+        default = str(torch.get_default_dtype()).removeprefix("torch.")
+        note = "" if default == "float32" else f' attributes {{aten.default_dtype = "{default}"}}'
         return "\n".join([
             *(f"{alias} = loc({text})" for text, alias in self._locations.items()),
-            f"func.func @{quote(name)}({', '.join(self._arguments)}) -> !aten.value {{",
+            f"func.func @{quote(name)}({', '.join(self._arguments)}) -> !aten.value{note} {{",
             *self._lines,
             f"return {result.name} : !aten.value {self._location}",
             "}",

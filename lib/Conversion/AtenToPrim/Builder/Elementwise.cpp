@@ -21,6 +21,8 @@ static DType promoteTypes(DType lhs, DType rhs) {
   return getInfo(lhs).bytes > getInfo(rhs).bytes ? lhs : rhs;
 }
 
+DType rules::getDefaultDType() { return Emitter::get().defaultDType; }
+
 DType rules::resultType(const Tensors &operands) {
   // Tensors with axes, then those without, then numbers. A later group counts
   // only if it is of a higher category.
@@ -29,7 +31,7 @@ DType rules::resultType(const Tensors &operands) {
   for (Tensor x : operands) {
     DType dtype = x.dtype();
     if (x.isWeak() && isFloat(dtype) && !onlyNumbers)
-      dtype = DType::Float32;
+      dtype = getDefaultDType();
     std::optional<DType> &group = groups[x.isWeak() ? 2 : x.rank() == 0];
     group = promoteTypes(group.value_or(dtype), dtype);
   }

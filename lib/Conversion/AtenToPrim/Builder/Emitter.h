@@ -54,6 +54,7 @@ public:
   /// Fails the call unless all of `condition` is true; on the host if possible.
   void require(prim::Blame blame, Tensor condition, StringRef message);
 
+  DType defaultDType = DType::Float32;
   /// Whether the program's answer depends on its arguments' strides.
   bool needsContiguousArguments = false;
   std::optional<TensorRef> randomState;

@@ -81,6 +81,8 @@ public:
 // Types and axes
 //===----------------------------------------------------------------------===//
 
+/// As `torch.get_default_dtype`.
+DType getDefaultDType();
 /// As `torch.result_type`, except that numbers alone keep their 64 bits.
 DType resultType(const Tensors &operands);
 /// As `torch.can_cast`.

@@ -10,7 +10,7 @@ using namespace braze::rules;
 /// The dtype that PyTorch gives a tensor of these numbers.
 static DType defaultFor(const Tensors &numbers) {
   DType dtype = resultType(numbers);
-  return isFloat(dtype) ? DType::Float32 : dtype;
+  return isFloat(dtype) ? getDefaultDType() : dtype;
 }
 
 Tensor rules::fitNumber(Tensor number, DType dtype) {
@@ -104,8 +104,9 @@ static TensorRef newFull(const TensorRef &like, const Shape &shape,
 static void addFactories(RuleSet &rules, const std::string &name, int value) {
   rules.add(name, [=](const Shape &shape, TensorOptions options,
                       std::optional<int64_t> memoryFormat) {
-    return inFormat(full(shape, value, options.dtype.value_or(DType::Float32)),
-                    memoryFormat);
+    return inFormat(
+        full(shape, value, options.dtype.value_or(getDefaultDType())),
+        memoryFormat);
   });
   rules.add(name + "_like", [=](const TensorRef &like, TensorOptions options,
                                 std::optional<int64_t> format) {
@@ -128,12 +129,12 @@ void rules::addCreationRules(RuleSet &rules) {
   rules.add("empty_strided", [](const Shape &shape, const Shape &strides,
                                 TensorOptions options) {
     expect(shape.size() == strides.size(), "expected a stride for each size");
-    return TensorRef(full(shape, 0, options.dtype.value_or(DType::Float32)),
+    return TensorRef(full(shape, 0, options.dtype.value_or(getDefaultDType())),
                      strides);
   });
   rules.add("empty_permuted", [](const Shape &shape, const Axes &order,
                                  TensorOptions options) {
-    Tensor zeros = full(shape, 0, options.dtype.value_or(DType::Float32));
+    Tensor zeros = full(shape, 0, options.dtype.value_or(getDefaultDType()));
     return TensorRef(permute(zeros, order),
                      contiguousStrides(pick(shape, order)))
         .permute(invertPermutation(order));
@@ -141,7 +142,7 @@ void rules::addCreationRules(RuleSet &rules) {
   rules.add("full_like", fullLike);
   rules.add("new_full", newFull);
   rules.add("scalar_tensor", [](Scalar value, TensorOptions options) {
-    return filled({}, value, options.dtype.value_or(DType::Float32));
+    return filled({}, value, options.dtype.value_or(getDefaultDType()));
   });
   rules.add("tensor", tensor);
 

@@ -126,7 +126,7 @@ static Tensor multinomial(Tensor weights, Size count, bool replaces,
 static void addFactory(RuleSet &rules, const std::string &name,
                        Tensor (*draw)(const Shape &, DType)) {
   auto make = [=](const Shape &shape, TensorOptions options) {
-    return draw(shape, options.dtype.value_or(DType::Float32));
+    return draw(shape, options.dtype.value_or(getDefaultDType()));
   };
   rules.add(name, make);
   rules.add(name, [=](const Shape &shape, Generator, TensorOptions options) {
@@ -186,7 +186,7 @@ static void addNormalRules(RuleSet &rules) {
   });
   rules.add("normal", [=](Scalar mean, Scalar deviation, const Shape &shape,
                           Generator, TensorOptions options) {
-    return scaled(shape, options.dtype.value_or(DType::Float32), mean,
+    return scaled(shape, options.dtype.value_or(getDefaultDType()), mean,
                   deviation);
   });
   auto like = [=](const TensorRef &x, Scalar mean, Scalar deviation,

@@ -11,4 +11,10 @@
 #define GET_OP_CLASSES
 #include "braze/Dialect/Aten/IR/AtenOps.h.inc"
 
+namespace braze::aten {
+/// On a function: the name of PyTorch's default dtype, unless that is float32.
+inline constexpr llvm::StringLiteral defaultDTypeAttrName =
+    "aten.default_dtype";
+} // namespace braze::aten
+
 #endif // BRAZE_DIALECT_ATEN_IR_ATEN_H
