@@ -177,6 +177,18 @@ def test_format_1_with_state_and_simulated_code_still_loads():
     assert loaded.profile(x).kernels
 
 
+def test_format_1_with_writes_in_place_still_loads():
+    loaded = braze.load(Path(__file__).parents[1] / "formats" / "format1-writes.braze")
+    x = np.float32([1, 2, 3])
+    assert loaded(x, np.array([2, 0])).tolist() == [3, 1]
+    with pytest.raises(braze.ExecutionError):
+        loaded(x, np.array([3, 0]))
+    assert x.tolist() == [2, 8, 18]
+    loaded.load_state_dict({"scale": np.float32([0.5, 0, -1])})
+    loaded(x, np.array([0, 0]))
+    assert x.tolist() == [2, 0, -36]
+
+
 def test_format_1_still_loads():
     loaded = braze.load(Path(__file__).parents[1] / "formats" / "format1.braze")
     assert loaded.metadata == {"format": 1}

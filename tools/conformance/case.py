@@ -23,6 +23,7 @@ class Tolerance(NamedTuple):
 @dataclass(frozen=True)
 class Case:
     name: str
+    """Has "float64" in it if the case needs that dtype, which a device may lack."""
     model: Callable[..., Any]
     """A function, or the class of a module that takes no arguments to build."""
     calls: Callable[[], Sequence[Arguments]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -13,6 +14,7 @@ from conformance.case import INF, NAN, Arguments, Case, Results, Tolerance, samp
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 DTYPES = (*FLOATS, *INTEGERS, torch.bool)
+NARROW = tuple(dtype for dtype in DTYPES if dtype != torch.float64)
 
 _EDGES = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, 1.5, -2.5, 1e-8, 88.0, -104.0]
 _EXTREMES = [1e-40, -1e30, 1e9]
@@ -53,17 +55,17 @@ def _draw_integers(dtype: torch.dtype) -> list[Arguments]:
 
 def conversions(*tensors: Tensor) -> Results:
     # Each dtype is read and written, with every kind of dtype at the other end.
-    targets = [[DTYPES[(i + step) % len(DTYPES)] for step in (1, 3, 6)] for i in range(len(DTYPES))]
+    dtypes = [x.dtype for x in tensors]
     return {
         f"{short_name(x.dtype)} to {short_name(target)}": x.to(target)
-        for x, own in zip(tensors, targets, strict=True)
-        for target in own
+        for i, x in enumerate(tensors)
+        for target in (dtypes[(i + step) % len(dtypes)] for step in (1, 3, 6))
     }
 
 
-def _draw_convertible() -> list[Arguments]:
+def _draw_convertible(dtypes: Sequence[torch.dtype]) -> list[Arguments]:
     # A float outside an integer's range converts to no particular value.
-    drawn = [sample(67, dtype=dtype) for dtype in DTYPES]
+    drawn = [sample(67, dtype=dtype) for dtype in dtypes]
     return [tuple(x.abs() * 9 if x.is_floating_point() else x for x in drawn)]
 
 
@@ -79,20 +81,19 @@ def chain(x: Tensor, y: Tensor) -> Tensor:
     return torch.tanh(x * y + 0.5) * torch.sigmoid(x - y) + F.gelu(y)
 
 
-def vectors(x: Tensor, bias: Tensor, half: Tensor, wide: Tensor, small: Tensor) -> Results:
+def vectors(x: Tensor, bias: Tensor, half: Tensor, small: Tensor) -> Results:
     """Large enough, and with rows so aligned, that each thread takes a vector."""
     return {
         "float32": (x + bias).relu().exp(),
         "transposed": x.t()[:, :256] * 2,
         "shifted": x[:, 1:257] - x[:, 3:259],
         "float16": half * half,
-        "float64": wide.tanh(),
         "int8": (small + 1, small > x),
     }
 
 
 def _draw_vectors() -> list[Arguments]:
-    others = (sample(257, 260, dtype=d) for d in (torch.float16, torch.float64, torch.int8))
+    others = (sample(257, 260, dtype=d) for d in (torch.float16, torch.int8))
     return [(sample(257, 260), sample(260), *others)]
 
 
@@ -121,7 +122,8 @@ CASES = [
         Case(f"math_{short_name(d)}", integer_math, partial(_draw_integers, d), raises=(1,))
         for d in INTEGERS
     ),
-    Case("conversions", conversions, _draw_convertible),
+    Case("conversions", conversions, partial(_draw_convertible, NARROW)),
+    Case("conversions_float64", conversions, partial(_draw_convertible, DTYPES)),
     Case(
         "activations",
         activations,
@@ -141,6 +143,7 @@ CASES = [
         for d in (torch.float16, torch.bfloat16)
     ),
     Case("vectors", vectors, _draw_vectors),
+    Case("vectors_float64", torch.tanh, lambda: [(sample(257, 260, dtype=torch.float64),)]),
     Case(
         "movement",
         movement,

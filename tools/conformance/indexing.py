@@ -16,7 +16,7 @@ def gathers(x: Tensor, i: Tensor, j: Tensor) -> Results:
         "one axis": (x[i], x[..., j], x.index_select(1, j.int())),
         "two axes": (x[i, :, j], x[:, i, j]),
         "along": x.gather(2, j.expand(5, 17, -1)),
-        "others": (x.half()[i], (x > 0)[..., j], x.double()[:, j]),
+        "others": (x.half()[i], (x > 0)[..., j], x.long()[:, j]),
         "bags": F.embedding_bag(j.view(3, 7), x[0], mode="mean"),
     }
 
@@ -94,6 +94,7 @@ _FORMS = ({}, {1: "n"}, {1: "n"})
 
 CASES = [
     Case("gathers", gathers, _draw_gathers, raises=(1, 2, 3)),
+    Case("gathers_float64", lambda x, i, j: x.double()[i, :, j], _draw_gathers, raises=(1, 2, 3)),
     *(
         Case(f"scatters_{short_name(d)}", scatters, partial(draw_scatters, d), raises=(1,))
         for d in _SCATTERED

@@ -11,7 +11,7 @@ from conformance.case import INF, NAN, Arguments, Case, Results, eighths, sample
 def scans(short: Tensor, long: Tensor, counts: Tensor, half: Tensor) -> Results:
     return {
         "short": (short.cumsum(1), short.cumsum(0), short.cumprod(1)),
-        "long": (long.cumsum(1), long.t().cumsum(0), (long.double() / 64 + 1).cumprod(1)),
+        "long": (long.cumsum(1), long.t().cumsum(0)),
         "integers": (counts.cumsum(0), (counts > 0).cumsum(0)),
         "half": half.cumsum(0),
     }
@@ -47,6 +47,11 @@ def dynamic(x: Tensor) -> Results:
 
 CASES = [
     Case("scans", scans, _draw_scans),
+    Case(
+        "scans_float64",
+        lambda long: (long.double() / 64 + 1).cumprod(1),
+        lambda: [call[1:2] for call in _draw_scans()],
+    ),
     Case("sorts", sorts, lambda: [(with_ties(7, 37), sample(601, dtype=torch.int64))]),
     Case(
         "dynamic_ordering",

@@ -32,7 +32,7 @@ def kinds(x: Tensor) -> Results:
     return {
         f"axis {axis}": {
             "sum": (x.sum(axis), x.mean(axis)),
-            "prod": (x / 16 + 1).double().prod(axis),
+            "prod": (x.narrow(axis, 0, 9) / 16 + 1).prod(axis),
             "extremes": (*x.max(axis), x.amin(axis), x.argmin(axis)),
             "logic": ((x > 0.9).any(axis), (x > -1).all(axis)),
             "var": x.var(axis),
@@ -40,6 +40,11 @@ def kinds(x: Tensor) -> Results:
         }
         for axis in (0, 1)
     }
+
+
+def wide_kinds(x: Tensor) -> Results:
+    wide = x.double()
+    return {"prod": [(wide / 16 + 1).prod(axis) for axis in (0, 1)], **of_dtype(wide)}
 
 
 def _draw_with_non_finite() -> list[Arguments]:
@@ -66,7 +71,7 @@ def of_dtype(*matrices: Tensor) -> Results:
 
 
 def _draw_each_dtype() -> list[Arguments]:
-    floats = [eighths(7, 75, dtype=d) for d in (torch.float64, torch.float16, torch.bfloat16)]
+    floats = [eighths(7, 75, dtype=d) for d in (torch.float16, torch.bfloat16)]
     others = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
     return [(*floats, *(sample(7, 75, dtype=d) for d in others))]
 
@@ -118,6 +123,7 @@ CASES = [
     Case("rows", rows, lambda: [tuple(eighths(13, n) for n in _ROW_LENGTHS)]),
     Case("many_rows", rows, lambda: [(eighths(1025, 259),)]),
     Case("reduction_kinds", kinds, _draw_with_non_finite),
+    Case("reduction_kinds_float64", wide_kinds, _draw_with_non_finite),
     Case("whole", whole, lambda: [(eighths(70_001), eighths(9001, 3), eighths(5, 67, 19))]),
     Case(
         "long_sums",
