@@ -113,7 +113,7 @@ def test_an_exclusive_device_names_its_holder_and_can_be_waited_for(start):
     with start("exclusive=1", hold, **pipes) as holder:
         assert holder.stdout.readline()
         program = f"""
-            assert braze.devices()[-1].holder == {holder.pid}
+            assert next(d for d in braze.devices() if d.name == "sim:0").holder == {holder.pid}
             with pytest.raises(braze.DeviceUnavailableError, match="process {holder.pid} "):
                 load(device_options={{"wait": 0.1}})(x)
             print(flush=True)
@@ -142,7 +142,7 @@ def test_an_old_driver_is_refused_at_load_with_both_versions(start):
 
 def test_several_devices(start):
     program = """
-        assert [d.name for d in braze.devices()][-2:] == ["sim:0", "sim:1"]
+        assert [d.name for d in braze.devices() if "sim" in d.name] == ["sim:0", "sim:1"]
         first, second = load(), load(device="sim:1")
         first(x), second(x)
         assert first.attached and second.attached and second.device == "sim:1"

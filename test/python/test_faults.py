@@ -19,15 +19,15 @@ import braze
 
 
 @contextlib.contextmanager
-def interrupted_after(seconds):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+def interrupted_by(number):
+    """Sets the handler itself, since a background job starts with SIGINT ignored."""
+    previous = signal.signal(number, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(number, previous)
 
 
 @contextlib.contextmanager
@@ -61,7 +61,8 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(device):
         Halving().eval(), torch.tensor([4.0]), frontend="script", device=device
     )
     for endless in (torch.tensor([torch.inf]), np.array([np.inf], np.float32)):
-        with interrupted_after(0.1):
+        with interrupted_by(signal.SIGALRM):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
             compiled(endless)
     assert compiled(torch.tensor([8.0])).item() == 3
 
@@ -77,7 +78,7 @@ def test_ctrl_c_stops_a_compile(monkeypatch):
     def many_kernels(x):
         return [x[i:].cumsum(0).exp() for i in range(200)]
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with monkeypatch.context() as patch, interrupted_by(signal.SIGINT):
         patch.setattr(braze._progress.Progress, "begin", begin)
         braze.compile(many_kernels, sample(300))
     assert "verify" not in stages
@@ -88,8 +89,8 @@ def test_a_call_releases_the_gil():
     compiled = braze.compile(Halving().eval(), torch.tensor([4.0]), frontend="script")
     # The loop ends only if this other thread gets to run.
     main = threading.main_thread().ident
-    threading.Timer(0.1, signal.pthread_kill, (main, signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted_by(signal.SIGINT):
+        threading.Timer(0.1, signal.pthread_kill, (main, signal.SIGINT)).start()
         compiled(torch.tensor([torch.inf]))
 
 
