@@ -53,15 +53,23 @@ def _draw_vectors() -> list[Arguments]:
     return [(torch.tensor(x, dtype=torch.float32),) for x in values]
 
 
-def iterate(x: Tensor, weight: Tensor, steps: int, scale: float) -> Tensor:
+def iterate(x: Tensor, weight: Tensor, steps: int) -> Tensor:
     for _ in range(steps):
-        x = torch.tanh(x @ weight) * scale
+        x = torch.tanh(x @ weight)
     return x
 
 
 def _draw_iterations() -> list[Arguments]:
     x, weight = eighths(5, 19), eighths(19, 19) / 4
-    return [(x, weight, *numbers) for numbers in ((3, 0.5), (0, 2.0), (17, -1.0))]
+    return [(x, weight, steps) for steps in (3, 0, 17)]
+
+
+def scale(x: Tensor, factor: float) -> Tensor:
+    return x * factor
+
+
+def _draw_factors() -> list[Arguments]:
+    return [(eighths(5, 19), factor) for factor in (0.5, 2.0, -1.0)]
 
 
 def sized_by_value(x: Tensor, count: Tensor) -> Tensor:
@@ -75,6 +83,7 @@ CASES = [
     ),
     Case("validate", validate, _draw_vectors, _ANY_LENGTH, _SCRIPT, raises=(2, 3)),
     Case("iterate", iterate, _draw_iterations, options=_SCRIPT),
+    Case("scalar_float64", scale, _draw_factors, options=_SCRIPT),
     Case(
         "sized_by_value",
         sized_by_value,
