@@ -212,5 +212,5 @@ def test_a_stand_alone_program(model, folder, tmp_path):
 
 def test_every_part_has_one_version():
     assert braze.__version__ == importlib.metadata.version("braze")
-    for tool in ("braze-compile", "braze-run"):
+    for tool in ("braze-compile", "braze-run", "braze-opt"):
         assert run(tool, "--version").stdout == f"Braze {braze.__version__}\n"

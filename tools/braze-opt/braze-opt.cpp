@@ -3,6 +3,7 @@
 #include "braze/Codegen/BackendPlugin.h"
 #include "braze/Compiler/Pipelines.h"
 #include "braze/Runtime/Error.h"
+#include "braze/Version.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
@@ -21,6 +22,8 @@ static void loadPlugins(llvm::ArrayRef<char *> arguments) {
 int main(int argc, char **argv) {
   llvm::cl::list<std::string> plugins(
       "plugin", llvm::cl::desc("Load a back end from a shared library"));
+  llvm::cl::SetVersionPrinter(
+      [](llvm::raw_ostream &stream) { stream << "Braze " BRAZE_VERSION "\n"; });
   mlir::DialectRegistry registry;
   braze::registerCompiler(registry);
   try {
