@@ -72,7 +72,8 @@ def _make_step(engine: str, name: str) -> Callable[..., Any]:
     if engine == "braze":
         import braze
 
-        return braze.compile_training(model, draw(), optimizer, loss_fn=loss_fn)
+        # With the cache, the warm-up would not bring in the compiler's code.
+        return braze.compile_training(model, draw(), optimizer, loss_fn=loss_fn, cache=False)
     forward = torch.compile(model) if engine == "inductor" else model
 
     def step(*batch: torch.Tensor) -> Any:
