@@ -1,6 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
 file(STRINGS include/braze/Version.h release REGEX "define BRAZE_VERSION \"")
 string(REGEX MATCH "[0-9.]+" release ${release})
+# pip would take GCC, and Braze is tested with the Clang that comes with LLVM.
+if(SKBUILD AND NOT DEFINED ENV{CXX} AND NOT CMAKE_TOOLCHAIN_FILE)
+  find_program(BRAZE_CLANG clang HINTS /usr/lib/llvm-22/bin)
+  if(EXISTS "${BRAZE_CLANG}++" AND NOT CMAKE_CXX_COMPILER)
+    set(CMAKE_C_COMPILER ${BRAZE_CLANG})
+    set(CMAKE_CXX_COMPILER ${BRAZE_CLANG}++)
+  endif()
+endif()
 project(Braze VERSION ${release} LANGUAGES C CXX)
 
 option(BRAZE_BUILD_COMPILER "Without it, only the runtime is built, and needs no LLVM" ON)
