@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 file(STRINGS include/braze/Version.h release REGEX "define BRAZE_VERSION \"")
 string(REGEX MATCH "[0-9.]+" release ${release})
 # pip would take GCC, and Braze is tested with the Clang that comes with LLVM.
-if(SKBUILD AND NOT DEFINED ENV{CXX} AND NOT CMAKE_TOOLCHAIN_FILE)
+if(SKBUILD AND NOT BRAZE_USER_CXX AND NOT CMAKE_TOOLCHAIN_FILE)
   find_program(BRAZE_CLANG clang HINTS /usr/lib/llvm-22/bin)
   if(EXISTS "${BRAZE_CLANG}++" AND NOT CMAKE_CXX_COMPILER)
     set(CMAKE_C_COMPILER ${BRAZE_CLANG})
