@@ -57,7 +57,7 @@ def test_verify_says_why_it_was_skipped():
 def test_the_progress_bar_shows_only_on_a_terminal_or_on_request(capsys):
     braze.compile(torch.relu, sample(2))
     assert capsys.readouterr().err == ""
-    braze.compile(torch.relu, sample(2), progress=True)
+    braze.compile(torch.relu, sample(2), progress=True, cache=False)
     assert "] legal" in capsys.readouterr().err
 
 
