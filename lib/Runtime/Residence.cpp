@@ -44,6 +44,15 @@ Residence::Residence(Residence &other)
   device.add(*this);
 }
 
+Residence::~Residence() {
+  // Memory that outlived the tenancy could be neither evicted nor waited for.
+  {
+    std::scoped_lock lock(mutex);
+    moveOut();
+  }
+  device.remove(*this);
+}
+
 void Residence::moveIn() {
   if (hasLostState)
     throw StateWasLost();

@@ -26,7 +26,7 @@ public:
   /// Shares the weights, on the device too, and copies the state.
   Residence(Residence &other);
   Residence &operator=(const Residence &) = delete;
-  ~Residence() { device.remove(*this); }
+  ~Residence();
 
   SharedDevice &getDevice() const { return device; }
   const Variant &getVariant() const { return artifact.variants[variant]; }
