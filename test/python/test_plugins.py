@@ -1,6 +1,5 @@
 """Devices that are built out of tree. `tools/dev test` installs examples/opencl."""
 
-import contextlib
 import os
 import subprocess
 
@@ -20,9 +19,15 @@ import braze
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_opencl_conforms_or_refuses_float64(case):
     model, args = case.make_model(), case.make_calls()[0]
-    # A float argument is a float64, so this device takes it only as a constant.
-    refused = pytest.raises(braze.BrazeError, match=r"float64|'factor' was fixed")
-    with refused if "float64" in case.name else contextlib.nullcontext():
+    if case.name == "scalar_float64":
+        # A float argument is a float64, so this device takes it only as a constant.
+        compiled = braze.compile(model, args, device="opencl", **case.compile_options)
+        with pytest.raises(braze.InputError, match="'factor' was fixed"):
+            assert_conforms(case, compiled)
+    elif "float64" in case.name:
+        with pytest.raises(braze.UnsupportedOpError, match="float64"):
+            braze.compile(model, args, device="opencl", **case.compile_options)
+    else:
         assert_conforms(case, braze.compile(model, args, device="opencl", **case.compile_options))
 
 
