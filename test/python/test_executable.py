@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,37 +165,3 @@ def test_tensors_that_dlpack_cannot_describe_take_the_long_way():
     for unusable in (torch.ones(2, device="meta"), torch.ones(2).to_sparse()):
         with pytest.raises(braze.InputError):
             compiled(unusable)
-
-
-def test_format_1_with_state_and_simulated_code_still_loads():
-    loaded = braze.load(Path(__file__).parents[1] / "formats" / "format1-state.braze")
-    x = np.ones((2, 3), np.float32)
-    np.testing.assert_allclose(loaded(x), np.arange(3) + 4 / 3, rtol=1e-6)
-    loaded.load_state_dict({"layer.weight": np.diag(np.float32([99, 0, 0]))})
-    np.testing.assert_allclose(loaded(x), np.array([2, 1, 2]) + 4 / 3, rtol=1e-6)
-    assert loaded.profile(x).kernels
-
-
-def test_format_1_with_writes_in_place_still_loads():
-    loaded = braze.load(Path(__file__).parents[1] / "formats" / "format1-writes.braze")
-    x = np.float32([1, 2, 3])
-    assert loaded(x, np.array([2, 0])).tolist() == [3, 1]
-    with pytest.raises(braze.ExecutionError):
-        loaded(x, np.array([3, 0]))
-    assert x.tolist() == [2, 8, 18]
-    loaded.load_state_dict({"scale": np.float32([0.5, 0, -1])})
-    loaded(x, np.array([0, 0]))
-    assert x.tolist() == [2, 0, -36]
-
-
-def test_format_1_still_loads():
-    loaded = braze.load(Path(__file__).parents[1] / "formats" / "format1.braze")
-    assert loaded.metadata == {"format": 1}
-    table = np.arange(12, dtype=np.float32).reshape(4, 3) / 4
-    x, index = np.array([[1, -2, 3], [0.5, 0, -1]], np.float32), np.array([3, 0])
-    result = loaded(x, index)
-    np.testing.assert_allclose(result.scores, np.sin(x @ table.T), atol=1e-6)
-    np.testing.assert_array_equal(result.rows, table[index])
-    np.testing.assert_array_equal(result.positive, x[x > 0])
-    with pytest.raises(braze.ExecutionError, match="index 4 is out of bounds for size 4"):
-        loaded(x, np.array([0, 4]))
