@@ -51,6 +51,7 @@ def check(build: Path, source: Path, key: str) -> bool:
     if result.returncode:
         print(result.stdout, re.sub(r"\d+ warnings? generated.\n", "", result.stderr), flush=True)
         return False
+    PASSED.mkdir(parents=True, exist_ok=True)
     stamp.touch()
     return True
 
@@ -69,7 +70,6 @@ def list_jobs(build: Path) -> Iterator[tuple[Path, Path, str]]:
 
 
 def main() -> None:
-    PASSED.mkdir(parents=True, exist_ok=True)
     jobs = [job for build in sys.argv[1:] for job in list_jobs(Path(build).resolve())]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda job: check(*job), jobs))
