@@ -86,6 +86,9 @@ Value ElementEmitter::resolve(Value value, Index &index) {
     } else if (op->hasTrait<View>()) {
       index = mapViewIndex(op, index);
       value = op->getOperand(0);
+      if (isa<ReshapeOp>(op))
+        for (auto [position, extent] : llvm::zip(index, shapeOf(value)))
+          position = nest.abbreviate(position, extent);
     } else {
       break;
     }

@@ -44,6 +44,29 @@ Size LoopNest::bindClamped(Val value, Size extent) {
   return clamped[key] = bind(inRange, extent);
 }
 
+/// Those of sizes alone do not count, since no view repeats them.
+static int countDivisionsOfIndices(Size size) {
+  int count = 0;
+  for (const Size::Term &term : size.getTerms()) {
+    for (const Size::Atom *atom : term.factors) {
+      bool hasIndex = false;
+      Size::of(atom).forEachUnknown([&](const Size::Atom *unknown) {
+        hasIndex |= unknown->kind == Size::Atom::Kind::Index;
+      });
+      if (hasIndex && !atom->isUnknown())
+        count += 1 + countDivisionsOfIndices(atom->lhs);
+    }
+  }
+  return count;
+}
+
+Size LoopNest::abbreviate(Size index, Size extent) {
+  constexpr int mostDivisions = 32;
+  return countDivisionsOfIndices(index) > mostDivisions
+             ? bind(evaluate(index), extent)
+             : index;
+}
+
 Size LoopNest::lane(unsigned lanes) {
   return lanes == 1 ? 0 : Size::index(laneName, lanes);
 }

@@ -87,24 +87,8 @@ std::string printAtom(Atom::Kind kind, std::string_view name, Size lhs,
   return {};
 }
 
-/// Rebuilds `size` bottom-up. `rewrite` gets each atom with its new operands.
-template <typename Rewrite>
-Size rebuild(Size size, const Rewrite &rewrite) {
-  Size sum = size.getOffset();
-  for (const Term &term : size.getTerms()) {
-    Size product = term.coefficient;
-    for (const Atom *atom : term.factors)
-      product = product * (atom->isUnknown()
-                               ? rewrite(atom, 0, 0)
-                               : rewrite(atom, rebuild(atom->lhs, rewrite),
-                                         rebuild(atom->rhs, rewrite)));
-    sum = sum + product;
-  }
-  return sum;
-}
-
 Size withOperands(const Atom *atom, Size lhs, Size rhs) {
-  if (atom->isUnknown() || (lhs == atom->lhs && rhs == atom->rhs))
+  if (lhs == atom->lhs && rhs == atom->rhs)
     return Size::of(atom);
   switch (atom->kind) {
   case Atom::Kind::FloorDiv:
@@ -116,15 +100,6 @@ Size withOperands(const Atom *atom, Size lhs, Size rhs) {
   default:
     return max(lhs, rhs);
   }
-}
-
-int countOperations(Size size) {
-  int count = 0;
-  for (const Term &term : size.getTerms())
-    for (const Atom *atom : term.factors)
-      if (!atom->isUnknown())
-        count += 1 + countOperations(atom->lhs);
-  return count;
 }
 } // namespace
 
@@ -235,23 +210,18 @@ void Size::forEachUnknown(
 
 Size Size::substitute(
     const std::function<std::optional<Size>(const Atom *)> &replacement) const {
-  return rebuild(*this, [&](const Atom *atom, Size lhs, Size rhs) {
-    if (atom->isUnknown())
-      if (std::optional<Size> replaced = replacement(atom))
-        return *replaced;
-    return withOperands(atom, lhs, rhs);
-  });
-}
-
-Size Size::recombine() const {
-  int before = countOperations(*this);
-  if (before < 2)
-    return *this;
-  Size expanded = rebuild(*this, [](const Atom *atom, Size lhs, Size rhs) {
-    return atom->kind == Atom::Kind::Mod ? lhs - floorDiv(lhs, rhs) * rhs
-                                         : withOperands(atom, lhs, rhs);
-  });
-  return countOperations(expanded) < before ? expanded : *this;
+  Size sum = offset;
+  for (const Term &term : getTerms()) {
+    Size product = term.coefficient;
+    for (const Atom *atom : term.factors)
+      product =
+          product * (atom->isUnknown()
+                         ? replacement(atom).value_or(of(atom))
+                         : withOperands(atom, atom->lhs.substitute(replacement),
+                                        atom->rhs.substitute(replacement)));
+    sum = sum + product;
+  }
+  return sum;
 }
 
 std::string Size::str() const {

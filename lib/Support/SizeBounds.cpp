@@ -1,6 +1,6 @@
 //===- SizeBounds.cpp - Inequalities, and the operations that use them ----===//
 
-#include "braze/Support/Size.h"
+#include "ExactSize.h"
 
 #include <algorithm>
 #include <numeric>
@@ -39,36 +39,47 @@ bool isNonNegative(const Term &term) {
          });
 }
 
-bool prove(Size size, int &budget);
+Term withoutFactor(Term term, size_t position) {
+  term.factors.erase(term.factors.begin() + int64_t(position));
+  return term;
+}
+
+bool prove(ExactSize claim, int &budget);
 
 /// Proves `rest + scale * atom >= 0` by putting a bound in the atom's place.
 /// `scale` has the sign that `grows` says.
-bool proveWithBound(Size rest, Size scale, const Atom *atom, bool grows,
-                    int &budget) {
-  auto with = [&](Size bound) { return prove(rest + scale * bound, budget); };
+bool proveWithBound(ExactSize rest, ExactSize scale, const Atom *atom,
+                    bool grows, int &budget) {
+  auto with = [&](ExactSize bound) {
+    return prove(rest + scale * bound, budget);
+  };
+  ExactSize lhs = atom->lhs, rhs = atom->rhs;
   switch (atom->kind) {
   case Kind::Index:
-    return !grows && with(atom->lhs - 1);
+    return !grows && with(lhs - 1);
   case Kind::Mod:
-    return !grows && with(atom->rhs - 1);
+    return !grows && with(rhs - 1);
   case Kind::Min:
   case Kind::Max:
     if (grows == (atom->kind == Kind::Max))
-      return with(atom->lhs) || with(atom->rhs);
-    return with(atom->lhs) && with(atom->rhs);
+      return with(lhs) || with(rhs);
+    return with(lhs) && with(rhs);
   case Kind::FloorDiv: {
     // x - d + 1 <= d * (x / d) <= x, and an integer above -1 is not negative.
-    Size divisor = atom->rhs;
-    Size bound = grows ? atom->lhs - divisor + 1 : atom->lhs;
-    return divisor.isKnownNonNegative() &&
-           prove(rest * divisor + scale * bound + divisor - 1, budget);
+    ExactSize bound = grows ? lhs - rhs + 1 : lhs;
+    return atom->rhs.isKnownNonNegative() &&
+           prove(rest * rhs + scale * bound + rhs - 1, budget);
   }
   default:
     return false;
   }
 }
 
-bool prove(Size size, int &budget) {
+/// Proves that `claim` is not negative.
+bool prove(ExactSize claim, int &budget) {
+  if (!claim.get())
+    return false;
+  Size size = *claim.get();
   std::span<const Term> terms = size.getTerms();
   auto isSettled = [](const Term &term) { return isNonNegative(term); };
   if (size.getOffset() >= 0 && std::ranges::all_of(terms, isSettled))
@@ -84,8 +95,7 @@ bool prove(Size size, int &budget) {
         bool grows = term.coefficient > 0;
         if (atom->kind < Kind::Index || (atom->kind == Kind::Index && grows))
           continue;
-        Term others = term;
-        others.factors.erase(others.factors.begin() + int64_t(i));
+        Term others = withoutFactor(term, i);
         if (!isNonNegative(Term{1, others.factors}))
           continue;
         if (--budget < 0)
@@ -132,9 +142,10 @@ Division splitMultiples(Size size, Size divisor) {
     std::optional<Term> factor = divideExactly(term, lead);
     if (!factor)
       continue;
-    Size rest = result.remainder - Size::of(*factor) * divisor;
-    if (rest.getTerms().size() < result.remainder.getTerms().size())
-      result = {result.quotient + Size::of(*factor), rest};
+    std::optional<Size> rest =
+        (result.remainder - ExactSize(Size::of(*factor)) * divisor).get();
+    if (rest && rest->getTerms().size() < result.remainder.getTerms().size())
+      result = {result.quotient + Size::of(*factor), *rest};
   }
   if (std::optional<int64_t> constant = divisor.getConstant()) {
     int64_t whole = floorDivide(result.remainder.getOffset(), *constant);
@@ -168,9 +179,19 @@ Division divide(Size size, Size divisor) {
     }
   }
 
+  // (x % 12) / 4 is (x / 4) % 3, and (x % 12) % 4 is x % 4.
+  const Atom *atom = rest.getAtom();
+  if (atom && atom->kind == Kind::Mod) {
+    if (auto [times, left] = splitMultiples(atom->rhs, divisor); left == 0) {
+      Division inner = divide(atom->lhs, divisor);
+      return {whole + mod(inner.quotient, times), inner.remainder};
+    }
+  }
+
   Size remainder = Size::of(Atom::get(Kind::Mod, {}, rest, divisor));
-  if (const Atom *atom = rest.getAtom(); atom && atom->kind == Kind::FloorDiv)
-    return {whole + floorDiv(atom->lhs, atom->rhs * divisor), remainder};
+  if (atom && atom->kind == Kind::FloorDiv)
+    if (std::optional<Size> both = (ExactSize(atom->rhs) * divisor).get())
+      return {whole + floorDiv(atom->lhs, *both), remainder};
   return {whole + Size::of(Atom::get(Kind::FloorDiv, {}, rest, divisor)),
           remainder};
 }
@@ -181,20 +202,81 @@ Size commutative(Kind kind, Size lhs, Size rhs) {
   return Size::of(Atom::get(kind, {}, lhs, rhs));
 }
 
-/// Whether `lhs <= rhs - gap` can be proved, without wrapping constants.
+/// Whether `lhs <= rhs - gap` can be proved. The gap is 0 or 1.
 bool isKnownBelow(Size lhs, Size rhs, int64_t gap) {
-  int64_t difference = 0;
-  if (__builtin_sub_overflow(rhs.getOffset(), lhs.getOffset(), &difference) ||
-      __builtin_sub_overflow(difference, gap, &difference))
-    return lhs.isConstant() && rhs.isConstant() &&
-           lhs.getOffset() < rhs.getOffset();
-  return (rhs - lhs - gap).isKnownNonNegative();
+  if (lhs.isConstant() && rhs.isConstant())
+    return lhs == rhs ? gap == 0 : lhs.getOffset() < rhs.getOffset();
+  int budget = proofBudget;
+  return prove(ExactSize(rhs) - lhs - gap, budget);
+}
+
+int countDivisions(Size size) {
+  int count = 0;
+  for (const Term &term : size.getTerms())
+    for (const Atom *atom : term.factors)
+      if (!atom->isUnknown())
+        count += 1 + countDivisions(atom->lhs);
+  return count;
+}
+
+bool hasTerms(Size size, Size part) {
+  return std::ranges::all_of(part.getTerms(), [&](const Term &term) {
+    return std::ranges::count(size.getTerms(), term) != 0;
+  });
+}
+
+/// Joins `scale * (x % d)`, a term of `size`, with the digits above it: `x / d`
+/// or `(x / d) % e`, times `scale * d`. No term of the result is greater than
+/// the two were together, so computing it overflows nothing.
+std::optional<Size> joinDigits(Size size, Size scale, const Atom *low) {
+  Size x = low->lhs, base = low->rhs, quotient = floorDiv(x, base);
+  auto join = [&](Size high, Size whole) -> std::optional<Size> {
+    std::optional<Size> upper = (ExactSize(scale) * base * high).get(),
+                        both = (ExactSize(scale) * whole).get();
+    if (!upper || !both || !hasTerms(size, *upper))
+      return std::nullopt;
+    std::optional<Size> joined =
+        (ExactSize(size - scale * Size::of(low) - *upper) + *both).get();
+    return joined && countDivisions(*joined) < countDivisions(size)
+               ? joined
+               : std::nullopt;
+  };
+  if (std::optional<Size> joined = join(quotient, x))
+    return joined;
+  for (const Term &term : size.getTerms()) {
+    for (const Atom *high : term.factors) {
+      if (high->kind != Kind::Mod || !hasTerms(high->lhs, quotient))
+        continue;
+      // The multiples of the base were taken out of `x`, and are found here.
+      ExactSize multiples = ExactSize(high->lhs - quotient) * base;
+      std::optional<Size> whole = (multiples + x).get(),
+                          span = (ExactSize(base) * high->rhs).get();
+      if (!whole || !span)
+        continue;
+      if (std::optional<Size> joined = join(Size::of(high), mod(*whole, *span)))
+        return joined;
+    }
+  }
+  return std::nullopt;
 }
 } // namespace
 
 bool Size::isKnownNonNegative() const {
   int budget = proofBudget;
   return prove(*this, budget);
+}
+
+Size Size::recombine() const {
+  for (const Term &term : getTerms()) {
+    for (size_t i = 0; i < term.factors.size(); ++i) {
+      if (term.factors[i]->kind != Kind::Mod)
+        continue;
+      if (std::optional<Size> joined =
+              joinDigits(*this, of(withoutFactor(term, i)), term.factors[i]))
+        return joined->recombine();
+    }
+  }
+  return *this;
 }
 
 bool braze::isKnownAtMost(Size lhs, Size rhs) {

@@ -54,6 +54,20 @@ TEST_F(SizeTest, IndicesSurviveReshapingWithoutDivision) {
             (Index{floorDiv(vector, 2), mod(vector, 2) * 8 + lane}));
 }
 
+TEST_F(SizeTest, DigitsAreJoinedWithoutTheirNeighbours) {
+  Size x = Size::index("x", 1000);
+  EXPECT_EQ((mod(floorDiv(x, 7), 5) * 7 + mod(x, 7)).recombine(), mod(x, 35));
+  EXPECT_EQ(floorDiv(mod(x, 12), 4), mod(floorDiv(x, 4), 3));
+  EXPECT_EQ(mod(mod(x, 12), 4), mod(x, 4));
+}
+
+TEST_F(SizeTest, NoProofRestsOnOverflow) {
+  constexpr int64_t large = int64_t(1) << 32;
+  EXPECT_FALSE(isKnownAtMost(n * INT64_MAX, n * -2));
+  EXPECT_FALSE(isKnownAtMost(floorDiv(n, large), floorDiv(m, large) * -large));
+  EXPECT_NE(floorDiv(floorDiv(n, large), large), n);
+}
+
 /// An expression, with its value at one point as plain arithmetic gives it.
 struct Sample {
   Size size;
@@ -110,6 +124,67 @@ TEST_F(SizeTest, SimplificationKeepsTheValueOfRandomExpressions) {
     });
     ASSERT_EQ(evaluated.getConstant(), value) << size.str();
     ASSERT_TRUE(value >= 0 || !size.isKnownNonNegative()) << size.str();
+  }
+}
+
+class LargeSizeTest : public SizeTest {
+protected:
+  int64_t below(int64_t bound) { return int64_t(random() % bound); }
+  /// Of any magnitude up to 2^bits.
+  int64_t drawFactor(int bits) { return below(int64_t(2) << below(bits)) + 1; }
+
+  std::mt19937_64 random{0}; // NOLINT(bugprone-random-generator-seed)
+};
+
+/// As generated code computes it, in wrapping arithmetic.
+int64_t evaluate(Size size, std::span<const Sample> unknowns) {
+  return size
+      .substitute([&](const Size::Atom *atom) {
+        return std::ranges::find(unknowns, Size::of(atom), &Sample::size)
+            ->value;
+      })
+      .getOffset();
+}
+
+TEST_F(LargeSizeTest, ProofsHoldWithLargeFactors) {
+  for (int round = 0; round < 4000; ++round) {
+    int64_t extent = drawFactor(20);
+    const std::vector<Sample> unknowns{
+        {n, drawFactor(20)}, {Size::index("i", extent), below(extent)}};
+    std::vector<Sample> pool = unknowns;
+    for (int step = 0; step < 6; ++step) {
+      // Quotients and remainders keep the values small, and the proofs' own
+      // coefficients large.
+      int64_t divisor = drawFactor(24), factor = drawFactor(24);
+      Sample a = combine(3 + below(2), pool.back(), {divisor, divisor});
+      Sample b = pool[below(std::ssize(pool))];
+      if (std::abs(a.value) < INT32_MAX)
+        a = combine(2, a, {factor, factor});
+      pool.push_back(combine(std::array{0, 1, 5, 6}[below(4)], a, b));
+    }
+    const Sample &a = pool.back(), &b = pool[below(std::ssize(pool))];
+    ASSERT_EQ(evaluate(a.size.recombine(), unknowns), a.value) << a.size.str();
+    ASSERT_TRUE(a.value <= b.value || !isKnownAtMost(a.size, b.size))
+        << a.size.str() << " <= " << b.size.str();
+  }
+}
+
+TEST_F(LargeSizeTest, ChainsOfTransposesFindTheirElement) {
+  for (int round = 0; round < 300; ++round) {
+    std::array<int64_t, 4> factors{};
+    int64_t count = 1;
+    for (int64_t &factor : factors)
+      count *= factor = drawFactor(13) + 1;
+    Sample start{Size::index("i", count), below(count)}, offset = start;
+    for (int step = 0; step < 7; ++step) {
+      std::ranges::shuffle(factors, random);
+      int64_t rows = factors[0] * (below(2) ? factors[1] : 1),
+              columns = count / rows;
+      Index index = delinearize(offset.size, Shape{rows, columns});
+      offset = {linearize(Index{index[1], index[0]}, Shape{columns, rows}),
+                offset.value % columns * rows + offset.value / columns};
+    }
+    ASSERT_EQ(evaluate(offset.size, {&start, 1}), offset.value) << round;
   }
 }
 } // namespace

@@ -33,6 +33,9 @@ public:
   Size bindInScope(Val value, Size extent);
   /// An index that holds `value` if that is in range, and else the last one.
   Size bindClamped(Val value, Size extent);
+  /// `index`, which lies in [0, extent); or a name for it, if it has many
+  /// divisions. A chain of views would otherwise double them at each step.
+  Size abbreviate(Size index, Size extent);
   /// The index that is 0, 1, ... in the lanes of a vector.
   static Size lane(unsigned lanes);
 

@@ -146,7 +146,9 @@ bool prim::isAttention(CompositeOp op, int64_t mostWidth) {
     return width > 0 && width <= mostWidth &&
            typeOf(operand).getNumElements() != 0;
   };
-  return llvm::is_contained({"attention", "safe_attention"}, op.getName()) &&
+  return llvm::is_contained(
+             {"attention", "safe_attention", "safe_causal_attention"},
+             op.getName()) &&
          dtypeOf(op) == DType::Float32 && op.getInputs().size() >= 4 &&
          llvm::all_of(op.getInputs().take_front(3), fits);
 }
@@ -173,9 +175,14 @@ std::optional<int64_t> prim::matchIotaAxis(Value value) {
     return std::nullopt;
   Index probe = makeProbe(value);
   Index index = probe;
+  // Each view that divides may double the size of the index.
+  int divisionsLeft = 3;
   for (Operation *op = value.getDefiningOp(); !isa<IotaOp>(op);
-       op = op->getOperand(0).getDefiningOp())
+       op = op->getOperand(0).getDefiningOp()) {
+    if (!isAffineView(op) && divisionsLeft-- == 0)
+      return std::nullopt;
     index = mapViewIndex(op, index);
+  }
   auto found = llvm::find(probe, index.front());
   if (found == probe.end() || *found == 0)
     return std::nullopt;
