@@ -2,9 +2,9 @@
 
 #include "braze/Codegen/ElementEmitter.h"
 
-#include "mlir/IR/Matchers.h"
+#include "braze/Codegen/LongSums.h"
 
-#include <cmath>
+#include "mlir/IR/Matchers.h"
 
 using namespace braze;
 using namespace braze::codegen;
@@ -70,6 +70,29 @@ Val ElementEmitter::reduce(const Reduction &reduction,
                  totals[1]);
 }
 
+Val ElementEmitter::reduceAccurately(
+    Reduction reduction, bool isLong, const Team *members,
+    function_ref<Val(Val, const Index &)> step) {
+  DType dtype = reduction.dtype;
+  bool isCompensated = isLong && !builder.getTraits().hasFloat64;
+  if (isLong && !isCompensated)
+    reduction.dtype = DType::Float64;
+  if (!members && !isCompensated)
+    return reduce(reduction, step).to(dtype);
+
+  Val start = identity(reduction.kind, reduction.dtype).splat(reduction.lanes);
+  Vals own = nest.stridedLoop(
+      members ? members->member : 0, members ? members->size : 1,
+      product(reduction.extents), Vals(isCompensated ? 2 : 1, start),
+      [&](Size i, Vals sums) {
+        sums.back() = step(sums.back(), delinearize(i, reduction.extents));
+        if (isCompensated)
+          carryOver(sums[1], sums[0]);
+        return sums;
+      });
+  return (members ? members->share(reduction.kind, own[0]) : own[0]).to(dtype);
+}
+
 /// Whether `value` is computed from rows that are picked out of a large table.
 static bool gathersFromAfar(Value value, int depth = 0) {
   constexpr int64_t leastBytes = 1 << 20, mostDepth = 4;
@@ -104,9 +127,6 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
   bool isLong = op.getKind() == BinaryKind::Add && isFloat(reduction.dtype) &&
                 !isKnownAtMost(product(reduction.extents),
                                mostNarrowSteps * accumulators);
-  bool isCompensated = isLong && !builder.getTraits().hasFloat64;
-  if (isLong && !isCompensated)
-    reduction.dtype = DType::Float64;
 
   // Each step of an embedding bag would miss the cache, so it fetches the same
   // step of the next bag.
@@ -126,25 +146,9 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
       prefetch(op.getInput(), pick(join(ahead, inner), order),
                /*isGathered=*/true);
     Val next = element(op.getInput(), pick(join(index.vec(), inner), order));
-    return combine(op.getKind(), sum, next.to(reduction.dtype));
+    return combine(op.getKind(), sum, next.to(sum.getDType()));
   };
-  if (!team && !isCompensated)
-    return reduce(reduction, step).to(dtypeOf(op));
-
-  Val start = identity(op.getKind(), reduction.dtype).splat(reduction.lanes);
-  Vals own = nest.stridedLoop(
-      team ? team->member : 0, team ? team->size : 1,
-      product(reduction.extents), Vals(isCompensated ? 2 : 1, start),
-      [&](Size i, const Vals &sum) {
-        Index inner = delinearize(i, reduction.extents);
-        if (!isCompensated)
-          return Vals{step(sum[0], inner)};
-        // Kahan's method: what rounding has lost joins the next term.
-        Val term = step(sum[1], inner), total = sum[0] + term;
-        Val lost = term - (total - sum[0]);
-        return Vals{total, select(abs(lost) < HUGE_VAL, lost, lost.like(0))};
-      });
-  return (team ? team->share(op.getKind(), own[0]) : own[0]).to(dtypeOf(op));
+  return reduceAccurately(reduction, isLong, team ? &*team : nullptr, step);
 }
 
 Val ElementEmitter::paddedElement(Value value, Index index, Val outside) {
@@ -225,10 +229,13 @@ Val ElementEmitter::rightFactor(Operation *contraction, ArrayRef<Size> index,
 
 Val ElementEmitter::computeContraction(Operation *op, ArrayRef<Size> index) {
   DType dtype = dtypeOf(op->getResult(0));
-  return reduce(
-      {BinaryKind::Add, dtype, getDepthShape(op), nest.countLanes(index)},
+  Shape depth = getDepthShape(op);
+  return reduceAccurately(
+      {BinaryKind::Add, dtype, depth, nest.countLanes(index)},
+      isLongContraction(dtype, product(depth)), /*members=*/nullptr,
       [&](Val sum, const Index &k) {
-        Val left = leftFactor(op, index, k).to(dtype);
-        return multiplyAdd(left, rightFactor(op, index, k).to(dtype), sum);
+        Val left = leftFactor(op, index, k).to(sum.getDType());
+        return multiplyAdd(left, rightFactor(op, index, k).to(sum.getDType()),
+                           sum);
       });
 }

@@ -10,7 +10,17 @@ using namespace braze::prim;
 
 static Size count(Value value) { return typeOf(value).getNumElements(); }
 
+/// Whether `op` is a composite that is given its convolution's products, and
+/// needs its body only in rare cases.
+static bool isGivenProducts(Operation *op) {
+  auto composite = dyn_cast<CompositeOp>(op);
+  return composite && isa<ConvolutionOp>(composite.getBody().front().front()) &&
+         composite.getBody().getArguments().back().use_empty();
+}
+
 static Size countOperations(Operation *op) {
+  if (isGivenProducts(op->getParentOp()))
+    return 0;
   if (isa<MatmulOp, ConvolutionOp>(op))
     return count(op->getResult(0)) * product(getDepthShape(op)) * 2;
   if (auto scatter = dyn_cast<ScatterOp>(op); scatter && scatter.getKind())
@@ -31,6 +41,8 @@ static Size countTouched(Value value) {
   Size touched = 0;
   for (mlir::OpOperand &use : value.getUses()) {
     Operation *user = use.getOwner();
+    if (isGivenProducts(user) && value != user->getOperands().back())
+      continue;
     if (user->hasTrait<View>())
       touched = touched + countTouched(user->getResult(0));
     else if (use.getOperandNumber() == 0 && isa<GatherOp>(user))
@@ -44,7 +56,7 @@ static Size countTouched(Value value) {
 }
 
 KernelCost::KernelCost(exec::KernelOp kernel) {
-  kernel.walk(
+  kernel.getBlock().walk(
       [&](Operation *op) { operations = operations + countOperations(op); });
   for (Value argument : kernel.getBlock().getArguments())
     bytes = bytes + countTouched(argument) * getInfo(dtypeOf(argument)).bytes;

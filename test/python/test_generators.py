@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from agreement import NAN, agree, sample
+from agreement import agree, sample
 from torch import nn
 from torch.nn import functional as F
 
@@ -183,15 +183,6 @@ class Branching(nn.Module):
 
 def test_products_that_feed_each_other_or_a_branch_are_not_merged():
     agree(Branching().eval(), (torch.ones(3, 4),), (-torch.ones(3, 4),), frontend="script")
-
-
-def test_only_strict_precision_keeps_a_nan_in_its_window():
-    layer, x = nn.Conv2d(64, 64, 3, padding=1).eval(), sample(1, 64, 28, 28)
-    assert "winograd" in braze.lower(layer, x, to="legal")
-    x[0, 0, 9, 9] = NAN
-    torch.testing.assert_close(
-        braze.compile(layer, x, precision="strict")(x), layer(x), equal_nan=True
-    )
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

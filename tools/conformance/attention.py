@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-from conformance.case import INF, Arguments, Case, Results, Tolerance, sample, short_name
+from conformance.case import INF, NAN, Arguments, Case, Results, Tolerance, sample, short_name
 
 
 def masked(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor, bias: Tensor) -> Results:
@@ -38,6 +38,16 @@ def split_heads(x: Tensor) -> Tensor:
     return attend(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
 
 
+def spoiled_future(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return attend(q, k, v, is_causal=True)[:, :, :-3]
+
+
+def draw_spoiled(length: int) -> Arguments:
+    q, k, v = sample(3, 1, 2, length, 16)
+    k[0, 0, -3], k[0, 1, -2] = NAN, INF
+    return q, k, v
+
+
 _DYNAMIC = ({2: "q"}, {2: "k"}, {2: "k"}, {2: "q", 3: "k"}, {0: "q", 1: "k"})
 
 CASES = [
@@ -48,6 +58,12 @@ CASES = [
         masked,
         lambda: [draw_masked(*sizes) for sizes in ((9, 40), (1, 1), (1, 65), (33, 32))],
         _DYNAMIC,
+    ),
+    Case(
+        "attention_spoiled_future",
+        spoiled_future,
+        lambda: [draw_spoiled(n) for n in (20, 5, 300)],
+        ({2: "n"},) * 3,
     ),
     Case("attention_heads", split_heads, lambda: [(sample(2, 37, 72),)]),
     Case("attention_float64", split_heads, lambda: [(sample(2, 37, 72, dtype=torch.float64),)]),

@@ -136,6 +136,12 @@ CASES = [
     # tf32 holds eighths, so a misplaced element cannot hide in its tolerance.
     Case("exact_tf32", convolve, partial(draw_images, eighths, torch.float32), options=_TF32),
     Case(
+        "deep_product",
+        product,
+        lambda: [(eighths(9, k), eighths(k, 21)) for k in (5000, 0, 3, 1024, 1025)],
+        ({1: "k"}, {0: "k"}),
+    ),
+    Case(
         "integer_product",
         product,
         lambda: [(sample(19, 33, dtype=torch.int64), sample(33, 21, dtype=torch.int64))],

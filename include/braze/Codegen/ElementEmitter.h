@@ -84,6 +84,10 @@ private:
   Val compute(Operation *op, ArrayRef<Size> index);
   Val computeElementwise(Operation *op, ArrayRef<Val> operands);
   Val computeUnary(prim::UnaryKind kind, Val x);
+  /// As `reduce`, perhaps divided among `members`. A sum that `isLong` is
+  /// widened or compensated, so `step` must take its type from the total.
+  Val reduceAccurately(Reduction reduction, bool isLong, const Team *members,
+                       function_ref<Val(Val total, const Index &)> step);
   Val computeReduce(prim::ReduceOp op, ArrayRef<Size> index);
   Val computeWindow(prim::ReduceWindowOp op, ArrayRef<Size> index);
   Val computeContraction(Operation *op, ArrayRef<Size> index);

@@ -29,9 +29,13 @@ private:
   Size at(Size row, int64_t vector) const {
     return row * queries + vector * lanes + LoopNest::lane(lanes);
   }
-  /// Adds `left(row, k) * right[k, :]` over `k` to a tile of sums.
-  Vals multiply(Size depth, Value right, const Vals &sums,
-                function_ref<Val(int64_t, Size)> left);
+  /// Whether each query of a vector is at or after `key`.
+  Val sees(int64_t vector, Size key);
+  using Left = function_ref<Val(int64_t row, Size k)>;
+  /// Adds `left(row, k) * right[k, :]` to a tile of sums.
+  Vals multiplyOnce(Size k, Value right, Vals sums, Left left);
+  /// The same for each `k` below `depth`.
+  Vals multiply(Size depth, Value right, const Vals &sums, Left left);
   void score(Size firstKey, Size count);
   /// Turns the scores into weights. The state is each query's greatest score so
   /// far, and then the sum of its weights relative to that. Gives the factor by
@@ -45,6 +49,7 @@ private:
   ElementEmitter &emitter;
   LoopNest &nest;
   CompositeOp op;
+  bool isCausal;
   int64_t lanes, queries, tileRows, width, valueWidth;
   Size length, keyCount;
   Val zero;
@@ -59,6 +64,7 @@ private:
 AttentionGenerator::AttentionGenerator(ElementEmitter &emitter, CompositeOp op,
                                        const Target &target)
     : emitter(emitter), nest(emitter.getNest()), op(op),
+      isCausal(op.getName().ends_with("causal_attention")),
       lanes(target.getLanes(real)), queries(vectors * lanes),
       tileRows(target.getTileRows(vectors)),
       width(shapeOf(op.getInputs()[0])[3].getOffset()),
@@ -70,18 +76,29 @@ AttentionGenerator::AttentionGenerator(ElementEmitter &emitter, CompositeOp op,
                                              (mostKeys + tileRows) * queries)),
       mixed(nest.getBuilder().allocateLocal(real, valueWidth * queries)) {}
 
+Val AttentionGenerator::sees(int64_t vector, Size key) {
+  // Floats keep the vectors narrow, and round only keys that are long past.
+  return nest.evaluate(key - firstQuery).to(real) <=
+         nest.evaluate(at(0, vector)).to(real);
+}
+
+Vals AttentionGenerator::multiplyOnce(Size k, Value right, Vals sums,
+                                      Left left) {
+  Vals columns;
+  for (int64_t v = 0; v < vectors; ++v)
+    columns.push_back(nest.load(right, real, at(k, v)));
+  for (auto [i, sum] : llvm::enumerate(sums))
+    sum = multiplyAdd(left(int64_t(i) / vectors, k).to(real),
+                      columns[i % vectors], sum);
+  return sums;
+}
+
 Vals AttentionGenerator::multiply(Size depth, Value right, const Vals &sums,
-                                  function_ref<Val(int64_t, Size)> left) {
-  return nest.unrolledLoop(
-      depth, /*factor=*/2, sums, [&](Size k, Vals carried) {
-        Vals columns;
-        for (int64_t v = 0; v < vectors; ++v)
-          columns.push_back(nest.load(right, real, at(k, v)));
-        for (auto [i, sum] : llvm::enumerate(carried))
-          sum = multiplyAdd(left(int64_t(i) / vectors, k).to(real),
-                            columns[i % vectors], sum);
-        return carried;
-      });
+                                  Left left) {
+  return nest.unrolledLoop(depth, /*factor=*/2, sums,
+                           [&](Size k, const Vals &carried) {
+                             return multiplyOnce(k, right, carried, left);
+                           });
 }
 
 void AttentionGenerator::score(Size firstKey, Size count) {
@@ -115,6 +132,8 @@ Vals AttentionGenerator::weigh(Size firstKey, Size count, Vals &state) {
                           .element(op.getInputs()[4],
                                    {batch, head, ownQueries[v], firstKey + key})
                           .to(real);
+          if (isCausal)
+            own = select(sees(v, firstKey + key), own, own.like(-HUGE_VAL));
           nest.store(scores, at(key, v), own);
           // A NaN need not pass here, since it makes its weight a NaN.
           carried[v] = select(own > carried[v], own, carried[v]);
@@ -122,39 +141,52 @@ Vals AttentionGenerator::weigh(Size firstKey, Size count, Vals &state) {
         return carried;
       });
 
-  Vals origins, decay, totals;
+  Vals origins, decay;
   for (int64_t v = 0; v < vectors; ++v) {
     // While every key is masked, the weights are zeros and not NaNs.
     origins.push_back(select(eq(tops[v], -HUGE_VAL), zero, tops[v]));
-    totals.push_back(state[vectors + v] *
-                     decay.emplace_back(exp(state[v] - origins[v])));
+    decay.push_back(exp(state[v] - origins[v]));
   }
-  state = tops;
-  state.append(nest.loop(count, totals, [&](Size key, Vals carried) {
+  // Here and in `mix`, a block is summed by itself, so that long sums stay
+  // accurate.
+  Vals totals = nest.loop(count, Vals(vectors, zero), [&](Size key, Vals sums) {
     for (int64_t v = 0; v < vectors; ++v) {
       Val weight = exp(nest.load(scores, real, at(key, v)) - origins[v]);
       nest.store(scores, at(key, v), weight);
-      carried[v] = carried[v] + weight;
+      sums[v] = sums[v] + weight;
     }
-    return carried;
-  }));
+    return sums;
+  });
+  for (int64_t v = 0; v < vectors; ++v) {
+    state[v] = tops[v];
+    state[vectors + v] = multiplyAdd(state[vectors + v], decay[v], totals[v]);
+  }
   return decay;
 }
 
 void AttentionGenerator::mix(Size firstKey, Size count, const Vals &decay) {
+  // All the task's queries see these keys. A block never starts among those
+  // queries, since their number divides its length.
+  Size common = isCausal ? min(count, firstQuery - firstKey) : count;
   nest.blockLoop(valueWidth, tileRows, [&](Size first, int64_t rows) {
-    Vals sums;
-    for (int64_t i = 0; i < rows * vectors; ++i)
-      sums.push_back(
-          nest.load(mixed, real, at(first + i / vectors, i % vectors)) *
-          decay[i % vectors]);
-    sums = multiply(count, scores, sums, [&](int64_t row, Size key) {
+    auto value = [&](int64_t row, Size key) {
       return emitter.element(op.getInputs()[2],
                              {batch, head, firstKey + key, first + row});
+    };
+    Vals sums = multiply(common, scores, Vals(rows * vectors, zero), value);
+    // For the rest, a weight of zero would still let a NaN through.
+    sums = nest.loop(common, count, count, sums, [&](Size key, Vals carried) {
+      Vals next = multiplyOnce(key, scores, carried, value);
+      for (auto [i, sum] : llvm::enumerate(carried))
+        sum = select(sees(int64_t(i) % vectors, firstKey + key), next[i], sum);
+      return carried;
     });
-    for (auto [i, sum] : llvm::enumerate(sums))
-      nest.store(mixed, at(first + int64_t(i) / vectors, int64_t(i) % vectors),
-                 sum);
+    for (auto [i, sum] : llvm::enumerate(sums)) {
+      Size place = at(first + int64_t(i) / vectors, int64_t(i) % vectors);
+      nest.store(
+          mixed, place,
+          multiplyAdd(nest.load(mixed, real, place), decay[i % vectors], sum));
+    }
   });
 }
 
@@ -211,14 +243,16 @@ void AttentionGenerator::generate() {
 
         Vals state(2 * vectors, zero);
         std::fill_n(state.begin(), vectors, zero.like(-HUGE_VAL).splat(lanes));
-        finish(nest.loop(
-            ceilDiv(keyCount, mostKeys), state, [&](Size block, Vals carried) {
-              Size firstKey = block * mostKeys,
-                   count = min(keyCount - firstKey, mostKeys);
-              score(firstKey, count);
-              mix(firstKey, count, weigh(firstKey, count, carried));
-              return carried;
-            }));
+        Size end = isCausal ? min(keyCount, firstQuery + queries) : keyCount;
+        finish(nest.loop(0, ceilDiv(end, mostKeys), ceilDiv(keyCount, mostKeys),
+                         state, [&](Size block, Vals carried) {
+                           Size firstKey = block * mostKeys,
+                                count = min(end - firstKey, mostKeys);
+                           score(firstKey, count);
+                           mix(firstKey, count,
+                               weigh(firstKey, count, carried));
+                           return carried;
+                         }));
       });
 }
 

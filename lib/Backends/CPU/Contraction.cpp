@@ -1,6 +1,7 @@
 //===- Contraction.cpp - Register-tiled matmul and convolution ------------===//
 
 #include "Generators.h"
+#include "braze/Codegen/LongSums.h"
 
 using namespace braze;
 using namespace braze::codegen;
@@ -46,6 +47,11 @@ private:
   void generateTask(Size batch, Size block, Size panel);
   void generateTiles(Tile tile, Size block);
   void generateTile(const Tile &tile);
+  /// Sums over the terms whose leading indices are `outer`, whose next lies in
+  /// [first, first + count), and whose others are any.
+  Vals sum(const Tile &tile, const Index &outer, Size first, Size count);
+  void sumInPieces(const Tile &tile);
+  void spillSums(const Tile &tile, const Vals &sums);
   Vals multiply(const Tile &tile, const Index &k, Vals sums);
   void prefetchNextPanel(const Tile &tile, const Index &k);
   void finish(const Tile &tile);
@@ -69,6 +75,8 @@ private:
   bool streamsPanels;
   /// Where a finished tile waits for the epilogue.
   Value spill;
+  /// The tile in float64, if it is summed in pieces.
+  Value totals;
 };
 } // namespace
 
@@ -115,6 +123,8 @@ ContractionGenerator::ContractionGenerator(ElementEmitter &emitter,
       panelWidth(prim::shapeOf(anchor.getInputs()[1]).back().getOffset()),
       tileRows(target.getTileRows(panelWidth / lanes)),
       spill(builder.allocateLocal(dtype, tileRows * panelWidth)) {
+  if (isLongContraction(dtype, problem.depth))
+    totals = builder.allocateLocal(DType::Float64, tileRows * panelWidth);
   int64_t rowElements = guess(problem.depthShape.back());
   streamsPanels = guess(problem.depth) * guess(problem.columns) >=
                   guess(problem.rows) * rowElements;
@@ -261,45 +271,100 @@ void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
     builder.prefetch(nest.address(panel, stored, ahead + offset));
 }
 
-void ContractionGenerator::generateTile(const Tile &tile) {
-  const Shape &shape = problem.depthShape;
-  Index k(shape.size(), 0);
+Vals ContractionGenerator::sum(const Tile &tile, const Index &outer, Size first,
+                               Size count) {
+  Shape extents = withSize(problem.depthShape, std::ssize(outer), count);
+  Index k = join(outer, Index(extents.size() - outer.size(), 0));
   auto descend = [&](auto &self, size_t level, const Vals &sums) -> Vals {
+    Size start = level == outer.size() ? first : 0;
     auto visit = [&](Size i, const Vals &carried) {
-      k[level] = i;
+      k[level] = start + i;
       return level + 1 < k.size() ? self(self, level + 1, carried)
                                   : multiply(tile, k, carried);
     };
     if (level + 1 < k.size())
-      return nest.loop(shape[level], sums, visit);
+      return nest.loop(extents[level], sums, visit);
 
-    Size groups = floorDiv(shape[level], depthUnroll);
+    Size groups = floorDiv(extents[level], depthUnroll);
     Vals result = nest.loop(groups, sums, [&](Size group, Vals carried) {
-      prefetchNextPanel(tile, withSize(k, int64_t(level), group * depthUnroll));
+      prefetchNextPanel(
+          tile, withSize(k, int64_t(level), start + group * depthUnroll));
       for (int64_t i = 0; i < depthUnroll; ++i)
         carried = visit(group * depthUnroll + i, carried);
       return carried;
     });
     Size done = groups * depthUnroll;
     return nest.loop(
-        shape[level] - done, result,
+        extents[level] - done, result,
         [&](Size i, const Vals &carried) { return visit(done + i, carried); },
         depthUnroll);
   };
-  Vals sums = descend(descend, 0,
-                      Vals(tile.rows.size() * tile.vectors,
-                           builder.number(0, dtype).splat(lanes)));
+  return descend(descend, outer.size(),
+                 Vals(tile.rows.size() * tile.vectors,
+                      builder.number(0, dtype).splat(lanes)));
+}
 
-  // After a short sum, the trip through memory would be much of a tile's time.
-  constexpr int64_t mostShallowDepth = 256;
-  if (guess(problem.depth) <= mostShallowDepth && tile.columnCount &&
-      tile.rowCount.isConstant() && emitter.hasShortEpilogue())
-    return finishInRegisters(tile, sums);
+void ContractionGenerator::spillSums(const Tile &tile, const Vals &sums) {
   for (int64_t i = 0; i < std::ssize(sums); ++i)
     builder.store(builder.advance(spill, dtype,
                                   i / tile.vectors * panelWidth +
                                       i % tile.vectors * lanes),
                   sums[i]);
+}
+
+/// Each piece is summed in registers, and the pieces in float64. They are cut
+/// along the outermost axis of which one step is short enough.
+void ContractionGenerator::sumInPieces(const Tile &tile) {
+  ArrayRef<Size> shape = problem.depthShape;
+  size_t axis = 0;
+  while (!isKnownAtMost(product(shape.drop_front(axis + 1)), termsInPiece))
+    ++axis;
+  int64_t steps = std::max<int64_t>(
+      termsInPiece / guess(product(shape.drop_front(axis + 1))), 1);
+  Shape pieces =
+      join(shape.take_front(axis).vec(), {max(ceilDiv(shape[axis], steps), 1)});
+
+  // A depth that varies is often short, and should then pay for none of this.
+  Val hasSeveral = nest.evaluate(product(pieces)) > 1;
+  auto forEachVector = [&](function_ref<void(Size)> body) {
+    nest.when(hasSeveral, [&] {
+      nest.loop(std::ssize(tile.rows), [&](Size row) {
+        for (int64_t v = 0; v < tile.vectors; ++v)
+          body(row * panelWidth + v * lanes + LoopNest::lane(lanes));
+      });
+    });
+  };
+  forEachVector([&](Size i) {
+    nest.store(totals, i, builder.number(0, DType::Float64));
+  });
+  nest.loop(product(pieces), [&](Size piece) {
+    Index place = delinearize(piece, pieces);
+    Size first = place.back() * steps;
+    place.pop_back();
+    spillSums(tile, sum(tile, place, first, min(shape[axis] - first, steps)));
+    forEachVector([&](Size i) {
+      nest.store(totals, i,
+                 nest.load(totals, DType::Float64, i) +
+                     nest.load(spill, dtype, i).to(DType::Float64));
+    });
+  });
+  forEachVector([&](Size i) {
+    nest.store(spill, i, nest.load(totals, DType::Float64, i).to(dtype));
+  });
+}
+
+void ContractionGenerator::generateTile(const Tile &tile) {
+  if (totals) {
+    sumInPieces(tile);
+    return finish(tile);
+  }
+  Vals sums = sum(tile, {}, 0, problem.depthShape.front());
+  // After a short sum, the trip through memory would be much of a tile's time.
+  constexpr int64_t mostShallowDepth = 256;
+  if (guess(problem.depth) <= mostShallowDepth && tile.columnCount &&
+      tile.rowCount.isConstant() && emitter.hasShortEpilogue())
+    return finishInRegisters(tile, sums);
+  spillSums(tile, sums);
   finish(tile);
 }
 

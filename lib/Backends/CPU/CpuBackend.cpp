@@ -33,7 +33,7 @@ public:
 
   void addGraphPasses(mlir::OpPassManager &module) const override {
     mlir::OpPassManager &function = module.nest<mlir::func::FuncOp>();
-    // Winograd's transforms spread a NaN or an infinity over its tile.
+    // Winograd's method rounds differently, and a little more.
     if (getOptions().precision != "strict")
       function.addPass(createUseWinogradPass({getOptions().arch}));
     function.addPass(createGroupScattersPass());

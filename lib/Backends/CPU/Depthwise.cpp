@@ -1,6 +1,7 @@
 //===- Depthwise.cpp - Convolution of each channel by itself --------------===//
 
 #include "Generators.h"
+#include "braze/Codegen/LongSums.h"
 
 using namespace braze;
 using namespace braze::codegen;
@@ -113,6 +114,7 @@ bool cpu::isDepthwise(ConvolutionOp op) {
          input[2].isConstant() && shapeOf(op)[2].isConstant() &&
          isKnownAtMost(filter[1] * op.getDilations()[1] + op.getPadding()[1],
                        mostReach) &&
+         !isLongContraction(dtypeOf(op), filter[0] * filter[1]) &&
          isKnownAtMost(4, filter[3]) && op.getType().getNumElements() != 0;
 }
 

@@ -14,12 +14,14 @@ namespace braze::cpu {
 inline constexpr llvm::StringLiteral packedContractionName =
     "packed_contraction";
 
-/// From an image to `[points, tiles, channels]`, and back; a last tile may be
-/// spare. Both have the side
-/// of a tile of the result as an attribute, and the first also the padding and
+/// Transforms an image into `[points, tiles, channels]`; a last tile may be
+/// spare. Its attributes are the side of a tile of the result, the padding, and
 /// the numbers of tiles by image, row and column.
-inline constexpr llvm::StringLiteral winogradInputName = "winograd_input",
-                                     winogradOutputName = "winograd_output";
+inline constexpr llvm::StringLiteral winogradInputName = "winograd_input";
+/// A convolution, which is its whole body. After the image and the filter it
+/// takes the product of their transforms, from which it gets most results. It
+/// has the side of a tile as an attribute.
+inline constexpr llvm::StringLiteral winogradOutputName = "winograd_output";
 inline constexpr llvm::StringLiteral tileAttrName = "cpu.tile",
                                      paddingAttrName = "cpu.padding",
                                      countsAttrName = "cpu.counts";

@@ -132,16 +132,12 @@ static Value rewrite(Builder &builder, ConvolutionOp op, int64_t tile) {
       builder.reshape(transform(builder, matrices.filter, op.getFilter()),
                       {side * side, channels, features});
   return keep(builder.composite(
-      winogradOutputName, builder.matmul(input, filter), [&](ValueRange x) {
-        Value used =
-            builder.slice(x[0], Shape(3, 0), withSize(points, 2, features));
-        Value patches = transform(
-            builder, matrices.output,
-            builder.reshape(used, join(join({side, side}, tiles), {features})));
-        Value whole = builder.reshape(
-            builder.transpose(patches, {2, 3, 0, 4, 1, 5}),
-            {tiles[0], tiles[1] * tile, tiles[2] * tile, features});
-        return builder.slice(whole, Shape(4, 0), result);
+      winogradOutputName,
+      {op.getInput(), op.getFilter(), builder.matmul(input, filter)},
+      [&](ValueRange x) {
+        return builder.emit<ConvolutionOp>(op.getType(), x[0], x[1],
+                                           op.getStrides(), op.getDilations(),
+                                           op.getPadding(), op.getGroups());
       }));
 }
 
@@ -155,6 +151,8 @@ struct UseWinogradPass : cpu::impl::UseWinogradPassBase<UseWinogradPass> {
       return signalPassFailure();
     Builder builder(&getContext());
     getOperation().walk([&](ConvolutionOp op) {
+      if (op->getParentOfType<CompositeOp>())
+        return;
       builder.moveBefore(op);
       int64_t tile = chooseTile(op, *target);
       if (tile && llvm::none_of(op.getPadding(),

@@ -120,58 +120,154 @@ void cpu::generateWinogradInput(ElementEmitter &emitter, CompositeOp op) {
       });
 }
 
-/// A task for each tile, whose pixels wait on the stack for a loop that has the
+namespace {
+/// A task is a tile, whose pixels wait on the stack for a loop that has the
 /// epilogue.
-void cpu::generateWinogradOutput(ElementEmitter &emitter, CompositeOp op) {
-  constexpr int64_t mostRun = 256;
-  int64_t tile = getTile(op);
-  Shape result = shapeOf(op),
-        tiles{result[0], ceilDiv(result[1], tile), ceilDiv(result[2], tile)};
-  int64_t features = result.back().getOffset(),
-          run = std::min(features, mostRun);
-  LoopNest &nest = emitter.getNest();
-  Value pixels =
-      nest.getBuilder().allocateLocal(dtypeOf(op), tile * tile * run);
-  emitter.getFrame().parallel(
-      product(tiles),
-      typeOf(op.getInputs()[0]).getNumElements() + emitter.estimateWork(),
-      [&](Size task) {
-        Index place = delinearize(task, tiles);
-        nest.blockLoop(features, run, [&](Size first, int64_t count) {
-          nest.vectorLoop(count, emitter.getLanes(), [&](Size i) {
-            auto load = [&](int64_t row, int64_t column) {
-              return emitter.element(
-                  op.getInputs()[0],
-                  {row * (tile + 2) + column, task, first + i});
-            };
-            transform(ToomCook(tile).output, applyOutput, load,
-                      [&](int64_t row, int64_t column, Val y) {
-                        nest.store(pixels, (row * tile + column) * run + i, y);
-                      });
-          });
-          auto forEachPixel = [&](int64_t axis, function_ref<void(Size)> body) {
-            Size inside = mod(result[axis], tile) == 0
-                              ? tile
-                              : min(result[axis] - place[axis] * tile, tile);
-            nest.loop(0, inside, tile, {}, [&](Size i, const Vals &) {
-              body(i);
-              return Vals();
-            });
-          };
-          forEachPixel(1, [&](Size row) {
-            forEachPixel(2, [&](Size column) {
-              Size y = nest.bind(nest.evaluate(place[1] * tile + row),
-                                 result[1]),
-                   x = nest.bind(nest.evaluate(place[2] * tile + column),
-                                 result[2]);
-              nest.vectorLoop(count, emitter.getLanes(), [&](Size i) {
-                emitter.finishAnchor(
-                    op, {place[0], y, x, first + i},
-                    nest.load(pixels, dtypeOf(op),
-                              (row * tile + column) * run + i));
+///
+/// The transforms mix all the pixels of a tile, so each gets the rounding error
+/// of the greatest, and any NaN. A pixel that is faint beside the tile's
+/// products is therefore computed again, from its own window. Sums of squares
+/// over the features, or *energies*, measure both.
+class OutputGenerator {
+public:
+  OutputGenerator(ElementEmitter &emitter, CompositeOp op)
+      : emitter(emitter), nest(emitter.getNest()), op(op), tile(getTile(op)),
+        result(shapeOf(op)), run(std::min(result.back().getOffset(), mostRun)),
+        zero(nest.getBuilder().number(0, real)),
+        pixels(nest.getBuilder().allocateLocal(real, tile * tile * run)) {}
+
+  void generate();
+
+private:
+  /// The sum, over this run's features, of what `add` adds to a vector.
+  Val sumFeatures(function_ref<Val(Size feature, Val sum)> add);
+  /// Fills `pixels`, and gives the energy of the tile's products.
+  Val transformTile(Size task);
+  /// `place` is the pixel's in the result, and `slot` its offset in `pixels`.
+  void finishPixel(const Index &place, Size slot, Val tileEnergy);
+  void convolvePixel(const Index &place, Size slot, Val skipsZeros);
+
+  static constexpr DType real = DType::Float32;
+  static constexpr int64_t mostRun = 256;
+
+  ElementEmitter &emitter;
+  LoopNest &nest;
+  CompositeOp op;
+  int64_t tile;
+  Shape result;
+  /// The most features that `pixels` holds.
+  int64_t run;
+  Val zero;
+  Value pixels;
+  /// Those that it holds now.
+  Size firstFeature;
+  int64_t featureCount = 0;
+};
+} // namespace
+
+Val OutputGenerator::sumFeatures(function_ref<Val(Size, Val)> add) {
+  return emitter.reduce(
+      {BinaryKind::Add, real, {featureCount}, 1, /*mayVectorize=*/true},
+      [&](Val sum, const Index &feature) { return add(feature[0], sum); });
+}
+
+Val OutputGenerator::transformTile(Size task) {
+  return sumFeatures([&](Size i, Val energy) {
+    Val ofColumn;
+    auto load = [&](int64_t row, int64_t column) {
+      Val product =
+          emitter.element(op.getInputs()[2],
+                          {row * (tile + 2) + column, task, firstFeature + i});
+      // A sum for each column keeps the chain of additions short.
+      ofColumn =
+          row ? multiplyAdd(product, product, ofColumn) : product * product;
+      if (row == tile + 1)
+        energy = energy + ofColumn;
+      return product;
+    };
+    transform(ToomCook(tile).output, applyOutput, load,
+              [&](int64_t row, int64_t column, Val y) {
+                nest.store(pixels, (row * tile + column) * run + i, y);
               });
-            });
-          });
+    return energy;
+  });
+}
+
+void OutputGenerator::convolvePixel(const Index &place, Size slot,
+                                    Val skipsZeros) {
+  Operation *convolution = &op.getBody().front().front();
+  auto forEachFeature = [&](function_ref<void(Size)> body) {
+    nest.vectorLoop(featureCount, emitter.getLanes(), body);
+  };
+  forEachFeature([&](Size i) { nest.store(pixels, slot + i, zero); });
+  Shape depth = getDepthShape(convolution);
+  nest.loop(depth[0] * depth[1], [&](Size tap) {
+    nest.loop(depth[2], [&](Size channel) {
+      Index k = join(delinearize(tap, ArrayRef(depth).drop_back()), {channel});
+      Val x = emitter.leftFactor(convolution, join(place, {0}), k);
+      nest.when(ne(x, 0) | ~skipsZeros, [&] {
+        forEachFeature([&](Size i) {
+          Val weight = emitter.rightFactor(convolution,
+                                           join(place, {firstFeature + i}), k);
+          nest.store(pixels, slot + i,
+                     multiplyAdd(x, weight, nest.load(pixels, real, slot + i)));
         });
       });
+    });
+  });
+}
+
+void OutputGenerator::finishPixel(const Index &place, Size slot,
+                                  Val tileEnergy) {
+  // Ordinary tiles stay far below this ratio of energies, at which the error is
+  // about 1e-4 of the pixel.
+  constexpr double mostRatio = 1 << 18;
+  Val energy = sumFeatures([&](Size i, Val sum) {
+    Val y = nest.load(pixels, real, slot + i);
+    return multiplyAdd(y, y, sum);
+  });
+  // Finite products mean finite weights, to which a zero contributes nothing.
+  // That keeps a blank background cheap.
+  Val isFinite = tileEnergy < HUGE_VAL;
+  nest.when(~(isFinite & (tileEnergy * (1 / mostRatio) <= energy)),
+            [&] { convolvePixel(place, slot, /*skipsZeros=*/isFinite); });
+  nest.vectorLoop(featureCount, emitter.getLanes(), [&](Size i) {
+    emitter.finishAnchor(op, join(place, {firstFeature + i}),
+                         nest.load(pixels, real, slot + i));
+  });
+}
+
+void OutputGenerator::generate() {
+  Shape tiles{result[0], ceilDiv(result[1], tile), ceilDiv(result[2], tile)};
+  Size work =
+      typeOf(op.getInputs()[2]).getNumElements() + emitter.estimateWork();
+  emitter.getFrame().parallel(product(tiles), work, [&](Size task) {
+    Index place = delinearize(task, tiles);
+    // Visits a pixel's position in the tile, and in the result.
+    auto forEachPixel = [&](int64_t axis, function_ref<void(Size, Size)> body) {
+      Size first = place[axis] * tile;
+      Size inside =
+          mod(result[axis], tile) == 0 ? tile : min(result[axis] - first, tile);
+      nest.loop(0, inside, tile, {}, [&](Size i, const Vals &) {
+        body(i, nest.bind(nest.evaluate(first + i), result[axis]));
+        return Vals();
+      });
+    };
+    nest.blockLoop(result.back().getOffset(), run,
+                   [&](Size first, int64_t count) {
+                     firstFeature = first;
+                     featureCount = count;
+                     Val energy = transformTile(task);
+                     forEachPixel(1, [&](Size row, Size y) {
+                       forEachPixel(2, [&](Size column, Size x) {
+                         finishPixel({place[0], y, x},
+                                     (row * tile + column) * run, energy);
+                       });
+                     });
+                   });
+  });
+}
+
+void cpu::generateWinogradOutput(ElementEmitter &emitter, CompositeOp op) {
+  OutputGenerator(emitter, op).generate();
 }

@@ -1,6 +1,7 @@
 //===- Attention.cpp - Attention with a running softmax -------------------===//
 
 #include "Generators.h"
+#include "braze/Codegen/LongSums.h"
 #include "braze/Codegen/VectorMath.h"
 
 using namespace braze;
@@ -37,6 +38,7 @@ public:
   AttentionGenerator(ElementEmitter &emitter, CudaFrame &frame, CompositeOp op)
       : emitter(emitter), frame(frame), nest(emitter.getNest()),
         threads(frame.getThreads()), op(op),
+        isCausal(op.getName().ends_with("causal_attention")),
         zero(nest.getBuilder().number(0, real)), length(shapeOf(op)[1]),
         keyCount(shapeOf(op.getInputs()[1])[2]),
         own(floorDiv(threads.getThread(), team)),
@@ -51,9 +53,14 @@ public:
 
 private:
   void stage(const Staged &tile, Size firstRow);
+  /// The number of keys that the block's query `row` sees.
+  Size countKeys(Size row) const {
+    return isCausal ? min(keyCount, firstQuery + row + 1) : keyCount;
+  }
   Val score(Size firstKey, Size offset);
-  /// The state is the greatest score so far, the sum of the weights relative to
-  /// it, and this thread's columns of the weighted values.
+  /// The state is the greatest score so far, and then sums that are relative to
+  /// it: of the weights, and of this thread's columns of the weighted values.
+  /// Those are followed by what rounding has lost of each.
   Vals meetKeys(Size firstKey, const Vals &state);
 
   ElementEmitter &emitter;
@@ -61,6 +68,7 @@ private:
   LoopNest &nest;
   ThreadBlock &threads;
   CompositeOp op;
+  bool isCausal;
   Val zero;
   Size length, keyCount;
   /// This thread's query in the block, and its place in that query's team.
@@ -114,7 +122,7 @@ Val AttentionGenerator::score(Size firstKey, Size offset) {
                       nest.bindClamped(nest.evaluate(firstQuery + own), length),
                       nest.bindClamped(position, keyCount)})
             .to(real);
-  return select(position < nest.evaluate(keyCount), result,
+  return select(position < nest.evaluate(countKeys(own)), result,
                 zero.like(-HUGE_VAL));
 }
 
@@ -131,30 +139,37 @@ Vals AttentionGenerator::meetKeys(Size firstKey, const Vals &state) {
   // While every key is masked, the weights are zeros and not NaNs.
   Val origin = select(eq(top, -HUGE_VAL), zero, top),
       decay = exp(state[0] - origin);
-  Val total = state[1] * decay;
+  Vals next{top};
+  for (Val sum : ArrayRef(state).drop_front())
+    next.push_back(sum * decay);
+  size_t count = next.size() / 2;
+  auto totals = llvm::MutableArrayRef(next).slice(1, count),
+       parts = llvm::MutableArrayRef(next).take_back(count);
   for (auto [i, each] : llvm::enumerate(scores)) {
     Val weight = exp(each - origin);
     nest.store(weights, own * keys + member + int64_t(i) * team, weight);
-    total = total + weight;
+    parts[0] = parts[0] + weight;
   }
   threads.barrier();
 
-  Vals mixed;
-  for (Val column : ArrayRef(state).drop_front(2))
-    mixed.push_back(column * decay);
-  mixed = nest.loop(keys, mixed, [&](Size row, Vals sums) {
-    Val weight = nest.load(weights, real, own * keys + row);
-    for (auto [i, sum] : llvm::enumerate(sums))
-      sum = multiplyAdd(
-          weight,
-          nest.load(value.memory, real,
-                    row * value.stride + member + int64_t(i) * team),
-          sum);
-    return sums;
-  });
+  // A later value must be left out, since a weight of zero lets a NaN through.
+  Size seen = isCausal ? min(countKeys(own) - firstKey, keys) : keys;
+  Vals mixed =
+      nest.loop(0, seen, keys, parts.drop_front(), [&](Size row, Vals sums) {
+        Val weight = nest.load(weights, real, own * keys + row);
+        for (auto [i, sum] : llvm::enumerate(sums))
+          sum = multiplyAdd(
+              weight,
+              nest.load(value.memory, real,
+                        row * value.stride + member + int64_t(i) * team),
+              sum);
+        return sums;
+      });
   threads.barrier();
-  mixed.insert(mixed.begin(), {top, total});
-  return mixed;
+  llvm::copy(mixed, parts.begin() + 1);
+  for (auto [part, total] : llvm::zip(parts, totals))
+    carryOver(part, total);
+  return next;
 }
 
 void AttentionGenerator::generate() {
@@ -166,9 +181,10 @@ void AttentionGenerator::generate() {
   firstQuery = place[2] * queries;
 
   stage(query, firstQuery);
-  Vals state(2 + value.width / team, zero);
+  int64_t columns = value.width / team;
+  Vals state(1 + 2 * (1 + columns), zero);
   state[0] = zero.like(-HUGE_VAL);
-  state = nest.loop(ceilDiv(keyCount, keys), state,
+  state = nest.loop(ceilDiv(countKeys(queries - 1), keys), state,
                     [&](Size tile, const Vals &carried) {
                       return meetKeys(tile * keys, carried);
                     });
@@ -180,7 +196,7 @@ void AttentionGenerator::generate() {
                       : eq(nest.evaluate(keyCount), 0);
   Val factor = select(givesZero, zero, 1 / total);
   nest.within(firstQuery + own, length, [&](Size row) {
-    for (auto [i, sum] : llvm::enumerate(ArrayRef(state).drop_front(2))) {
+    for (auto [i, sum] : llvm::enumerate(ArrayRef(state).slice(2, columns))) {
       nest.within(member + int64_t(i) * team, result[3], [&](Size column) {
         emitter.finishAnchor(op, {batch, row, head, column}, sum * factor);
       });

@@ -2,6 +2,7 @@
 
 #include "Generators.h"
 #include "TileMultiplier.h"
+#include "braze/Codegen/LongSums.h"
 
 using namespace braze;
 using namespace braze::codegen;
@@ -220,22 +221,37 @@ void ContractionGenerator::stage(ArrayRef<Val> pieces) {
 /// Each step fetches the next one's pieces into registers before it multiplies.
 Vals ContractionGenerator::accumulate(Size firstStep, const Vals &sums) {
   Size steps = ceilDiv(problem.depth, tile.depth);
-  Vals state = sums;
-  state.append(fetch(firstStep));
-  state = nest.loop(steps, state, [&](Size step, const Vals &carried) {
-    ArrayRef<Val> pieces = ArrayRef(carried).drop_front(sums.size());
+  size_t count = sums.size();
+  // The state is the sums, and then the pieces that have been fetched.
+  auto takeStep = [&](Size step, const Vals &state) {
+    ArrayRef<Val> pieces = ArrayRef(state).drop_front(count);
     stage(pieces);
     threads.barrier();
     Vals ahead = steps == 1 ? Vals(pieces) : fetch(step + 1);
-    Vals next =
-        multiplier->multiply(sides[0].staged, sides[1].staged,
-                             Vals(ArrayRef(carried).take_front(sums.size())));
+    Vals next = multiplier->multiply(sides[0].staged, sides[1].staged,
+                                     Vals(ArrayRef(state).take_front(count)));
     threads.barrier();
     next.append(ahead);
     return next;
+  };
+  Vals state = sums;
+  state.append(fetch(firstStep));
+  if (!isLongContraction(dtype, problem.depth))
+    return Vals(ArrayRef(nest.loop(steps, state, takeStep)).take_front(count));
+
+  // A long sum is carried over into totals, which follow the state.
+  int64_t stride = termsInPiece / tile.depth;
+  state.append(sums);
+  state = nest.loop(ceilDiv(steps, stride), state, [&](Size i, Vals carried) {
+    Vals totals(ArrayRef(carried).take_back(count));
+    carried = nest.loop(i * stride, min((i + 1) * stride, steps), steps,
+                        ArrayRef(carried).drop_back(count), takeStep);
+    for (auto [part, total] : llvm::zip(carried, totals))
+      carryOver(part, total);
+    carried.append(totals);
+    return carried;
   });
-  state.resize(sums.size());
-  return state;
+  return Vals(ArrayRef(state).take_back(count));
 }
 
 /// The epilogue is a loop over the spilled tile, so it is compiled once, and

@@ -21,6 +21,7 @@ static bool lacksOp(const Capabilities &device, Operation *op) {
   if (auto composite = dyn_cast<CompositeOp>(op)) {
     StringRef name = composite.getName();
     name.consume_front("safe_");
+    name.consume_front("causal_");
     return !composite.getFusion() &&
            (!device.has("composite") || !device.has(name));
   }

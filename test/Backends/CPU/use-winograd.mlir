@@ -2,8 +2,10 @@
 
 // CHECK-LABEL: @large
 // CHECK: prim.composite "winograd_input"(%arg0) fusion anchor {{.*}}cpu.tile = 4{{.*}} -> !prim.tensor<[36, 49, 64], f32>
-// CHECK: prim.matmul {{.*}}!prim.tensor<[36, 64, 64], f32>
-// CHECK: prim.composite "winograd_output"
+// CHECK: %[[PRODUCTS:.*]] = prim.matmul {{.*}}!prim.tensor<[36, 64, 64], f32>
+// CHECK: prim.composite "winograd_output"(%arg0, %{{.*}}, %[[PRODUCTS]]) fusion anchor
+// CHECK-NEXT: ^bb0(%[[IMAGE:[a-z0-9]*]]: {{.*}}, %[[FILTER:[a-z0-9]*]]: {{.*}}, %{{.*}}):
+// CHECK-NEXT: prim.convolution %[[IMAGE]], %[[FILTER]]
 // CHECK-NOT: prim.convolution
 func.func @large(%x: !prim.tensor<[1, 28, 28, 64], f32>) -> !prim.tensor<[1, 28, 28, 64], f32> {
   %w = prim.weight "w" : !prim.tensor<[3, 3, 64, 64], f32>

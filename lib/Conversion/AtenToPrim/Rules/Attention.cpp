@@ -11,11 +11,12 @@ namespace {
 /// What turns the products of queries and keys into scores.
 struct Scoring {
   /// A boolean mask says which keys count.
-  Scoring(Tensor query, std::optional<Tensor> mask, std::optional<Scalar> scale)
+  Scoring(Tensor query, std::optional<Tensor> mask, std::optional<Scalar> scale,
+          bool isCausal = false)
       : factor((scale ? Tensor(*scale)
                       : 1 / sqrt(Tensor(query.size(-1)).to(DType::Float64)))
                    .toUnrounded(query.dtype())),
-        bias(mask) {
+        bias(mask), isCausal(isCausal) {
     expectFloat(query);
     // Added, not selected, so that a NaN behind the mask shows as in PyTorch.
     if (mask && mask->dtype() == DType::Bool)
@@ -26,17 +27,45 @@ struct Scoring {
     }
   }
 
+  Tensor score(Tensor query, Tensor key) const;
+  /// The weight that each query gives each key.
+  Tensor weigh(Tensor query, Tensor key, bool isSafe) const {
+    return softmax(score(query, key), -1, isSafe);
+  }
+  Tensor mix(Tensor weights, Tensor value) const;
+
   Tensor factor;
   std::optional<Tensor> bias;
+  /// Whether a query sees nothing of the keys and values after its position.
+  bool isCausal;
 };
 } // namespace
 
-/// The weight that each query gives each key.
-static Tensor attentionWeights(Tensor query, Tensor key, Tensor factor,
-                               std::optional<Tensor> bias, bool isSafe) {
+Tensor Scoring::score(Tensor query, Tensor key) const {
   Tensor scores = matmul(query, transpose(key, -1, -2)) * factor;
-  return softmax(bias ? scores + broadcastTo(*bias, scores.shape()) : scores,
-                 -1, isSafe);
+  if (bias)
+    scores = scores + broadcastTo(*bias, scores.shape());
+  if (!isCausal)
+    return scores;
+  Shape pairs{query.size(-2), key.size(-2)};
+  return where(iota(pairs, 1) <= iota(pairs, 0), scores, -HUGE_VAL);
+}
+
+Tensor Scoring::mix(Tensor weights, Tensor value) const {
+  if (!isCausal)
+    return matmul(weights, value);
+  // A weight of zero would let a later infinity or NaN through. So those stay
+  // out of the product, and are added from their position on. A NaN counts as
+  // both infinities.
+  Tensor mixed = matmul(weights, where(abs(value) < HUGE_VAL, value, 0));
+  for (double infinity : {HUGE_VAL, -HUGE_VAL}) {
+    Tensor first = reduce(Combine::Min,
+                          where(eq(value, infinity) | ne(value, value),
+                                iota(value.shape(), -2), INT64_MAX),
+                          {-2}, /*keepDims=*/true);
+    mixed = where(iota(mixed.shape(), -2) < first, mixed, mixed + infinity);
+  }
+  return mixed;
 }
 
 /// As a composite where the operands are `[batch, heads, length, width]`. That
@@ -49,22 +78,20 @@ static Tensor attend(Tensor query, Tensor key, Tensor value,
   };
   if (!isPlain(query) || !isPlain(key) || !isPlain(value) ||
       key.size(2) != value.size(2) || key.size(3) != query.size(3))
-    return matmul(
-        attentionWeights(query, key, scoring.factor, scoring.bias, isSafe),
-        value);
+    return scoring.mix(scoring.weigh(query, key, isSafe), value);
   Tensors operands{query, key, value, scoring.factor};
   if (scoring.bias)
     operands.push_back(
         broadcastTo(*scoring.bias, withSize(query.shape(), 3, key.size(2))));
-  Tensor mixed = composite(
-      isSafe ? "safe_attention" : "attention", operands,
-      [&](const Tensors &in) {
-        std::optional<Tensor> bias =
-            scoring.bias ? std::optional(in[4]) : std::nullopt;
-        return transpose(
-            matmul(attentionWeights(in[0], in[1], in[3], bias, isSafe), in[2]),
-            1, 2);
-      });
+  std::string name = fmt::format("{}{}attention", isSafe ? "safe_" : "",
+                                 scoring.isCausal ? "causal_" : "");
+  Tensor mixed = composite(name, operands, [&](const Tensors &in) {
+    Scoring inner = scoring;
+    inner.factor = in[3];
+    if (inner.bias)
+      inner.bias = in[4];
+    return transpose(inner.mix(inner.weigh(in[0], in[1], isSafe), in[2]), 1, 2);
+  });
   return transpose(mixed, 1, 2);
 }
 
@@ -81,15 +108,6 @@ static Tensor shareHeads(Tensor x, Size heads) {
                  withSize(x.shape(), x.rank() - 3, heads));
 }
 
-static Tensor makeCausal(Tensor query, Tensor key, std::optional<Tensor> mask) {
-  Shape shape{query.size(-2), key.size(-2)};
-  Tensor isPast = iota(shape, 1) <= iota(shape, 0);
-  if (!mask)
-    return isPast;
-  return mask->dtype() == DType::Bool ? isPast & *mask
-                                      : where(isPast, *mask, -HUGE_VAL);
-}
-
 static TensorRef dotProductAttention(Tensor query, Tensor key, Tensor value,
                                      std::optional<Tensor> mask,
                                      double dropChance, bool isCausal,
@@ -99,12 +117,11 @@ static TensorRef dotProductAttention(Tensor query, Tensor key, Tensor value,
     key = shareHeads(key, query.size(-3));
     value = shareHeads(value, query.size(-3));
   }
-  Scoring scoring(query, isCausal ? makeCausal(query, key, mask) : mask, scale);
+  Scoring scoring(query, mask, scale, isCausal);
   if (dropChance == 0)
     return {attend(query, key, value, scoring, true), std::nullopt};
-  TensorRef weights(
-      attentionWeights(query, key, scoring.factor, scoring.bias, true));
-  return {matmul(dropout(weights, dropChance, true).read(), value),
+  TensorRef weights(scoring.weigh(query, key, true));
+  return {scoring.mix(dropout(weights, dropChance, true).read(), value),
           std::nullopt};
 }
 
@@ -116,18 +133,14 @@ flashAttention(Tensor query, Tensor key, Tensor value, double dropChance,
                std::optional<Scalar> scale) {
   key = shareHeads(key, query.size(-3));
   value = shareHeads(value, query.size(-3));
-  if (isCausal)
-    mask = makeCausal(query, key, mask);
-  Scoring scoring(query, mask, scale);
   Tensor scores =
-      toComputeType(matmul(query, transpose(key, -1, -2)) * scoring.factor +
-                    scoring.bias.value_or(0));
+      toComputeType(Scoring(query, mask, scale, isCausal).score(query, key));
   Tensor top = reduce(Combine::Max, scores, {-1});
   Tensor normalizer =
       where(eq(top, -HUGE_VAL), 0,
             top + log(sum(exp(scores - unsqueeze(top, -1)), {-1})));
-  return {dotProductAttention(query, key, value, mask, dropChance, false, scale,
-                              false),
+  return {dotProductAttention(query, key, value, mask, dropChance, isCausal,
+                              scale, false),
           normalizer};
 }
 
@@ -140,9 +153,8 @@ flashAttentionGradient(Tensor gradient, Tensor query, Tensor key, Tensor value,
          "expected a rank of 4, and no dropout");
   Size heads = query.size(1);
   Tensor keys = shareHeads(key, heads), values = shareHeads(value, heads);
-  Scoring scoring(query, isCausal ? makeCausal(query, key, mask) : mask, scale);
-  Tensor weights =
-      attentionWeights(query, keys, scoring.factor, scoring.bias, true);
+  Scoring scoring(query, mask, scale, isCausal);
+  Tensor weights = scoring.weigh(query, keys, true);
   Tensor ofScores = weights *
                     (matmul(gradient, transpose(values, -1, -2)) -
                      sum(gradient * result, {-1}, true)) *
@@ -187,8 +199,7 @@ multiHeadAttention(Tensor query, Tensor key, Tensor value, int64_t width,
   Tensor result = linear(reshape(mixed, query.shape()), outWeight, outBias);
   if (!needsWeights)
     return {result, None()};
-  Tensor weights =
-      attentionWeights(queries, keys, scoring.factor, scoring.bias, false);
+  Tensor weights = scoring.weigh(queries, keys, false);
   return {result, averagesWeights ? mean(weights, {1}) : weights};
 }
 
