@@ -147,7 +147,12 @@ void Session::check(LogicalResult result) {
 /// pipeline. Returns the file's path, or nothing if it cannot be written.
 std::string Session::writeReproducer() {
   llvm::SmallString<128> path;
-  if (llvm::sys::fs::createTemporaryFile("braze-reproducer", "mlir", path))
+  llvm::sys::fs::createUniquePath("braze-reproducer-%%%%%%%%.mlir", path,
+                                  /*MakeAbsolute=*/true);
+  // The folder is shared, and the program is the user's own.
+  if (llvm::sys::fs::createUniqueFile(std::string(path), path,
+                                      llvm::sys::fs::owner_read |
+                                          llvm::sys::fs::owner_write))
     return {};
   std::ofstream file(path.c_str());
   codegen::BackendOptions first = options.backend;

@@ -71,6 +71,7 @@ func.func @f() -> !prim.tensor<[n], i64> {
     result = run("braze-compile", tmp_path / "m.mlir", env={"TMPDIR": str(tmp_path)})
     assert_fails(result, "InternalError: 'prim.iota' op uses 'n', which is unbound")
     command = result.stderr.partition("To replay this fault: ")[2].split()
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("braze-reproducer*")] == [0o600]
     assert "uses 'n', which is unbound" in run(*command).stderr
 
 
