@@ -136,8 +136,9 @@ BrazeStatus brazeGetInputInfo(const BrazeModel *model, const char *method,
 BrazeStatus brazeGetOutputInfo(const BrazeModel *model, const char *method,
                                size_t index, BrazeTensorInfo *info);
 
-/* Takes all new weights or, on an error, none. Each call that is under way ends
-   with the old ones. */
+/* Takes all new weights or, on an error, none. The names are the keys of the
+   model's state dict, and any other is an error. Each call that is under way
+   ends with the old weights. */
 BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
                              const BrazeTensor *const *tensors, size_t count);
 /* Take and give up the device. A call attaches by itself. */

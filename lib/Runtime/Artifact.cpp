@@ -34,6 +34,9 @@ static void visitFields(auto &codec, Is<Signature> auto &x) {
 static void visitFields(auto &codec, Is<StoredTensor> auto &x) {
   codec(x.spec, x.bytes);
 }
+static void visitFields(auto &codec, Is<StateDictKey> auto &x) {
+  codec(x.key, x.tensor);
+}
 static void visitFields(auto &codec, Is<Site> auto &x) {
   codec(x.blamesInput, x.message, x.place);
 }
@@ -168,6 +171,10 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
       artifact.runtimeVersion = readRuntimeVersion(path, decode);
     else if (tag == "CNST")
       decode(artifact.constants);
+    else if (tag == "KEYS")
+      decode(artifact.keys.emplace());
+    else if (tag == "RAND")
+      decode(artifact.isUnseeded);
     else if (tag == "SIGN")
       decode(artifact.entries);
     else if (tag == "STAT")
@@ -258,6 +265,10 @@ void Artifact::write(const std::string &path, std::string_view runner) const {
   sections.push_back({"SIGN", true, 0, encode(entries)});
   if (!constants.empty())
     sections.push_back({"CNST", false, 0, encode(constants)});
+  if (keys)
+    sections.push_back({"KEYS", false, 0, encode(*keys)});
+  if (isUnseeded)
+    sections.push_back({"RAND", false, 0, encode(isUnseeded)});
   std::vector<std::vector<int64_t>> writes;
   writes.reserve(entries.size());
   for (const Signature &entry : entries)

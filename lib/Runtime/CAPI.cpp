@@ -218,12 +218,17 @@ BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
                              const BrazeTensor *const *tensors, size_t count) {
   return guard([&] {
     expect(model && (names || !count));
+    std::vector<std::string> keys;
     std::map<std::string, TensorView> named;
     for (const TensorView &view : toViews(tensors, count)) {
       expect(*names);
-      expect(named.emplace(*names++, view).second, "a name is repeated");
+      expect(named.emplace(keys.emplace_back(*names++), view).second,
+             "a name is repeated");
     }
-    model->loadWeights(named);
+    std::map<std::string, TensorView> weights;
+    for (const auto &[key, tensor] : model->matchKeys(keys, /*isStrict=*/true))
+      weights.insert_or_assign(tensor, named.at(key));
+    model->loadWeights(weights);
   });
 }
 

@@ -6,9 +6,11 @@
 #include "braze/Runtime/Weights.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <deque>
+#include <set>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -19,6 +21,9 @@ Model::Model(Artifact source, const Placement &placement) {
     contents.weights.push_back(std::move(variant.weights));
   for (StoredTensor &tensor : source.state)
     contents.state.push_back(std::exchange(tensor.bytes, {}));
+  contents.constants = std::make_shared<std::vector<StoredTensor>>(
+      std::exchange(source.constants, {}));
+  contents.isUnseeded = source.isUnseeded;
   artifact = std::make_shared<Artifact>(std::move(source));
   residence =
       std::make_unique<Residence>(*artifact, std::move(contents), placement);
@@ -48,6 +53,12 @@ void Model::save(const std::string &path, const std::string &metadata,
   Artifact whole = *artifact;
   whole.metadata = metadata;
   Contents contents = residence->copyContents();
+  whole.constants = *contents.constants;
+  whole.isUnseeded = contents.isUnseeded;
+  // What the last call drew means nothing then, and would make files differ.
+  if (std::optional<size_t> index = residence->findRandomState();
+      index && whole.isUnseeded)
+    std::ranges::fill(contents.state[*index], 0);
   for (size_t i = 0; i < whole.state.size(); ++i)
     whole.state[i].bytes = std::move(contents.state[i]);
   for (size_t i = 0; i < whole.variants.size() && withWeights; ++i)
@@ -55,72 +66,116 @@ void Model::save(const std::string &path, const std::string &metadata,
   whole.write(path, runner);
 }
 
-static const StoredTensor *findConstant(const Artifact &artifact,
-                                        std::string_view name) {
-  auto found =
-      std::ranges::find_if(artifact.constants, [&](const StoredTensor &x) {
-        return x.spec.name == name;
-      });
-  return found == artifact.constants.end() ? nullptr : &*found;
+/// Why the weight `name` cannot be prepared, when it has not been given.
+static std::string describeMissing(const Artifact &artifact,
+                                   const std::string &name) {
+  if (!artifact.keys)
+    return fmt::format("the state dict lacks '{}'", name);
+  for (const auto &[key, tensor] : *artifact.keys)
+    if (tensor == name)
+      return fmt::format("the state dict lacks '{}'", key);
+  return fmt::format("the model reads '{}', which its state dict holds only in "
+                     "another form; compile it again with the new weights",
+                     name);
 }
 
-/// The variant's weights, from `tensors` and the artifact's own constants.
+/// The variant's weights, from `tensors` and the model's own `constants`.
 static std::shared_ptr<const HostMemory>
 prepareFrom(const std::map<std::string, TensorView> &tensors,
-            const Artifact &artifact, const Variant &variant) {
+            std::span<const StoredTensor> constants, const Artifact &artifact,
+            const Variant &variant) {
   if (variant.preparation.arch.empty())
     throw Error(Error::Kind::Artifact,
                 "the model's file lacks the code that prepares its weights");
   std::vector<TensorView> views;
   std::deque<std::vector<int64_t>> shapes;
   for (const TensorSpec &spec : variant.preparation.signature.inputs) {
-    if (const StoredTensor *constant = findConstant(artifact, spec.name)) {
-      std::vector<int64_t> &shape = shapes.emplace_back();
-      for (const Dimension &dimension : constant->spec.shape)
-        shape.push_back(dimension.size);
-      views.push_back({constant->bytes.data(), constant->spec.dtype, shape});
-    } else if (auto given = tensors.find(spec.name); given != tensors.end()) {
+    if (auto given = tensors.find(spec.name); given != tensors.end()) {
       views.push_back(given->second);
-    } else {
-      throw Error(Error::Kind::Input,
-                  fmt::format("the state dict lacks '{}'", spec.name));
+      continue;
     }
+    auto constant = std::ranges::find_if(constants, [&](const StoredTensor &x) {
+      return x.spec.name == spec.name;
+    });
+    if (constant == constants.end())
+      throw Error(Error::Kind::Input, describeMissing(artifact, spec.name));
+    std::vector<int64_t> &shape = shapes.emplace_back();
+    for (const Dimension &dimension : constant->spec.shape)
+      shape.push_back(dimension.size);
+    views.push_back({constant->bytes.data(), constant->spec.dtype, shape});
   }
   return prepareWeights(variant, views);
 }
 
-std::vector<std::string> Model::listLoadableTensors() const {
-  std::vector<std::string> names;
+static void expectKnownKeys(const std::vector<StateDictKey> &keys,
+                            std::span<const std::string> given) {
+  constexpr size_t mostShown = 5;
+  std::set<std::string_view> unknown(given.begin(), given.end());
+  for (const StateDictKey &entry : keys)
+    unknown.erase(entry.key);
+  if (unknown.empty())
+    return;
+  size_t shown = std::min(unknown.size(), mostShown);
+  throw Error(
+      Error::Kind::Input,
+      fmt::format(
+          "the state dict has keys that the model never had: '{}'{}. Compile a "
+          "model that has them, or leave them out, as strict=False does",
+          fmt::join(unknown.begin(),
+                    std::next(unknown.begin(), ptrdiff_t(shown)), "', '"),
+          shown < unknown.size()
+              ? fmt::format(" and {} more", unknown.size() - shown)
+              : ""));
+}
+
+std::vector<StateDictKey> Model::matchKeys(std::span<const std::string> given,
+                                           bool isStrict) const {
+  std::set<std::string_view> used, offered(given.begin(), given.end());
   for (const TensorSpec &spec : getVariant().preparation.signature.inputs)
-    if (!findConstant(*artifact, spec.name))
-      names.push_back(spec.name);
+    used.insert(spec.name);
   for (const StoredTensor &tensor : artifact->state)
-    names.push_back(tensor.spec.name);
-  return names;
+    used.insert(tensor.spec.name);
+
+  std::vector<StateDictKey> matches;
+  if (!artifact->keys)
+    for (const std::string &key : given)
+      matches.push_back({key, key});
+  else
+    matches = *artifact->keys;
+  if (isStrict)
+    expectKnownKeys(matches, given);
+  std::erase_if(matches, [&](const StateDictKey &entry) {
+    return !offered.contains(entry.key) || !used.contains(entry.tensor);
+  });
+  return matches;
 }
 
 void Model::loadWeights(const std::map<std::string, TensorView> &tensors) {
+  auto update = [&](const TensorSpec &spec, std::string &bytes) {
+    if (auto given = tensors.find(spec.name); given != tensors.end())
+      bytes = storeTensor(spec, given->second).bytes;
+  };
+  auto constants =
+      std::make_shared<std::vector<StoredTensor>>(*residence->getConstants());
+  for (auto &[spec, bytes] : *constants)
+    update(spec, bytes);
   std::vector<std::shared_ptr<const HostMemory>> weights;
   weights.reserve(artifact->variants.size());
   for (const Variant &variant : artifact->variants)
-    weights.push_back(prepareFrom(tensors, *artifact, variant));
+    weights.push_back(prepareFrom(tensors, *constants, *artifact, variant));
   residence->replaceContents([&](Contents &contents) {
     contents.weights = weights;
-    for (size_t i = 0; i < contents.state.size(); ++i) {
-      const TensorSpec &spec = artifact->state[i].spec;
-      if (auto given = tensors.find(spec.name); given != tensors.end())
-        contents.state[i] = storeTensor(spec, given->second).bytes;
-    }
+    contents.constants = constants;
+    for (size_t i = 0; i < contents.state.size(); ++i)
+      update(artifact->state[i].spec, contents.state[i]);
   });
 }
 
-void Model::writeState(std::string_view name, const TensorView &value) {
-  for (size_t i = 0; i < artifact->state.size(); ++i)
-    if (const TensorSpec &spec = artifact->state[i].spec; spec.name == name)
-      return residence->writeState(i, storeTensor(spec, value).bytes);
-  throw Error(Error::Kind::Input,
-              fmt::format("the model has no state '{}'", name));
+bool Model::drawsRandomNumbers() const {
+  return residence->findRandomState().has_value();
 }
+void Model::seed(std::optional<int64_t> state) { residence->seed(state); }
+void Model::seedNextCall(int64_t state) { residence->seedNextCall(state); }
 
 size_t Model::findEntry(std::string_view name) const {
   std::string known;

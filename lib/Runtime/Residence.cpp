@@ -5,6 +5,9 @@
 #include "braze/Runtime/Devices.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstring>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -13,6 +16,16 @@ namespace {
 /// No `Error`, since the device would take that for a new loss.
 struct StateWasLost : std::exception {};
 } // namespace
+
+/// From the kernel, since a generator in memory would be copied by a fork.
+static int64_t drawSeed() {
+  int64_t seed = 0;
+  if (getentropy(&seed, sizeof(seed)))
+    throw Error(Error::Kind::Execution,
+                fmt::format("cannot seed the model's random numbers: {}",
+                            std::strerror(errno)));
+  return seed;
+}
 
 Residence::Residence(const Artifact &artifact, Contents given,
                      const Placement &where)
@@ -159,7 +172,10 @@ std::vector<OwnedTensor> Residence::run(size_t entry,
       results = loaded->run(entry, inputs, {}, options);
       return;
     }
+    if (contents.isUnseeded)
+      writeRandomState(nextSeed ? *nextSeed : drawSeed());
     results = loaded->run(entry, inputs, state, options);
+    nextSeed.reset();
     ++calls;
   };
   use(std::ref(action));
@@ -191,17 +207,45 @@ Contents Residence::copyContents() {
   return copy;
 }
 
-void Residence::writeState(size_t index, const std::string &bytes) {
+std::shared_ptr<const std::vector<StoredTensor>> Residence::getConstants() {
+  std::scoped_lock lock(mutex);
+  return contents.constants;
+}
+
+std::optional<size_t> Residence::findRandomState() const {
+  for (size_t i = 0; i < artifact.state.size(); ++i)
+    if (artifact.state[i].spec.name == randomStateName &&
+        artifact.state[i].spec.str() == "int64[]")
+      return i;
+  return std::nullopt;
+}
+
+void Residence::writeRandomState(int64_t value) {
+  std::optional<size_t> index = findRandomState();
+  if (!index)
+    return;
+  if (program) {
+    Stream stream(program->getConnection());
+    stream.copyToDevice(state[*index].getAddress(), &value, sizeof(value));
+    stream.finish();
+  }
+  std::memcpy(contents.state[*index].data(), &value, sizeof(value));
+}
+
+void Residence::seed(std::optional<int64_t> start) {
+  if (!findRandomState())
+    return;
   use([&] {
     std::scoped_lock lock(mutex);
-    if (program) {
-      Stream stream(program->getConnection());
-      stream.copyToDevice(state[index].getAddress(), bytes.data(),
-                          std::ssize(bytes));
-      stream.finish();
-    }
-    contents.state[index] = bytes;
+    if (start)
+      writeRandomState(*start);
+    contents.isUnseeded = !start;
   });
+}
+
+void Residence::seedNextCall(int64_t start) {
+  std::scoped_lock lock(mutex);
+  nextSeed = start;
 }
 
 void Residence::replaceContents(const std::function<void(Contents &)> &change) {

@@ -13,8 +13,10 @@ namespace braze::runtime {
 struct Contents {
   /// By variant; null if the model has not been given any.
   std::vector<std::shared_ptr<const HostMemory>> weights;
+  std::shared_ptr<const std::vector<StoredTensor>> constants;
   /// The bytes of each piece of state.
   std::vector<std::string> state;
+  bool isUnseeded = false;
 };
 
 /// Moves one model onto its device and off it.
@@ -38,7 +40,12 @@ public:
   void detach();
 
   Contents copyContents();
-  void writeState(size_t index, const std::string &bytes);
+  std::shared_ptr<const std::vector<StoredTensor>> getConstants();
+  /// The position of the random state among the state, if there is one.
+  std::optional<size_t> findRandomState() const;
+  /// As `Model`'s.
+  void seed(std::optional<int64_t> start);
+  void seedNextCall(int64_t start);
   /// Lets `change` edit a copy of the contents, which then replaces them.
   void replaceContents(const std::function<void(Contents &)> &change);
 
@@ -57,6 +64,7 @@ private:
   void moveIn();
   void moveOut();
   void fetchState();
+  void writeRandomState(int64_t value);
   std::string describeRollback();
 
   const Artifact &artifact;
@@ -71,6 +79,7 @@ private:
   std::atomic<bool> attached = false;
   /// While the model is attached, this is the state, and the host's is older.
   std::vector<DeviceBuffer> state;
+  std::optional<int64_t> nextSeed;
   /// The calls that have changed the state, and those that the host's has seen.
   int64_t calls = 0, fetchedCalls = 0;
   /// Whether the state was lost with the device, and nobody has been told.

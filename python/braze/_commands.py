@@ -14,7 +14,7 @@ import numpy as np
 from braze import _installation, _plugins, _runtime
 from braze._driver import STAGES, Driver
 from braze._files import replace_text
-from braze._program import Program
+from braze._program import Program, WeightSources
 from braze._tensors import Array, find_dtype
 from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
 
@@ -57,19 +57,20 @@ def _read_input(text: str) -> tuple[Array, dict[int, str]]:
     )
 
 
-def _read_model(path: Path, inputs: list[str], checker: Driver | None) -> tuple[Program, list[str]]:
-    """The program, and the weights that no state dict has."""
+def _read_model(
+    path: Path, inputs: list[str], checker: Driver | None
+) -> tuple[Program, WeightSources | None]:
     if path.suffix != ".mlir":
-        from braze._capture import capture, list_constants
+        from braze._capture import capture, find_weight_sources
 
         examples, axes = zip(*map(_read_input, inputs), strict=True) if inputs else (None, ())
         shapes = axes if any(axes) else None
         entries = capture(path, examples, None, shapes, None, "auto", checker)
-        return entries[0].program, list_constants(entries)
+        return entries[0].program, find_weight_sources(entries)
     if inputs:
         raise InputError("a .mlir file states its own inputs, so it takes no --input")
     try:
-        return Program(path.read_text(encoding="utf-8-sig")), []
+        return Program(path.read_text(encoding="utf-8-sig")), None
     except (OSError, UnicodeDecodeError) as error:
         raise CaptureError(f"cannot read {path}: {error}") from None
 
@@ -94,13 +95,15 @@ def _compile(options: argparse.Namespace) -> None:
         resolver=resolver,
     )
     checker = None if options.emit == "aten" else driver
-    program, constants = _read_model(options.model, options.input, checker)
+    program, sources = _read_model(options.model, options.input, checker)
     if options.emit in ("braze", "executable"):
         runner = options.emit == "executable" and (options.runner or True)
         output = options.output or options.model.with_suffix("" if runner else ".braze")
         if output.resolve() == options.model.resolve():
             raise InputError(f"the output would replace {options.model}; name another with -o")
-        driver.compile([program], constants)[0].save(output, executable=runner)
+        compiled = driver.compile([program], sources)[0]
+        compiled.manual_seed(options.seed)
+        compiled.save(output, executable=runner)
         return
     text = driver.lower([program], options.emit)
     if options.output:
@@ -151,6 +154,7 @@ def braze_compile() -> None:
         help="native, portable, x86-64-v3, aarch64, sm_90, ...; may be repeated",
     )
     parser.add_argument("--precision", choices=("strict", "default", "fast"), default="default")
+    parser.add_argument("--seed", type=int, help="makes the model's random numbers repeatable")
     parser.add_argument("--tensor-cores", action="store_true", help="let a GPU use mma.sync")
     parser.add_argument(
         "--without",

@@ -12,7 +12,7 @@ from braze.errors import DeviceMemoryError, InputError
 
 
 class _AnyLibrary:
-    """Braze allocates the results, and the caller's library takes them over."""
+    """Braze allocates the results, and the caller's library takes them over once they are done."""
 
     def __init__(self, model: _runtime.Model, example: Any) -> None:
         self._model = model
@@ -23,8 +23,14 @@ class _AnyLibrary:
         return tensor.__dlpack__(stream=self.stream)
 
     def allocate(self, dtype: str, shape: list[int]) -> Any:
-        result = DeviceTensor(_runtime.DeviceTensor(self._model, dtype, shape))
-        return self._namespace().from_dlpack(result) if self._namespace else result
+        return DeviceTensor(_runtime.DeviceTensor(self._model, dtype, shape))
+
+    def adopt(self, result: Any) -> Any:
+        """A library that would change the dtype, as JAX does with 64 bits, does not get it."""
+        if not self._namespace:
+            return result
+        adopted = self._namespace().from_dlpack(result)
+        return adopted if _runtime.get_dtype_name(self.export(adopted)) == result.dtype else result
 
 
 class _PyTorch(_AnyLibrary):
@@ -50,6 +56,9 @@ class _PyTorch(_AnyLibrary):
             return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)
         except self._torch.OutOfMemoryError as error:
             raise DeviceMemoryError(str(error)) from None
+
+    def adopt(self, result: Any) -> Any:
+        return result
 
 
 def run(
@@ -77,4 +86,4 @@ def run(
         return library.export(results[index])
 
     model.run_on_device(entry, list(map(export, tensors, names)), library.stream, allocate)
-    return [results[index] for index in range(len(results))]
+    return [library.adopt(results[index]) for index in range(len(results))]

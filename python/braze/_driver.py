@@ -7,9 +7,11 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from braze import _code_cache, _plugins, _random
 from braze._placement import DeviceOptions, Placement
-from braze._program import Program
+from braze._program import Program, WeightSources
 from braze._tensors import Array, fetch_array
 from braze.errors import InputError
 from braze.executable import Executable
@@ -35,7 +37,7 @@ def _sources(programs: Sequence[Program]) -> list[_compiler.Source]:
 
 def _weights(programs: Sequence[Program]) -> dict[str, Array]:
     weights = {name: fetch_array(x, name) for name, x in programs[-1].weights.items()}
-    return weights | {_random.STATE_NAME: _random.make_state(0)}
+    return weights | {_random.STATE_NAME: np.zeros((), np.int64)}
 
 
 def _to_report(found: _compiler.Report) -> Report:
@@ -123,22 +125,21 @@ class Driver:
     def compile(
         self,
         programs: Sequence[Program],
-        constants: Sequence[str] = (),
+        sources: WeightSources | None = None,
         on_stage: Callable[[str], None] | None = None,
     ) -> tuple[Executable, Report]:
-        """The report is the executable's own, and the caller may add to it.
-
-        `constants` names the weights that `load_state_dict` will not be given.
-        """
+        """The report is the executable's own, and the caller may add to it."""
         from braze import _compiler
 
+        constants = sources.constants if sources else ()
         artifact, found = _compiler.compile(
             _sources(programs), _weights(programs), self._options(on_stage, constants)
         )
+        artifact.record_keys(sources.keys if sources else [])
         model, report = self._placement.place(artifact), _to_report(found)
         report.frontend = ", ".join(dict.fromkeys(program.frontend for program in programs))
         report.rounds_to = (*sorted(found.halves), *["tf32"] * self._uses_tf32)
-        report.is_random = _random.STATE_NAME in model.tensor_names
+        report.is_random = model.is_random
         executable = Executable(model, report, [program.rebuilds for program in programs])
         executable.manual_seed(None)
         return executable, report

@@ -1,65 +1,170 @@
-"""What a compiled model does when the weights that it copied change."""
+"""Keeps a compiled model's copy of the weights up to date."""
 
 from __future__ import annotations
 
-import warnings
+import abc
+import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from braze._sparse import expand
-from braze._tensors import is_tensor
+import torch
+from torch import Tensor
 
-_clock = 0
-# By a parameter's id, the time at which a training step last changed it.
-_updated: dict[int, int] = {}
-
-
-def note_update(parameters: Iterable[Any]) -> None:
-    global _clock
-    _clock += 1
-    _updated.update(dict.fromkeys(map(id, parameters), _clock))
+from braze import _runtime
+from braze._capture.weight_sources import list_tensors
+from braze._program import Weights
+from braze._tensors import fetch_array
+from braze.errors import InputError
 
 
-class Snapshot:
-    """Warns once if a training step has changed the model."""
+def _get_storage(tensor: Tensor) -> torch.UntypedStorage:
+    # A tensor that a training step keeps on its device would otherwise be fetched.
+    with torch._C.DisableTorchFunction():
+        return tensor.untyped_storage()
 
-    def __init__(self, model: Any) -> None:
-        self._parameters = list(map(weakref.ref, model.parameters()))
-        self.renew()
 
-    def renew(self) -> None:
-        self._time = _clock
+def _refer_weakly(tensor: Tensor) -> Callable[[], Tensor | None]:
+    """`tensor` may be a front end's own alias of the user's, so its memory is referred to too."""
+    itself, memory = weakref.ref(tensor), weakref.ref(_get_storage(tensor))
+    empty, layout = tensor.new_empty(0), (tensor.storage_offset(), tensor.shape, tensor.stride())
 
-    def __call__(self) -> None:
-        if self._time == _clock:
-            return
-        if any(_updated.get(id(each()), 0) > self._time for each in self._parameters):
-            self._parameters = []
-            warnings.warn(
-                "the model has been trained since it was compiled, and this call uses the old "
-                "weights; call load_state_dict(), or compile with follow=True",
-                stacklevel=3,
+    def find() -> Tensor | None:
+        found, storage = itself(), memory()
+        if found is None and storage is not None:
+            return empty.new_empty(0).set_(storage, *layout)
+        return found
+
+    return find
+
+
+def _list_parameters(module: torch.nn.Module | None) -> dict[str, Tensor]:
+    return {} if module is None else dict(module.named_parameters())
+
+
+class Follower(abc.ABC):
+    """Loads the source's weights when they have changed."""
+
+    def __init__(
+        self,
+        compiled: _runtime.Model,
+        module: torch.nn.Module | None,
+        weights: Weights,
+        paths: Mapping[str, str],
+    ) -> None:
+        """`paths` says where in `module` some of the `weights` are."""
+        self._compiled, self._lock = compiled, threading.RLock()
+        self._module = (lambda: None) if module is None else weakref.ref(module)
+        self._paths = {} if module is None else paths
+        self._others = {k: _refer_weakly(x) for k, x in weights.items() if k not in self._paths}
+        self._parameters = set(_list_parameters(module))
+
+    def _read(self) -> dict[str, Tensor]:
+        """Those of the weights that still exist."""
+        module = self._module()
+        attributes = {} if module is None else list_tensors(module)
+        found = {name: attributes.get(path) for name, path in self._paths.items()}
+        found |= {name: find() for name, find in self._others.items()}
+        return {name: x for name, x in found.items() if x is not None}
+
+    def _list_gained(self) -> dict[str, Tensor]:
+        parameters = _list_parameters(self._module())
+        return {path: x for path, x in parameters.items() if path not in self._parameters}
+
+    def _load(self, changed: set[str]) -> None:
+        """The compiled model's own state stays, but for what has `changed` in the source."""
+        tensors = self._read()
+        lost = [path for name, path in self._paths.items() if name not in tensors]
+        if strange := [*self._list_gained(), *lost]:
+            raise InputError(
+                f"the model has gained or lost '{strange[0]}' since it was compiled; compile it "
+                "again, or with follow=False to keep the old weights"
             )
-        self.renew()
+        kept = set(self._compiled.state_names) - changed
+        self._compiled.load_weights(
+            {name: fetch_array(x, name) for name, x in tensors.items() if name not in kept}
+        )
+
+    @abc.abstractmethod
+    def catch_up(self) -> None:
+        """Comes before each use of the compiled model's weights."""
+
+    @abc.abstractmethod
+    def skip_changes(self) -> None:
+        """Takes the source's changes so far as done with, since other weights have been loaded."""
 
 
-class Follower:
-    """Loads the model's weights whenever they differ from those that it loaded last."""
+class EditFollower(Follower):
+    """Takes up any change. It compares values, since an edit through `data` leaves no trace."""
 
-    def __init__(self, model: Any, load: Callable[[Mapping[str, Any]], None]) -> None:
-        self._model, self._load = model, load
-        self._loaded = {name: x.clone() for name, x in self._read().items()}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._source = self._module()
+        self.skip_changes()
 
-    def _read(self) -> dict[str, Any]:
-        return {name: x for name, x in expand(self._model.state_dict()).items() if is_tensor(x)}
+    def skip_changes(self) -> None:
+        self._copies = {name: x.detach().clone() for name, x in self._read().items()}
 
-    def renew(self) -> None:
-        self._loaded = {}
+    def catch_up(self) -> None:
+        with self._lock:
+            tensors = self._read()
+            changed = {k for k, x in self._copies.items() if not _is_same(tensors.get(k), x)}
+            if changed or self._list_gained():
+                self._load(changed)
+                self.skip_changes()
 
-    def __call__(self) -> None:
-        # By value, since an edit through `data` leaves no other trace.
-        state, loaded = self._read(), self._loaded
-        if state.keys() != loaded.keys() or not all(x.equal(loaded[k]) for k, x in state.items()):
-            self._load(state)
-            self._loaded = {name: x.clone() for name, x in state.items()}
+
+def _is_same(tensor: Tensor | None, copy: Tensor) -> bool:
+    if tensor is None or (tensor.dtype, tensor.shape) != (copy.dtype, copy.shape):
+        return False
+    return tensor.equal(copy) or torch.allclose(tensor, copy, 0, 0, equal_nan=True)
+
+
+_TRAINING_FOLLOWERS: weakref.WeakSet[TrainingFollower] = weakref.WeakSet()
+
+
+def note_training(written: Sequence[Tensor]) -> None:
+    """A compiled training step has written these."""
+    for follower in list(_TRAINING_FOLLOWERS):
+        follower.note_training(written)
+
+
+class TrainingFollower(Follower):
+    """Takes up the weights after a compiled training step has changed them."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.skip_changes()
+        _TRAINING_FOLLOWERS.add(self)
+
+    def skip_changes(self) -> None:
+        self._noted: list[int] = []
+        self._changed: set[str] = set()
+        # Until they are loaded, the new weights must outlive the user's references to them.
+        self._trained: dict[int, Tensor] = {}
+        self._source: list[Any] = []
+
+    def note_training(self, written: Sequence[Tensor]) -> None:
+        with self._lock:
+            # Step after step writes the same tensors, and only the first needs a look.
+            if (ids := list(map(id, written))) == self._noted:
+                return
+            self._noted = ids
+            by_storage = {id(_get_storage(x)): x for x in written}
+            tensors = self._read() | self._list_gained()
+            storages = {name: _get_storage(x) for name, x in tensors.items()}
+            for name, storage in storages.items():
+                if (trained := by_storage.get(id(storage))) is not None:
+                    self._changed.add(name)
+                    self._trained[id(trained)] = trained
+                    self._source = [self._module(), storages]
+
+    def catch_up(self) -> None:
+        if not self._changed:
+            return
+        with self._lock:
+            for tensor in self._trained.values():
+                tensor.detach()  # Any use fetches it from a training step's device.
+            if self._changed:
+                self._load(self._changed)
+                self.skip_changes()

@@ -13,6 +13,18 @@ Weights = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class WeightSources:
+    """Where in the user's model the weights come from."""
+
+    keys: list[tuple[str, str]]
+    """Each key of its state dict, with the name of that weight, or "" if the program has none."""
+    constants: list[str]
+    """The weights that no state dict changes."""
+    paths: dict[str, str]
+    """By weight, the path of the attribute that holds it, if one does."""
+
+
+@dataclass(frozen=True)
 class Program:
     """One entry point."""
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import hashlib
 import importlib
 
-import numpy as np
-
-from braze._tensors import Array
 from braze.errors import InputError
 
 STATE_NAME = "braze.random_state"
 
 
-def make_state(seed: int) -> Array:
+def make_state(seed: int) -> int:
     """The state is a counter, so a hash keeps neighbouring seeds from sharing their streams."""
     if type(seed) is not int:
         raise InputError(f"a seed must be an integer or None, got {seed!r}")
     digest = hashlib.sha256(str(seed).encode()).digest()
-    return np.array(int.from_bytes(digest[:8], "little", signed=True))
+    return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def draw_state() -> Array:
+def draw_state() -> int:
     """From PyTorch's generator, so that `torch.manual_seed` governs it."""
-    return np.array(int(importlib.import_module("torch").randint(-(2**63), 2**63 - 1, ())))
+    return int(importlib.import_module("torch").randint(-(2**63), 2**63 - 1, ()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable
@@ -109,6 +110,14 @@ def _fetch(value: Any, name: str) -> Any:
         raise InputError(f"input '{name}' cannot be copied to the host: {error}") from None
 
 
+def _to_library(namespace: Any, array: Array) -> Any:
+    """A library that would change the dtype, as JAX does with 64 bits, does not get the array."""
+    if array.dtype == _BFLOAT16:
+        array = to_numpy(array).astype(np.float32)
+    adopted = namespace.from_dlpack(array)
+    return adopted if np.from_dlpack(adopted).dtype == array.dtype else array
+
+
 def converter_like(inputs: Iterable[Any]) -> Callable[[Array], Any]:
     """Turns results into tensors of the first input's library; PyTorch's if there is none."""
     torch = sys.modules.get("torch")
@@ -118,8 +127,7 @@ def converter_like(inputs: Iterable[Any]) -> Callable[[Array], Any]:
         if hasattr(example, "__array_namespace__") and not isinstance(example, np.generic):
             if isinstance(example, np.ndarray):
                 return to_numpy
-            convert = example.__array_namespace__().from_dlpack
-            return lambda x: convert(to_numpy(x).astype(np.float32) if x.dtype == _BFLOAT16 else x)
+            return functools.partial(_to_library, example.__array_namespace__())
         if is_tensor(example):
             return to_numpy
     return to_torch if torch else to_numpy

@@ -31,7 +31,7 @@ def compile(
     fallback: bool = False,
     decompositions: Decompositions = None,
     threads: int | None = None,
-    follow: bool = False,
+    follow: bool | None = None,
     seed: int | None = None,
     verify: bool | Mapping[str, float] = True,
     cache: bool = True,
@@ -64,7 +64,8 @@ def compile(
             be saved.
         decompositions: `{operator: function}`, where the function computes the operator from
             others. It comes before Braze's own rule.
-        follow: Whether each call first takes up the module's current weights.
+        follow: Whether each call first takes up any change to the module's weights. Left out,
+            it takes up only what a compiled training step has done to them.
         seed: Starts the model's own stream of random numbers. By default each call is seeded
             from PyTorch's generator.
         threads: The most threads that a call uses; by default, every usable core.
@@ -86,23 +87,27 @@ def compile(
     )
     with Progress(progress) as stages:
         stages.begin("capture")
-        from braze._capture import capture, list_constants
+        from braze._capture import capture, find_weight_sources
         from braze._capture.side_effects import find_owner
         from braze._capture.verification import Verifier
+        from braze._following import EditFollower, TrainingFollower
 
-        if follow and find_owner(model) is None:
+        module = find_owner(model)
+        if follow and module is None:
             raise InputError("follow=True needs an nn.Module, or a method of one")
         verifier = Verifier(verify)
         entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, driver)
-        executable, report = driver.compile(
-            [e.program for e in entries], list_constants(entries), stages.begin
-        )
+        sources = find_weight_sources(entries)
+        executable, report = driver.compile([e.program for e in entries], sources, stages.begin)
         stages.begin("verify")
         report.verification = verifier.run(executable, entries)
     report.seconds = stages.seconds
     executable.manual_seed(seed)
-    if (module := find_owner(model)) is not None:
-        executable._watch(module, follows=follow)
+    if follow or follow is None:
+        kind = EditFollower if follow else TrainingFollower
+        executable._follow(
+            kind(executable._model, module, entries[-1].program.weights, sources.paths)
+        )
     return executable
 
 

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
-from braze import _device_calls, _installation, _random, _runtime, _sparse, _structure, _tensors
+from braze import (
+    _autograd,
+    _device_calls,
+    _installation,
+    _random,
+    _runtime,
+    _sparse,
+    _structure,
+    _tensors,
+)
 from braze._containers import Rebuild
 from braze._files import PathLike, encode_path
-from braze._following import Follower, Snapshot
+from braze._interrupts import uninterrupted
 from braze._placement import DeviceOptions, Placement
 from braze._suggestions import suggest_dynamic_shapes
 from braze.device import DeviceTensor
 from braze.errors import DeviceUnavailableError, InputError
 from braze.profiling import Profile
 from braze.reporting import Report
+
+if TYPE_CHECKING:
+    from braze._following import Follower
 
 
 @dataclass(frozen=True)
@@ -47,15 +59,12 @@ def _read_runner(choice: bool | PathLike) -> bytes:
     return runner
 
 
-def _load_weights(model: _runtime.Model, state: Mapping[str, Any]) -> None:
-    if not isinstance(state, Mapping):
-        raise InputError(f"expected a state dict, got {type(state).__name__}")
-    state = _sparse.expand(state)
-    names = [name for name in model.tensor_names if name in state]
-    if state and not names:
-        known = ", ".join(model.tensor_names[:3]) or "none"
-        raise InputError(f"the state dict has none of the model's tensors, which are: {known}")
-    model.load_weights({name: _tensors.fetch_array(state[name], name) for name in names})
+class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` returns, as PyTorch's does."""
+
+    missing_keys: list[str]
+    """The model's keys that were not given. The code needs none of them."""
+    unexpected_keys: list[str]
 
 
 class Method:
@@ -78,8 +87,9 @@ class Method:
         is_flat = self._arguments["dict"] == ["tensor"] * self._arguments["positional"]
         self._flat_count = len(self._names) if is_flat else -1
         self._updates_caches = '"updates"' in signature.output_structure
-        self._follows_torch = False
-        self._watcher: Follower | Snapshot | None = None
+        self._written = [i for i in signature.writes if i < len(names)]
+        self._is_seeded_by_torch = False
+        self._follower: Follower | None = None
         self._run_directly = _runtime.DirectCall(model, number).run
 
     @property
@@ -100,10 +110,23 @@ class Method:
             if self._updates_caches:
                 caches = _structure.find_caches(dict(zip(names, args, strict=False)) | kwargs)
             names, args = self._bind(args, kwargs)
-        if self._watcher:
-            self._watcher()
-        if self._follows_torch:
-            self._model.write_state(_random.STATE_NAME, _random.draw_state())
+        if self._follower:
+            self._follower.catch_up()
+        if not caches:
+            tensors = self._compute(args, names)
+            if self._results == "tensor":
+                return tensors[0]
+            return _structure.build(self._results, iter(tensors), iter(self._rebuilds), caches)
+        # Ctrl-C must not fall between the layers of a cache, or between a cache and other state.
+        with uninterrupted() if self._signature.writes else contextlib.nullcontext():
+            tensors = self._compute(args, names)
+            with uninterrupted():
+                return _structure.build(self._results, iter(tensors), iter(self._rebuilds), caches)
+
+    def _compute(self, args: tuple[Any, ...], names: Sequence[str]) -> Sequence[Any]:
+        """From the tensors among the arguments to those among the results."""
+        if self._is_seeded_by_torch:
+            self._model.seed_next_call(_random.draw_state())
         try:
             tensors: Sequence[Any] | None = self._run_directly(args)
             if tensors is None:
@@ -113,9 +136,11 @@ class Method:
                 raise
             shapes: Any = [spec.shape for spec in self.inputs], [tuple(x.shape) for x in args]
             raise InputError(f"{error}{suggest_dynamic_shapes(self._arguments, *shapes)}") from None
-        if self._results == "tensor":
-            return tensors[0]
-        return _structure.build(self._results, iter(tensors), iter(self._rebuilds), caches)
+        if self._written:
+            _autograd.note_writes(args[i] for i in self._written)
+        if _autograd.may_differentiate(args):
+            return _autograd.record_call(args, [args[i] for i in self._written], tensors)
+        return tensors
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel in the fastest of a few calls, which change no state or input."""
@@ -222,35 +247,41 @@ class Executable(Method):
         array = _tensors.fetch_array(tensor, "tensor")
         return DeviceTensor(_runtime.DeviceTensor(self._model, array))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Takes new weights for the same code: all of them or, on an error, none.
 
-        It also takes any state that `state` has, and ignores what the code does not use. Clones
-        keep the weights that they had.
+        It also takes any state that `state` has. A key that the model never had is an error,
+        unless `strict` is false. Clones keep the weights that they had.
         """
-        _load_weights(self._model, state)
-        if self._watcher:
-            self._watcher.renew()
+        if not isinstance(state, Mapping):
+            raise InputError(f"expected a state dict, got {type(state).__name__}")
+        state = _sparse.expand(state)
+        matches = self._model.match_keys(list(map(str, state)), bool(strict))
+        # Of tied weights, the last counts, as in PyTorch.
+        self._model.load_weights({name: _tensors.fetch_array(state[k], k) for k, name in matches})
+        if self._follower:
+            self._follower.skip_changes()
+        known = dict(matches if self._model.keys is None else self._model.keys)
+        return IncompatibleKeys(
+            [key for key in known if key not in state], [key for key in state if key not in known]
+        )
 
-    def _watch(self, source: Any, *, follows: bool) -> None:
-        """`source` is the module that this was compiled from."""
-        load = functools.partial(_load_weights, self._model)
-        watcher = Follower(source, load) if follows else Snapshot(source)
+    def _follow(self, follower: Follower) -> None:
         for method in (self, *self.methods.values()):
-            method._watcher = watcher
+            method._follower = follower
+
+    def _catch_up(self) -> None:
+        if self._follower:
+            self._follower.catch_up()
 
     def manual_seed(self, seed: int | None) -> None:
         """Starts the model's own stream of random numbers afresh.
 
         With None, each call is seeded from PyTorch's generator instead.
         """
-        state = None if seed is None else _random.make_state(seed)
-        if _random.STATE_NAME not in self._model.tensor_names:
-            return
-        if state is not None:
-            self._model.write_state(_random.STATE_NAME, state)
+        self._model.seed(None if seed is None else _random.make_state(seed))
         for method in (self, *self.methods.values()):
-            method._follows_torch = seed is None
+            method._is_seeded_by_torch = seed is None and self._model.is_random
 
     def report(self) -> Report:
         """The signature, guards, kernels, memory and compile times. It prints as a table."""
@@ -258,9 +289,10 @@ class Executable(Method):
         return replace(self._report, signature=facts[0], weight_bytes=facts[1])
 
     def clone(self) -> Executable:
-        """A model that shares this one's code and weights, with a copy of its state."""
+        """A model with this one's code, its weights as they are now, and a copy of its state."""
+        self._catch_up()
         twin = Executable(_runtime.Model(self._model), self._report, self._all_rebuilds)
-        if self._follows_torch:
+        if self._is_seeded_by_torch:
             twin.manual_seed(None)
         return twin
 
@@ -282,6 +314,7 @@ class Executable(Method):
             text = self._model.metadata if metadata is None else json.dumps(metadata)
         except (TypeError, ValueError) as error:
             raise InputError(f"metadata must be something that JSON can hold: {error}") from None
+        self._catch_up()
         self._model.save(encode_path(path), text, bool(weights), _read_runner(executable))
 
     def __repr__(self) -> str:

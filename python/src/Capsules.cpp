@@ -18,12 +18,22 @@ std::pair<int32_t, int32_t> python::toDLPackDevice(std::string_view name) {
           std::stoi(std::string(name.substr(colon + 1)))};
 }
 
-python::CapsuleView::CapsuleView(const py::capsule &capsule,
-                                 const runtime::Model &model) {
+static const ManagedTensor *unwrap(const py::capsule &capsule) {
   const auto *tensor = static_cast<ManagedTensor *>(
       PyCapsule_GetPointer(capsule.ptr(), capsuleName));
   if (!tensor)
     throw py::error_already_set();
+  return tensor;
+}
+
+std::string_view python::getDTypeName(const py::capsule &capsule) {
+  std::optional<DType> dtype = findDType(*unwrap(capsule));
+  return dtype ? getInfo(*dtype).name : "";
+}
+
+python::CapsuleView::CapsuleView(const py::capsule &capsule,
+                                 const runtime::Model &model) {
+  const ManagedTensor *tensor = unwrap(capsule);
   if (std::string own = model.getDeviceName();
       toDLPackDevice(own) !=
       std::pair<int32_t, int32_t>(

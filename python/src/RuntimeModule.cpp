@@ -30,6 +30,13 @@ static py::list describe(const std::vector<TensorSpec> &specs) {
   return described;
 }
 
+static py::list toPairs(const std::vector<StateDictKey> &keys) {
+  py::list pairs;
+  for (const auto &[key, tensor] : keys)
+    pairs.append(py::make_tuple(key, tensor));
+  return pairs;
+}
+
 static std::vector<TensorView> viewAll(const std::vector<py::array> &arrays) {
   std::vector<TensorView> inputs;
   inputs.reserve(arrays.size());
@@ -71,8 +78,12 @@ static void runOnDevice(const Model &model, size_t entry,
     try {
       py::capsule result = allocate(index, getInfo(dtype).name,
                                     std::vector(shape.begin(), shape.end()));
-      return reinterpret_cast<int64_t>(
-          python::CapsuleView(result, model).get().data);
+      python::CapsuleView room(result, model);
+      if (room.get().dtype != dtype ||
+          !std::ranges::equal(room.get().shape, shape))
+        throw Error(Error::Kind::Input,
+                    "the caller's library did not allocate a result as asked");
+      return reinterpret_cast<int64_t>(room.get().data);
     } catch (const py::error_already_set &error) {
       // The runtime can make room, or start afresh, if it knows.
       for (Error::Kind kind :
@@ -101,6 +112,7 @@ static void bindDevices(py::module_ &module) {
       .def("__str__", &DeviceReport::str);
   module.def("load_driver",
              [](const std::string &path) { Plugin(path).addDriver(); });
+  module.def("get_dtype_name", python::getDTypeName);
   module.def("list_devices", listDevices,
              py::call_guard<py::gil_scoped_release>());
 
@@ -178,6 +190,7 @@ PYBIND11_MODULE(_runtime, module) {
       .def_readonly("name", &Signature::name)
       .def_readonly("input_structure", &Signature::inputStructure)
       .def_readonly("output_structure", &Signature::outputStructure)
+      .def_readonly("writes", &Signature::writes)
       .def_property_readonly("reads_only_values",
                              [](const Signature &x) {
                                return x.writes.empty() &&
@@ -191,6 +204,13 @@ PYBIND11_MODULE(_runtime, module) {
   py::class_<Artifact>(module, "Artifact")
       .def_property_readonly(
           "device", [](const Artifact &x) { return x.variants.front().device; })
+      .def("record_keys",
+           [](Artifact &x,
+              const std::vector<std::pair<std::string, std::string>> &pairs) {
+             x.keys.emplace();
+             for (const auto &[key, tensor] : pairs)
+               x.keys->push_back({key, tensor});
+           })
       .def_static("read", Artifact::read, ReleaseGil())
       .def_static("parse", Artifact::parse, ReleaseGil());
 
@@ -213,14 +233,27 @@ PYBIND11_MODULE(_runtime, module) {
              py::gil_scoped_release release;
              x.loadWeights(views);
            })
-      .def("write_state",
-           [](Model &x, const std::string &name, const py::array &value) {
-             TensorView view = python::viewArray(value);
-             py::gil_scoped_release release;
-             x.writeState(name, view);
-           })
+      .def("match_keys",
+           [](const Model &x, const std::vector<std::string> &given,
+              bool isStrict) { return toPairs(x.matchKeys(given, isStrict)); })
+      .def("seed", &Model::seed, ReleaseGil())
+      .def("seed_next_call", &Model::seedNextCall, ReleaseGil())
+      .def_property_readonly("is_random", &Model::drawsRandomNumbers)
+      .def_property_readonly("state_names",
+                             [](const Model &x) {
+                               py::list names;
+                               for (const auto &each : x.getArtifact().state)
+                                 names.append(each.spec.name);
+                               return names;
+                             })
+      .def_property_readonly("keys",
+                             [](const Model &x) -> py::object {
+                               const auto &keys = x.getArtifact().keys;
+                               if (!keys)
+                                 return py::none();
+                               return toPairs(*keys);
+                             })
       .def_property_readonly("attached", &Model::isAttached)
-      .def_property_readonly("tensor_names", &Model::listLoadableTensors)
       .def("save", &Model::save, ReleaseGil())
       .def("describe", &Model::describe)
       .def_property_readonly("device", &Model::getDeviceName)

@@ -44,7 +44,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
       // It is never attached, since that would run the file's code.
       Model model(Artifact::parse(file));
       model.describe();
-      model.listLoadableTensors();
+      model.matchKeys({}, /*isStrict=*/true);
+      model.drawsRandomNumbers();
     } catch (const Error &) {
       continue;
     }

@@ -1,10 +1,14 @@
-"""Runs the tools, and Python programs, in processes of their own."""
+"""Runs the tools, and Python programs, in processes of their own, and interrupts this one."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
@@ -25,3 +29,15 @@ def run_python(program, *arguments, **environment):
     result = run("python", "-c", textwrap.dedent(program), *arguments, env=os.environ | environment)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+@contextlib.contextmanager
+def interrupted_by(number):
+    """Sets the handler itself, since a background job starts with SIGINT ignored."""
+    previous = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(number, previous)

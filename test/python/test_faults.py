@@ -12,22 +12,10 @@ import numpy as np
 import pytest
 import torch
 from agreement import sample
-from processes import run_python
+from processes import interrupted_by, run_python
 from torch import nn
 
 import braze
-
-
-@contextlib.contextmanager
-def interrupted_by(number):
-    """Sets the handler itself, since a background job starts with SIGINT ignored."""
-    previous = signal.signal(number, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(number, previous)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,9 @@ FORMATS = ROOT / "test" / "formats"
 
 def test_a_training_checkpoint_resumes():
     saved = torch.load(FORMATS / "checkpoint1.pt")
-    model = nn.Sequential(nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 2))
+    model = nn.Sequential(
+        nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 2)
+    )
     optimizer = torch.optim.AdamW(model.parameters())
     step = braze.compile_training(
         model, saved["batches"][0], optimizer, loss_fn=nn.MSELoss(), accumulate=2, device=DEVICE

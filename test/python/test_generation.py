@@ -1,9 +1,13 @@
 """One compilation generates text, with Hugging Face's cache passing in and out."""
 
+import signal
+import sys
+
 import pytest
 import torch
 from agreement import DEVICE
-from transformers import DynamicCache, LlamaConfig, LlamaForCausalLM
+from processes import interrupted_by
+from transformers import DynamicCache, DynamicLayer, LlamaConfig, LlamaForCausalLM
 
 import braze
 
@@ -75,3 +79,24 @@ def test_a_padded_batch_and_a_cache_that_is_not_returned(llama):
         logits = fast(ids, mask, ours)
         torch.testing.assert_close(logits, model(ids, mask, theirs), rtol=1e-4, atol=1e-4)
         ids, mask = logits.argmax(-1, keepdim=True), torch.cat([mask, mask[:, -1:]], 1)
+
+
+def test_ctrl_c_never_leaves_a_cache_half_filled(llama, compiled):
+    def interrupt_at_each_layer(frame, event, _):
+        if event == "call" and isinstance(frame.f_locals.get("self"), DynamicLayer):
+            signal.raise_signal(signal.SIGINT)
+
+    def interrupt_at_each_return(frame, event, _):
+        if event == "c_return" and frame.f_code.co_name == "_compute":
+            signal.raise_signal(signal.SIGINT)
+
+    for interrupt, length in [(interrupt_at_each_layer, 6), (interrupt_at_each_return, 3)]:
+        ids, cache = torch.randint(200, (1, 3)), DynamicCache()
+        compiled(input_ids=ids, past_key_values=cache)
+        with interrupted_by(signal.SIGINT):
+            sys.setprofile(interrupt)
+            try:
+                compiled(input_ids=ids, past_key_values=cache)
+            finally:
+                sys.setprofile(None)
+        assert [layer.keys.size(2) for layer in cache.layers] == [length, length]

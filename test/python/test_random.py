@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from agreement import DEVICE, all_frontends
+from processes import run_python
 
 import braze
 
@@ -88,3 +90,45 @@ def test_a_bad_probability_is_an_error():
     compiled = braze.compile(lambda p: torch.bernoulli(p), torch.rand(3))
     with pytest.raises(braze.ExecutionError, match="probability"):
         compiled(torch.tensor([0.5, 1.5, 0]))
+
+
+def test_no_copy_of_an_unseeded_model_repeats_another(tmp_path):
+    x, path = np.ones(9, np.float32), tmp_path / "m.braze"
+    compiled = braze.compile(torch.rand_like, x, device=DEVICE)
+    compiled.save(path)
+    first, second = braze.load(path), braze.load(path)
+    copies = [first, first.clone(), first.clone(), second, compiled, compiled.clone()]
+    assert len({each(x).tobytes() for each in copies * 2}) == 12
+
+    # Calls leave no trace in the file.
+    for each in (compiled, first):
+        each.save(tmp_path / "again.braze")
+        assert (tmp_path / "again.braze").read_bytes() == path.read_bytes()
+
+
+def test_forked_workers_draw_different_numbers(tmp_path):
+    braze.compile(torch.rand_like, torch.ones(3)).save(tmp_path / "m.braze")
+    program = """
+        import braze, numpy, os, sys
+        model, x = braze.load(sys.argv[1]), numpy.ones(3, "f4")
+        model(x)
+        for _ in range(3):
+            if not os.fork():
+                print(model(x), flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert len(set(run_python(program, tmp_path / "m.braze").splitlines())) == 3
+
+
+def test_a_seed_can_be_given_and_taken_away(tmp_path):
+    x, path = torch.ones(9), tmp_path / "m.braze"
+    compiled = braze.compile(torch.rand_like, x, seed=1)
+    assert torch.equal(compiled.clone()(x), compiled(x))
+    compiled.manual_seed(None)
+    compiled.save(path)
+    loaded = braze.load(path)
+    assert not torch.equal(loaded.clone()(x), loaded(x))
+    loaded.manual_seed(2)
+    loaded.save(path)
+    assert torch.equal(braze.load(path)(x), loaded(x))

@@ -4,6 +4,8 @@ import pytest
 import torch
 from agreement import all_frontends, assert_agrees, sample
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.nn.utils import prune
 
 import braze
 
@@ -48,7 +50,10 @@ def test_a_flawed_state_dict_changes_nothing():
         (new | {"second.bias": sample(5)}, r"'second.bias' must be float32\[4\], got float32\[5\]"),
         (new | {"second.bias": "zeros"}, "'second.bias' must be a tensor"),
         ({name: x for name, x in new.items() if name != "norm.bias"}, "lacks 'norm.bias'"),
-        ({f"module.{name}": x for name, x in new.items()}, "none of the model's tensors"),
+        (
+            {f"module.{name}": x for name, x in new.items()},
+            "never had: 'module.first.bias', .* and 5 more",
+        ),
         (None, "expected a state dict"),
     ]:
         with pytest.raises(braze.InputError, match=complaint):
@@ -75,3 +80,65 @@ def test_a_file_without_weights(tmp_path):
         loaded(*args)
     loaded.load_state_dict(model.state_dict())
     assert_agrees(loaded, model, args)
+
+
+class Renaming(nn.Linear):
+    """Its state dict has copies, one of them under another key."""
+
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        destination[f"{prefix}kernel"] = self.weight.detach().t().clone()
+        destination[f"{prefix}bias"] = self.bias.detach().clone()
+
+
+class Aliasing(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.transposed = self.weight.detach().t()
+
+    def forward(self, x):
+        return x @ self.transposed
+
+
+WRAPPERS = {
+    "checkpointed": checkpoint_wrapper,
+    "weight_norm": nn.utils.parametrizations.weight_norm,
+    "spectral_norm": nn.utils.parametrizations.spectral_norm,
+    "pruned": lambda layer: prune.random_unstructured(layer, "weight", 0.5),
+    "listed": lambda layer: nn.Sequential(layer, nn.Tanh(), layer),
+}
+
+
+@pytest.mark.parametrize("frontend", ["trace", "export"])
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_new_weights_reach_a_wrapped_module(wrapper, frontend, tmp_path):
+    old, new = (
+        nn.Sequential(WRAPPERS[wrapper](nn.Linear(4, 4)), nn.Linear(4, 4)).eval() for _ in range(2)
+    )
+    args = (sample(2, 4),)
+    braze.compile(old, args, frontend=frontend).save(tmp_path / "m.braze", weights=False)
+    loaded = braze.load(tmp_path / "m.braze")
+    assert loaded.load_state_dict(new.state_dict()) == ([], [])
+    assert_agrees(loaded, new, args)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Renaming, "weight"), (Aliasing, "")])
+def test_a_weight_that_the_state_dict_has_in_another_form_is_not_left_stale(kind, name):
+    compiled = braze.compile(kind(4, 4).eval(), sample(2, 4))
+    with pytest.raises(braze.InputError, match=f"reads '{name}.*only in another form"):
+        compiled.load_state_dict(kind(4, 4).state_dict())
+
+
+def test_keys_that_the_model_never_had_need_strict_false(tmp_path):
+    old, new, args = Tied(), Tied(), (sample(2, 4),)
+    braze.compile(old, args).save(tmp_path / "m.braze")
+    loaded, state = braze.load(tmp_path / "m.braze"), new.state_dict()
+    state |= {"first.lora_A": sample(2, 4), "offset": sample(4), "epoch": 3}
+    with pytest.raises(braze.InputError, match=r"never had: 'epoch', 'first\.lora_A', 'offset'"):
+        loaded.load_state_dict(state)
+    assert_agrees(loaded, old, args)
+
+    # Either key of a tied weight is enough.
+    del state["first.weight"]
+    missing, unexpected = loaded.load_state_dict(state, strict=False)
+    assert (missing, unexpected) == (["first.weight"], ["first.lora_A", "offset", "epoch"])
+    assert_agrees(loaded, new, args)

@@ -43,6 +43,16 @@ struct StoredTensor {
   std::string bytes;
 };
 
+/// The piece of state from which a model draws its random numbers.
+inline constexpr std::string_view randomStateName = "braze.random_state";
+
+/// An entry of the model's state dict.
+struct StateDictKey {
+  std::string key;
+  /// The program's name for that tensor; empty if it has none.
+  std::string tensor;
+};
+
 /// A check that can fail.
 struct Site {
   bool blamesInput = false;
@@ -109,6 +119,11 @@ struct Artifact {
   std::vector<StoredTensor> state;
   /// The weights that a state dict lacks, which preparing the others needs.
   std::vector<StoredTensor> constants;
+  /// Absent where they were not recorded. Each tensor then goes by its name.
+  std::optional<std::vector<StateDictKey>> keys;
+  /// Whether each call draws from a stream of its own, which never repeats.
+  /// Otherwise the random state goes on from call to call.
+  bool isUnseeded = false;
   /// In order of preference.
   std::vector<Variant> variants;
   /// The user's own, as JSON.

@@ -42,7 +42,7 @@ public:
   /// Throws if the device is present and cannot run the model.
   void expectRunnable() const;
 
-  /// These have neither the weights nor the state's values.
+  /// These have neither the weights, the constants nor the state's values.
   const Artifact &getArtifact() const { return *artifact; }
   const Variant &getVariant() const;
   SharedDevice &getDevice() const;
@@ -64,14 +64,21 @@ public:
   void detach() const;
   bool isAttached() const;
 
-  /// The names that `loadWeights` looks for.
-  std::vector<std::string> listLoadableTensors() const;
-  /// Takes every weight from `tensors`, and the state that it has. Other names
-  /// are ignored, and other models that shared the weights keep the old ones.
+  /// Pairs the keys of a state dict with the tensors that `loadWeights` takes,
+  /// and leaves out those that the code does not use. If `isStrict`, a key that
+  /// the model never had is an error.
+  std::vector<StateDictKey> matchKeys(std::span<const std::string> given,
+                                      bool isStrict) const;
+  /// Takes every weight from `tensors`, and the state and the constants that it
+  /// has. Other models that shared the weights keep the old ones.
   void loadWeights(const std::map<std::string, TensorView> &tensors);
 
-  /// Replaces one piece of state, and leaves the model attached.
-  void writeState(std::string_view name, const TensorView &value);
+  bool drawsRandomNumbers() const;
+  /// Starts the stream that calls draw from, at `state`. Without one, no two
+  /// calls draw the same numbers, whether of clones or of forked processes.
+  void seed(std::optional<int64_t> state);
+  /// Chooses the next call's stream, if the model has no seed.
+  void seedNextCall(int64_t state);
 
   /// Writes the artifact, with the state as it is now.
   void save(const std::string &path, const std::string &metadata,

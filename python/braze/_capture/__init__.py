@@ -13,15 +13,15 @@ from typing import Any
 
 import torch
 
-from braze import _sparse
 from braze._capture import exporting, jit, scripting
 from braze._capture.dynamic_sizes import BOUND_MESSAGE
 from braze._capture.example import Example
 from braze._capture.side_effects import find_owner
 from braze._capture.tracing import trace
+from braze._capture.weight_sources import find_sources
 from braze._driver import Driver
 from braze._problems import FixedDimensionError
-from braze._program import Program, Weights
+from braze._program import Program, Weights, WeightSources
 from braze.errors import BrazeError, CaptureError, InputError, UnsupportedOpError
 from braze.reporting import Guard
 
@@ -152,11 +152,8 @@ def _has_tensors_on_a_gpu(module: torch.nn.Module) -> bool:
     return any(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers()))
 
 
-def list_constants(entries: list[Entry]) -> list[str]:
-    """The weights that the model's state dict lacks."""
-    owner = find_owner(entries[0].owner)
-    keys = () if owner is None else _sparse.expand(owner.state_dict())
-    return [name for name in entries[-1].program.weights if name not in keys]
+def find_weight_sources(entries: list[Entry]) -> WeightSources:
+    return find_sources(find_owner(entries[0].owner), entries[-1].program.weights)
 
 
 def capture(

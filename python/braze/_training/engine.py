@@ -197,7 +197,7 @@ class Engine:
                 self._recipe.optimizer._opt_called = True  # type: ignore[attr-defined]
                 trainable = [parameter for _, parameter in self._recipe.list_trainable()]
                 torch.autograd.graph.increment_version(trainable)
-                _following.note_update(trainable)
+                _following.note_training(trainable)
         return result
 
     def detach(self) -> None:
