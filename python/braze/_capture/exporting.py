@@ -232,10 +232,11 @@ def export(name: str, model: Any, example: Example, earlier: Weights) -> Program
                 wrapper, example.copy_tensors(), dynamic_shapes=(shapes,) if any(shapes) else None
             )
             # Export puts the attributes back before they can be compared, so this is a plain run.
+            effects.undo()
             effects.watch(lambda: wrapper(*example.copy_tensors()))
         except Exception as error:
             raise CaptureError(f"exporting failed: {_summarize(error)}") from error
-        if reasons := list(effects.find_lost()):
+        if reasons := effects.find_lost():
             raise CaptureError(f"exporting failed: {'; '.join(reasons)}")
     markers = [torch.tensor(i) for i in range(len(example.arrays))]
     return wrapper.describe(_Importer(program, example, earlier, "model").run(name, markers)[0])

@@ -1,7 +1,8 @@
-"""Undoes what running a model changes, and finds the changes that a trace would lose."""
+"""Undoes what running a model changes, and finds the changes that a program would lose."""
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -11,13 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-_MODULE_INTERNALS = set(vars(torch.nn.Module()))
-
-
-def _numpy_state() -> tuple[Any, ...]:
-    _, key, *rest = np.random.get_state()  # noqa: NPY002
-    return (np.asarray(key).tobytes(), *rest)
+from braze._capture import holders
+from braze._capture.holders import ABSENT
+from braze._capture.interrupts import cleanly_interrupted
+from braze._capture.modes import without_modes
+from braze._capture.reachable import Place, Reachable, join
+from braze._capture.saved_tensors import SavedTensors
+from braze.errors import CaptureError
 
 
 def find_owner(callee: Any) -> torch.nn.Module | None:
@@ -26,42 +29,68 @@ def find_owner(callee: Any) -> torch.nn.Module | None:
     return owner if isinstance(owner, torch.nn.Module) else None
 
 
-class SideEffects:
-    """A context in which a model runs once and is then as it was."""
+def _has_weights(value: Any) -> bool:
+    if isinstance(value, torch.nn.Module):
+        return next(value.parameters(), None) is not None
+    return isinstance(value, torch.nn.Parameter)
 
-    def __init__(self, callee: Any, *, saves_values: bool = True) -> None:
-        self._saves_values = saves_values
+
+class SideEffects:
+    """A context in which a model runs and is then as it was, however the run ends.
+
+    Outside the model, in closures and globals, it leaves changes of numbers and strings alone:
+    they are the caller's own counters and logs.
+    """
+
+    def __init__(
+        self, callee: Any, *others: Any, saves_values: bool = True, is_strict: bool = False
+    ) -> None:
+        """`others` are functions and objects that the run uses besides.
+
+        With `is_strict`, closures and globals count as part of the model.
+        """
+        self._roots, self._saves_values, self._is_strict = (
+            (callee, *others),
+            saves_values,
+            is_strict,
+        )
         owner = find_owner(callee)
         self._model = torch.nn.Module() if owner is None else owner
-        self._functions = [callee]
         self.read: set[int] = set()
         """The ids of the tensors that the model has read."""
-        self._paused: list[torch.Tensor] = []
 
     def __enter__(self) -> None:
-        self._tables: list[tuple[str, Any, dict[str, Any]]] = [
-            (path, table, dict(table))
-            for path, module in self._model.named_modules()
-            if not isinstance(module, torch.jit.ScriptModule)
-            for table in (vars(module), module._buffers, module._parameters)
-        ]
-        self._lengths = [
-            (f"{path}.{name}".lstrip("."), value, value.copy())
-            for path, _, table in self._tables
-            for name, value in table.items()
-            if type(value) in (list, dict, set) and name not in _MODULE_INTERNALS
-        ]
-        attributes = (value for _, _, table in self._tables for value in table.values())
-        tensors = {
-            id(tensor): tensor
-            for tensor in (*self._model.parameters(), *self._model.buffers(), *attributes)
-            if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and tensor.is_cpu
-        }
-        self._saved = [
-            (tensor, tensor.detach().clone()) for tensor in tensors.values() if self._saves_values
-        ]
+        self._reachable = Reachable(self._roots)
+        self._tensors = SavedTensors(saves_values=self._saves_values)
+        for path, tensor in self._reachable.tensors.values():
+            if torch.nn.parameter.is_lazy(tensor):
+                raise CaptureError(f"{path} is not initialized yet; run the model once first")
+            self._tensors.add(tensor)
         self._owned = {id(parameter) for parameter in self._model.parameters()}
-        self._random = random.getstate(), _numpy_state(), torch.get_rng_state()
+        self._borrowed: set[int] = set()
+        self._paused: list[torch.Tensor] = []
+        generators = map(holders.hold_numbers, (random, np.random, torch.default_generator))
+        self._generators = list(filter(None, generators))
+        self._ending = contextlib.ExitStack()
+        self._ending.callback(self._forget)
+        self._ending.enter_context(cleanly_interrupted())
+        self._ending.callback(self.undo)
+
+    def __exit__(self, *_: object) -> None:
+        self._ending.close()
+
+    def _forget(self) -> None:
+        """A traceback may keep this object, and the copies are as large as the model."""
+        del self._reachable, self._tensors
+
+    def borrow(self, tensor: torch.Tensor) -> None:
+        """Saves a tensor before its first use, however it is reached, and clears its gradient."""
+        if id(tensor) not in self._borrowed:
+            self._borrowed.add(id(tensor))
+            with without_modes():
+                self._tensors.add(tensor)
+                if tensor.requires_grad and tensor.is_leaf:
+                    tensor.grad = None
 
     def note_reads(self, values: Iterable[Any]) -> None:
         """Takes the operands of each call into PyTorch."""
@@ -72,58 +101,80 @@ class SideEffects:
                 self.read.add(id(value))
                 # The tracer takes a function's weights for constants, which may have no gradient.
                 if value.requires_grad and value.is_leaf and id(value) not in self._owned:
-                    value.requires_grad = False
                     self._paused.append(value)
+                    value.requires_grad = False
 
     def watch(self, action: Callable[[], object]) -> None:
         """Runs `action`, and notes the tensors that it reads."""
         with _ReadWatcher(self):
             action()
 
-    def _blame(self, deed: str, name: str) -> str:
-        """Finds the first line of the model's code that uses `name`."""
-        functions = [*self._functions, *(type(m).forward for m in self._model.modules())]
-        for code in filter(None, (getattr(function, "__code__", None) for function in functions)):
-            uses = [i for i in dis.get_instructions(code) if i.argval == name and i.positions]
-            if uses:
-                use = next((i for i in uses if i.opname == "STORE_ATTR"), uses[0])
-                line = use.positions and use.positions.lineno
-                return f"the model {deed} at {Path(code.co_filename).name}:{line}"
+    def _blame(self, deed: str, path: str) -> str:
+        """Finds the first line of the model's code that uses the last name in `path`."""
+        functions = [*self._roots, *(type(m).forward for m in self._model.modules())]
+        codes = [function.__code__ for function in functions if hasattr(function, "__code__")]
+        for name in reversed(path.split(".")):
+            for code in codes:
+                uses = [i for i in dis.get_instructions(code) if i.argval == name and i.positions]
+                if uses:
+                    use = next((i for i in uses if i.opname == "STORE_ATTR"), uses[0])
+                    line = use.positions and use.positions.lineno
+                    return f"the model {deed} at {Path(code.co_filename).name}:{line}"
         return f"the model {deed}"
 
-    def find_lost(self) -> Iterator[str]:
-        """The changes so far that would make PyTorch's next call differ from this one."""
-        for path, table, before in self._tables:
-            for name, old in before.items():
-                new = table.get(name)
-                if new is old:
-                    continue
-                was_read = isinstance(old, torch.Tensor) and id(old) in self.read
-                is_plain = old is None or isinstance(old, (int, float, str))
-                if was_read or (is_plain and (type(new) is not type(old) or new != old)):
-                    yield self._blame(f"changes its attribute {f'{path}.{name}'.lstrip('.')}", name)
-        for name, container, before in self._lengths:
-            if len(container) != len(before):
-                yield self._blame(f"changes its attribute {name}", name.rpartition(".")[2])
-        if (random.getstate(), _numpy_state()) != self._random[:2]:
-            yield self._blame("draws random numbers from Python or NumPy", "random")
+    def _is_models(self, place: Place) -> bool:
+        return self._is_strict or not place.distance.is_outside
 
-    def __exit__(self, *_: object) -> None:
-        for _path, table, before in self._tables:
-            table.clear()
-            table.update(before)
-        for _name, container, before in self._lengths:
-            if len(container) != len(before):
-                container.clear()
-                (container.extend if isinstance(container, list) else container.update)(before)
-        with torch.no_grad():
-            while self._saved:
-                tensor, saved = self._saved.pop()
-                if not torch.equal(tensor, saved):
-                    tensor.copy_(saved)
+    def _is_lost(self, place: Place, old: Any, new: Any) -> bool:
+        olds, news = tree_leaves(old), tree_leaves(new)
+        pairs = [pair for pair in zip(olds, news, strict=False) if not holders.is_same(*pair)]
+        if any(isinstance(x, torch.Tensor) and id(x) in self.read for x, _ in pairs):
+            return True
+        # A library fills in its own objects on first use, as with a model's configuration.
+        if place.distance.library_objects or not self._is_models(place):
+            return False
+        if old is ABSENT or new is ABSENT:
+            return not place.has_attributes or holders.is_plain(old) or _has_weights(new)
+        return len(olds) != len(news) or any(holders.is_plain(x) for x, _ in pairs)
+
+    def _list_changes(self) -> Iterator[tuple[Place, str, Any, Any]]:
+        for place in self._reachable.places.values():
+            for key, old, new in place.holder.list_changes():
+                yield place, join(place.path, key) if place.has_attributes else place.path, old, new
+
+    def list_changed(self) -> list[str]:
+        """The paths of the Python state that has changed so far."""
+        with without_modes():
+            return list(dict.fromkeys(path for _, path, _, _ in self._list_changes()))
+
+    def find_lost(self) -> list[str]:
+        """The changes so far that would make PyTorch's next call differ from this one."""
+        reasons = []
+        for place, path, old, new in self._list_changes():
+            if self._is_lost(place, old, new):
+                kind = "the variable" if place.distance.is_outside else "its attribute"
+                reasons.append(self._blame(f"changes {kind} {path}", path))
+        for path, tensor in self._reachable.tensors.values():
+            if change := self._tensors.describe_change(tensor):
+                reasons.append(self._blame(f"gives {path} {change}", path))
+        if any(any(generator.list_changes()) for generator in self._generators[:2]):
+            reasons.append(self._blame("draws random numbers from Python or NumPy", "random"))
+        return list(dict.fromkeys(reasons))
+
+    def undo(self) -> None:
+        for place in self._reachable.places.values():
+            values = (x for _, *pair in place.holder.list_changes() for x in pair)
+            if self._is_models(place) or not all(
+                x is ABSENT or holders.is_plain(x) for x in values
+            ):
+                place.holder.restore()
         for tensor in self._paused:
             tensor.requires_grad = True
-        torch.set_rng_state(self._random[2])
+        self._paused.clear()
+        self._tensors.restore()
+        self.read.clear()
+        for generator in self._generators:
+            generator.restore()
 
 
 class _ReadWatcher(TorchFunctionMode):

@@ -83,14 +83,19 @@ class Verifier:
 
     def _compare(self, compiled: Callable[..., Any], entry: Entry) -> str | None:
         """Why the entry point could not be verified, if it could not."""
+        effects = SideEffects(entry.owner)
         try:
-            with SideEffects(entry.owner):
+            with effects:
                 expected = _run(entry.reference, entry)
+                # Python state that the first call leaves may show only in the second.
+                is_repeated = bool(effects.list_changed())
+                expected += _run(entry.reference, entry) if is_repeated else []
         except Exception as error:
             return f"PyTorch raises {type(error).__name__} on the example inputs"
         try:
             with torch.random.fork_rng(devices=[]):
                 actual = _run(compiled, entry)
+                actual += _run(compiled, entry) if is_repeated else []
         except (InputError, ExecutionError) as error:
             raise VerificationError(
                 f"the compiled model refuses the example inputs: {error}"

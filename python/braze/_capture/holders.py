@@ -1,0 +1,169 @@
+"""Reads and rewrites the contents of any mutable Python object, as a table."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import pickle
+import random
+import types
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+Table = dict[Any, Any]
+
+ABSENT = object()
+"""The value of a key that a table lacks."""
+
+
+def is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, (int, float, complex, str, bytes))
+
+
+def is_same(old: Any, new: Any) -> bool:
+    return old is new or (is_plain(old) and type(old) is type(new) and old == new)
+
+
+@dataclass
+class Holder:
+    """Remembers the contents that an object has when this is made."""
+
+    read: Callable[[], Table]
+    write: Callable[[Table], object]
+
+    def __post_init__(self) -> None:
+        self.saved = self.read()
+
+    def list_changes(self) -> Iterator[tuple[Any, Any, Any]]:
+        """Each key that has changed, with its old and its new value."""
+        now = self.read()
+        for key in self.saved | now:
+            old, new = self.saved.get(key, ABSENT), now.get(key, ABSENT)
+            if not is_same(old, new):
+                yield key, old, new
+
+    def restore(self) -> None:
+        if any(self.list_changes()) or list(self.read()) != list(self.saved):
+            self.write(self.saved)
+
+
+def hold_items(container: Any) -> Holder | None:
+    """None unless it is a mutable container. A subclass's own methods may forbid or add things."""
+    kinds = (collections.OrderedDict, dict, list, collections.deque, set)
+    kind: Any = next((each for each in kinds if issubclass(type(container), each)), None)
+    if kind is None:
+        return None
+
+    def read() -> Table:
+        is_keyed = issubclass(kind, dict)
+        return dict(kind.items(container) if is_keyed else enumerate(kind.__iter__(container)))
+
+    def write(table: Table) -> None:
+        kind.clear(container)
+        if issubclass(kind, dict):
+            for key, value in table.items():
+                kind.__setitem__(container, key, value)
+        else:
+            (kind.update if kind is set else kind.extend)(container, table.values())
+
+    return Holder(read, write)
+
+
+def _hold_named(
+    names: Iterable[str],
+    get: Callable[[str], Any],
+    assign: Callable[[str, Any], object],
+    delete: Callable[[str], object],
+) -> Holder:
+    names = list(names)
+
+    def read() -> Table:
+        table = {}
+        for name in names:
+            with contextlib.suppress(AttributeError, KeyError, ValueError):
+                table[name] = get(name)
+        return table
+
+    def write(table: Table) -> None:
+        now = read()
+        for name in names:
+            if name in now and name not in table:
+                delete(name)
+            elif name in table and not is_same(table[name], now.get(name, ABSENT)):
+                assign(name, table[name])
+
+    return Holder(read, write)
+
+
+def hold_globals(scope: dict[str, Any], names: Iterable[str]) -> Holder:
+    return _hold_named(names, scope.__getitem__, scope.__setitem__, scope.__delitem__)
+
+
+def hold_cells(function: types.FunctionType) -> Holder:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return _hold_named(
+        cells,
+        lambda name: cells[name].cell_contents,
+        lambda name, value: setattr(cells[name], "cell_contents", value),
+        lambda name: delattr(cells[name], "cell_contents"),
+    )
+
+
+def hold_slots(owner: Any) -> Holder:
+    slots = {
+        name: slot
+        for kind in type(owner).__mro__
+        if "__slots__" in vars(kind)
+        for name, slot in vars(kind).items()
+        if isinstance(slot, types.MemberDescriptorType)
+    }
+    return _hold_named(
+        slots,
+        lambda name: slots[name].__get__(owner),
+        lambda name, value: slots[name].__set__(owner, value),
+        lambda name: slots[name].__delete__(owner),
+    )
+
+
+def hold_class(kind: type) -> Holder:
+    names = (name for name in vars(kind) if name == "__call__" or not name.startswith("__"))
+    assign, delete = functools.partial(setattr, kind), functools.partial(delattr, kind)
+    return _hold_named(names, vars(kind).__getitem__, assign, delete)
+
+
+def hold_script_attributes(module: Any) -> Holder:
+    """TorchScript keeps them in C++, and gives a new copy of a container each time."""
+    compiled = module._c
+    names = dict(torch._C._jit_debug_module_iterators(compiled)["named_attributes"])  # type: ignore[attr-defined]
+    own = (name for name, x in names.items() if not isinstance(x, torch._C.ScriptModule))
+    return _hold_named(own, compiled.getattr, compiled.setattr, lambda _: None)
+
+
+def _hold_state(get: Callable[[], Any], assign: Callable[[Any], object]) -> Holder:
+    return Holder(
+        lambda: {"state": pickle.dumps(get())}, lambda table: assign(pickle.loads(table["state"]))
+    )
+
+
+def hold_numbers(value: Any) -> Holder | None:
+    """None unless it is an array or a generator of random numbers."""
+    kind = type(value)
+    if kind is np.ndarray and value.flags.writeable and not value.dtype.hasobject:
+        return _hold_state(lambda: value, functools.partial(np.copyto, value))
+    if kind is random.Random or value is random:
+        return _hold_state(value.getstate, value.setstate)
+    if kind is np.random.RandomState or value is np.random:
+        return _hold_state(lambda: value.get_state(legacy=False), value.set_state)
+    if kind is np.random.Generator:
+        bits = value.bit_generator
+        return _hold_state(lambda: bits.state, functools.partial(setattr, bits, "state"))
+    if kind is torch.Generator:
+        return _hold_state(
+            lambda: value.get_state().numpy(), lambda x: value.set_state(torch.from_numpy(x))
+        )
+    return None
