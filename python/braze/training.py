@@ -121,6 +121,8 @@ def compile_training(
         resolver=Resolver(decompositions, fallback=fallback),
     )
     run = run_with_loss if loss_fn else model
-    recipe = Recipe(model, run, optimizer, accumulate, clip_norm, autocast=autocast)
+    recipe = Recipe(
+        model, run, optimizer, accumulate, clip_norm, autocast=autocast, loss_fn=loss_fn
+    )
     engine = Engine(recipe, driver, dynamic_shapes, torch.initial_seed() if seed is None else seed)
     return TrainingStep(engine, engine.read_arguments(*split_inputs(inputs, kwargs)), accumulate)

@@ -35,6 +35,17 @@ class Regression(nn.Module):
         return F.cross_entropy(self.layers(x), label)
 
 
+class Custom(nn.Module):
+    """Layers, with any function of them and the arguments as the loss."""
+
+    def __init__(self, layers, loss):
+        super().__init__()
+        self.layers, self.loss = layers, loss
+
+    def forward(self, *args):
+        return self.loss(self.layers, *args)
+
+
 def batch(rows=8):
     return sample(rows, 4), torch.randint(3, (rows,))
 
@@ -262,6 +273,69 @@ def test_refusals():
     model.register_forward_hook(lambda module, *_: setattr(module, "calls", module.calls + 1))
     with pytest.raises(braze.CaptureError, match="calls"):
         braze.compile_training(model, batch(), momentum(model))
+
+
+def constrain(layer, x):
+    layer.weight.data = layer.weight.data.renorm(2, 0, 0.25)
+    return layer(x).square().mean()
+
+
+def quantize_for_a_while(layer, x):
+    exact = layer.weight.data
+    layer.weight.data = exact.sign()
+    loss = layer(x).square().mean()
+    layer.weight.data = exact
+    return loss
+
+
+def assign_after_use(layer, x):
+    loss = (layer(x) * layer.bias).square().mean()
+    layer.weight.data, layer.bias.data = layer.weight.data.t(), layer.bias.data / 2
+    return loss
+
+
+def round_straight_through(layer, x):
+    y = layer(x)
+    y.data = y.data.sign()
+    return (y * x).square().mean() + y.sum()
+
+
+@devices
+@pytest.mark.parametrize(
+    "loss", [constrain, quantize_for_a_while, assign_after_use, round_straight_through]
+)
+def test_assigning_to_data(loss, device):
+    pair = Pair(Custom(nn.Linear(4, 4), loss), momentum, sample(6, 4), device=device)
+    for _ in range(3):
+        pair.train(sample(6, 4))
+    pair.check()
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda m, x: setattr(m.bias, "data", x), "shared with another"),
+        (lambda m, x: setattr(m.bias, "data", m.weight.data[0]), "shared with another"),
+        (lambda m, x: setattr(m.bias, "data", x[:1] * 2), "another shape"),
+        (lambda m, x: m.weight.t_(), r"t_\(\)"),
+        (lambda m, x: m.bias.set_(x * 2), r"set_\(\)"),
+    ],
+)
+def test_memory_that_a_step_cannot_leave_behind_is_refused(change, reason):
+    model = Custom(nn.Linear(4, 4), lambda m, x: (m(x).sum(), torch.no_grad()(change)(m, x))[0])
+    with pytest.raises(braze.CaptureError, match=reason):
+        braze.compile_training(model, sample(4), momentum(model))
+
+
+def test_a_parameters_grad_is_neither_read_nor_set():
+    pair = Pair(Regression(), lambda model: momentum(model.layers[0]), batch())
+    first, second, *rest = pair.ours.parameters()
+    first.grad, second.grad = torch.ones_like(first), torch.ones_like(second)
+    pair.ours.layers[1].eps = pair.theirs.layers[1].eps = 0.1
+    pair.train(*batch())
+    pair.check()
+    assert all((each.grad == 1).all() for each in (first, second))
+    assert all(each.grad is None for each in rest)
 
 
 def start_script(text, **environment):

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import signal
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +12,9 @@ from torch import Tensor
 
 from braze import _following, _structure
 from braze._capture.example import Example
+from braze._capture.interrupts import uninterrupted
 from braze._driver import Driver
-from braze._training import optimizers, replicas
+from braze._training import hooks, optimizers, replicas
 from braze._training.programs import Capture, Phase, Recipe, write_program
 from braze._training.residence import Residence, to_host
 from braze.device import DeviceTensor
@@ -45,40 +43,21 @@ def _find_slots(model: torch.nn.Module, held: list[Tensor]) -> dict[int, tuple[A
     }
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C back, so that it cannot fall between a step and its bookkeeping."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
-
-
 class Engine:
     """All state is in PyTorch's tensors, which every program takes as inputs and writes."""
 
     def __init__(self, recipe: Recipe, driver: Driver, dynamic_shapes: Any, seed: int) -> None:
         self._recipe, self._driver, self._dynamic_shapes = recipe, driver, dynamic_shapes
-        self._method = optimizers.find_method(recipe.optimizer)
+        optimizers.find_method(recipe.optimizer)
         self._variants: dict[Any, _Variant] = {}
         self._residence = Residence()
         self._pending: dict[int, Tensor] = {}
         """The gradients since the last update, by the parameter's id."""
         self._seed, self.calls = seed, 0
         self.accumulated = 0
-        self._is_shared = replicas.count_processes() > 1
+        self._is_shared = self._must_adopt = replicas.count_processes() > 1
         if not recipe.list_trainable():
             raise InputError("the optimizer has no parameter that needs a gradient")
-        if self._is_shared:
-            replicas.adopt_first([*recipe.model.parameters(), *recipe.model.buffers()])
 
     def _describe_model(self) -> tuple[Any, ...]:
         """All that a program takes for granted, but for the arguments."""
@@ -88,7 +67,8 @@ class Engine:
             facts += [id(module), *(x for x in public if isinstance(x, (int, float, str)))]
         groups = self._recipe.optimizer.param_groups
         trainable = ((group, id(p)) for group, p in self._recipe.list_trainable())
-        return (*facts, *trainable, *map(optimizers.describe_form, groups))
+        numbers = hooks.describe(self._recipe.model, self._recipe.list_tensors())
+        return (*facts, *trainable, *map(optimizers.describe_form, groups), numbers)
 
     def _get_variant(self, key: Any, write: Any) -> _Variant:
         if key not in self._variants:
@@ -111,6 +91,8 @@ class Engine:
     def prepare(self, example: Example, *, updates: bool = True) -> list[_Variant]:
         """The programs for a call with arguments like these."""
         recipe = self._recipe
+        # Hooks may have been registered since the last call.
+        optimizers.find_method(recipe.optimizer)
         # PyTorch's reasoning about a size that varies does not hold for 0 and 1.
         for path, array in example.arrays:
             for axis, symbol in example.sizes.axes.get(path, {}).items():
@@ -122,6 +104,11 @@ class Engine:
         first = self._get_variant(
             (phase, key), lambda: write_program(recipe, self._pending, phase, example)
         )
+        # Not before, since a step that is refused leaves the model as it was.
+        if self._must_adopt:
+            with uninterrupted():
+                replicas.adopt_first([*recipe.model.parameters(), *recipe.model.buffers()])
+                self._must_adopt = False
         if phase is not Phase.SHARE:
             return [first]
         last = self._get_variant(
@@ -166,18 +153,24 @@ class Engine:
         return _structure.build(program.results, iter(fetched), iter(program.rebuilds), {})
 
     def _run_together(self, variants: list[_Variant], arguments: list[Any]) -> Any:
-        buffers = list(self._recipe.model.buffers())
-        saved = [buffer.clone() for buffer in buffers]
+        capture = variants[0].capture
+        buckets = set(map(id, capture.buckets))
+        # Batch norm does not declare that it writes its statistics.
+        written = [
+            *self._recipe.model.buffers(),
+            *(x for x in capture.written if id(x) not in buckets),
+        ]
+        saved = [tensor.detach().clone() for tensor in written]
         try:
             result = self._run(variants[0], arguments)
         except Exception:
             replicas.sum_across(None)
             raise
         try:
-            replicas.sum_across([bucket.detach() for bucket in variants[0].capture.buckets])
+            replicas.sum_across([bucket.detach() for bucket in capture.buckets])
         except Exception:
-            for buffer, before in zip(buffers, saved, strict=True):
-                buffer.copy_(before)
+            for tensor, before in zip(written, saved, strict=True):
+                tensor.detach().copy_(before)
             raise
         self._run(variants[1], [])
         return result
@@ -185,7 +178,8 @@ class Engine:
     def step(self, example: Example, *, updates: bool) -> Any:
         variants = self.prepare(example, updates=updates)
         arguments = example.tensors
-        with _uninterrupted():
+        # Ctrl-C must not fall between a step and its bookkeeping.
+        with uninterrupted():
             if len(variants) == 1:
                 result = self._run(variants[0], arguments)
             else:
@@ -205,20 +199,17 @@ class Engine:
         for variant in self._variants.values():
             variant.executable.detach()
 
-    def _list_parameters(self) -> list[Tensor]:
-        return [p for group in self._recipe.optimizer.param_groups for p in group["params"]]
-
     def state_dict(self) -> dict[str, Any]:
         gradients = {
             i: self._pending[id(parameter)].clone()
-            for i, parameter in enumerate(self._list_parameters())
+            for i, parameter in enumerate(self._recipe.list_parameters())
             if self.accumulated and id(parameter) in self._pending
         }
         counts = {"seed": self._seed, "calls": self.calls, "accumulated": self.accumulated}
         return {**counts, "gradients": gradients}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        parameters = self._list_parameters()
+        parameters = self._recipe.list_parameters()
         try:
             seed, calls, accumulated = (int(state[x]) for x in ("seed", "calls", "accumulated"))
             gradients = {
@@ -231,8 +222,14 @@ class Engine:
             raise InputError(f"that is not the state of a step like this one: {error!r}") from None
         if not 0 <= accumulated < self._recipe.accumulate:
             raise InputError(f"the state has {accumulated} pending calls, too many for this step")
-        # The programs hold on to these tensors.
-        for key, pending in self._pending.items():
-            pending.copy_(gradients.pop(key, torch.zeros(())))
-        self._pending.update(gradients)
-        self._seed, self.calls, self.accumulated = seed, calls, accumulated
+        with uninterrupted():
+            # The programs hold on to these tensors.
+            for key, pending in self._pending.items():
+                pending.copy_(gradients.pop(key, torch.zeros(())))
+            self._pending.update(gradients)
+            self._seed, self.calls, self.accumulated = seed, calls, accumulated
+
+    def discard_pending(self) -> None:
+        """As `zero_grad`."""
+        if self.accumulated:
+            self.load_state_dict({**self.state_dict(), "accumulated": 0, "gradients": {}})

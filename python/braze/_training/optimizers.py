@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from braze.errors import InputError
 
@@ -87,14 +88,25 @@ _METHODS = {
 
 
 def find_method(optimizer: Any) -> Method:
+    """Raises InputError unless the method is all that `optimizer.step()` would run."""
     advice = 'Use torch.compile(model, backend="braze"), which trains with any optimizer'
     if type(optimizer) not in _METHODS:
         raise InputError(
             f"a compiled step has SGD, Adam, AdamW and RMSprop, and not "
             f"{type(optimizer).__name__}. {advice}"
         )
-    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-        raise InputError(f"a compiled step cannot run the optimizer's step hooks. {advice}")
+    # Each scheduler wraps `step`, only to note that it has been called.
+    step = vars(optimizer).get("step")
+    is_replaced = step and getattr(step, "__globals__", None) is not vars(torch.optim.lr_scheduler)
+    for found, what in (
+        (optimizer._optimizer_step_pre_hooks, "the hook of register_step_pre_hook"),
+        (optimizer._optimizer_step_post_hooks, "the hook of register_step_post_hook"),
+        (_global_optimizer_pre_hooks, "the hook of register_optimizer_step_pre_hook"),
+        (_global_optimizer_post_hooks, "the hook of register_optimizer_step_post_hook"),
+        (is_replaced, "a function that replaces optimizer.step"),
+    ):
+        if found:
+            raise InputError(f"a compiled step cannot run {what}. {advice}")
     return _METHODS[type(optimizer)]
 
 

@@ -15,11 +15,12 @@ from torch import Tensor
 
 from braze import _structure
 from braze._capture.example import Example
+from braze._capture.modes import without_modes
 from braze._capture.side_effects import SideEffects
 from braze._containers import Rebuild
 from braze._program import Program
 from braze._resolver.calls import Refusal
-from braze._training import optimizers, replicas
+from braze._training import hooks, optimizers, replicas
 from braze._training.tape import NumberLog, Tape
 from braze.errors import CaptureError, InputError
 
@@ -44,11 +45,28 @@ class Recipe:
     clip_norm: float | None = None
     clip_value: float | None = None
     autocast: torch.dtype | None = None
+    loss_fn: Callable[..., Any] | None = None
+    """What `run` calls besides the model."""
+    around_backward: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     def list_trainable(self) -> list[tuple[int, Tensor]]:
         """Each parameter, after the number of its group."""
         groups = enumerate(self.optimizer.param_groups)
         return [(i, p) for i, group in groups for p in group["params"] if p.requires_grad]
+
+    def list_parameters(self) -> list[Tensor]:
+        """The optimizer's, in its order."""
+        return [p for group in self.optimizer.param_groups for p in group["params"]]
+
+    def list_tensors(self) -> list[Tensor]:
+        """The parameters of the model and of the optimizer, each once."""
+        return list(
+            {id(p): p for p in (*self.model.parameters(), *self.list_parameters())}.values()
+        )
+
+    def make_effects(self, *, saves_values: bool) -> SideEffects:
+        others = self.loss_fn, self.list_parameters(), hooks.list_global()
+        return SideEffects(self.model, *others, saves_values=saves_values, is_strict=True)
 
 
 @dataclass
@@ -57,6 +75,7 @@ class Capture:
 
     program: Program
     held: list[Tensor]
+    written: list[Tensor]
     trained: list[int] = field(default_factory=list)
     """The numbers of the parameters that get a gradient."""
     state: dict[int, tuple[Tensor, str]] = field(default_factory=dict)
@@ -88,8 +107,11 @@ def _tracking_modules(model: torch.nn.Module, tape: Tape) -> Iterator[None]:
     def leave(*_: Any) -> None:
         tape.module = outer.pop()
 
-    hooks = torch.nn.modules.module
-    with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave):
+    # A checkpoint ends its second run of a module with an exception.
+    with (
+        torch.nn.modules.module.register_module_forward_pre_hook(enter),
+        torch.nn.modules.module.register_module_forward_hook(leave, always_call=True),
+    ):
         yield
 
 
@@ -98,16 +120,35 @@ def _without_onednn() -> contextlib.AbstractContextManager[None]:
     return torch.backends.mkldnn.flags(False, None, None, None)
 
 
+def _run_passes(recipe: Recipe, effects: SideEffects, args: Any, kwargs: Any) -> Any:
+    """Leaves the gradients in `grad`, which is where hooks and reentrant checkpoints have them."""
+    for parameter in recipe.list_tensors():
+        effects.borrow(parameter)
+    with torch.enable_grad():
+        with torch.autocast("cpu", recipe.autocast, bool(recipe.autocast), False):
+            result = recipe.run(*args, **kwargs)
+        loss = _find_loss(result) / recipe.accumulate
+        changed = effects.list_changed()
+        with recipe.around_backward():
+            # The graph may continue in that of a tensor which the model holds.
+            loss.backward(retain_graph=True)  # type: ignore[no-untyped-call]
+    if paths := [path for path in effects.list_changed() if path not in changed]:
+        raise Refusal(f"a hook or a gradient changes {paths[0]} during the backward pass")
+    return result
+
+
 class _Writer:
-    def __init__(self, recipe: Recipe, pending: dict[int, Tensor], tape: Tape) -> None:
-        self._recipe, self._pending, self._tape = recipe, pending, tape
+    def __init__(
+        self, recipe: Recipe, pending: dict[int, Tensor], tape: Tape, effects: SideEffects
+    ) -> None:
+        self._recipe, self._pending, self._tape, self._effects = recipe, pending, tape, effects
         self._parameters = recipe.list_trainable()
         self._state: dict[int, tuple[Tensor, str]] = {}
         self._buckets: list[Tensor] = []
 
     @staticmethod
     def _make_real(make: Callable[[], Tensor]) -> Tensor:
-        with torch.utils._python_dispatch._disable_current_modes():
+        with without_modes():
             return make()
 
     def _get_pending(self, parameter: Tensor) -> Tensor:
@@ -119,13 +160,9 @@ class _Writer:
 
     def _differentiate(self, args: Any, kwargs: Any) -> tuple[Any, dict[int, Tensor]]:
         recipe = self._recipe
-        casting = torch.autocast("cpu", recipe.autocast, bool(recipe.autocast), False)
-        with torch.enable_grad(), _tracking_modules(recipe.model, self._tape):
-            with casting:
-                result = recipe.run(*args, **kwargs)
-            loss = _find_loss(result) / recipe.accumulate
-            found = torch.autograd.grad(loss, [p for _, p in self._parameters], allow_unused=True)
-        gradients = {i: gradient for i, gradient in enumerate(found) if gradient is not None}
+        with _tracking_modules(recipe.model, self._tape):
+            result = _run_passes(recipe, self._effects, args, kwargs)
+        gradients = {i: p.grad for i, (_, p) in enumerate(self._parameters) if p.grad is not None}
         if recipe.accumulate > 1:
             for i in gradients:
                 gradients[i] = self._get_pending(self._parameters[i][1]) + gradients[i]
@@ -211,13 +248,15 @@ class _Writer:
         text = tape.finish(results)
         program = Program(text, "autograd", tape.writer.constants, None, structure, rebuilds)
         program = example.sizes.bound(program) if example else program
-        return Capture(program, tape.held, list(gradients), self._state, self._buckets)
+        written = tape.list_written()
+        return Capture(program, tape.held, written, list(gradients), self._state, self._buckets)
 
 
 def _log_numbers(recipe: Recipe, example: Example) -> list[Any]:
     args, kwargs = example.arguments_with(example.copy_tensors())
-    with SideEffects(recipe.model), torch.no_grad(), NumberLog() as log:
-        recipe.run(*args, **kwargs)
+    effects = recipe.make_effects(saves_values=True)
+    with effects, NumberLog(effects) as log:
+        _run_passes(recipe, effects, args, kwargs)
     return list(log.numbers)
 
 
@@ -232,13 +271,16 @@ def write_program(
 
     if torch.get_default_dtype() != torch.float32:
         raise InputError("a compiled step needs float32 as PyTorch's default dtype")
+    if recipe.accumulate > 1 and any(p._post_accumulate_grad_hooks for p in recipe.list_tensors()):
+        raise InputError("a step that accumulates cannot run a post_accumulate_grad_hook")
 
     def attempt(numbers: list[Any] | None) -> Capture:
-        tape, effects = Tape(numbers), SideEffects(recipe.model, saves_values=False)
+        effects = recipe.make_effects(saves_values=False)
         with effects:
-            capture = _Writer(recipe, pending, tape).write(phase, example, shared)
-            effects.read.update(map(id, tape.held))
-            if reasons := list(effects.find_lost()):
+            tape = Tape(effects, numbers)
+            with hooks.wrapping(recipe.model, recipe.list_tensors(), tape.demand_effect):
+                capture = _Writer(recipe, pending, tape, effects).write(phase, example, shared)
+            if reasons := effects.find_lost():
                 raise Refusal("; ".join(reasons))
         return capture
 

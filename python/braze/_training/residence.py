@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from braze._capture.interrupts import uninterrupted
 from braze._tensors import to_torch
 from braze.device import DEFAULT_STREAM, DeviceTensor
 from braze.errors import DeviceLostError
@@ -109,13 +110,15 @@ class Residence:
         self._fetched_steps, self._is_host_current = self._steps, True
 
     def hand_back(self, tensor: Tensor) -> None:
-        self._fetch()
-        self._release(tensor)
+        with uninterrupted():
+            self._fetch()
+            self._release(tensor)
 
     def vacate(self) -> None:
-        self._fetch()
-        for tensor, _ in self._list_tensors():
-            self._release(tensor)
+        with uninterrupted():
+            self._fetch()
+            for tensor, _ in self._list_tensors():
+                self._release(tensor)
 
     def place(self, tensors: Sequence[Tensor], executable: Executable) -> list[DeviceTensor]:
         """The device's copies, which the caller may then have a step write."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,24 @@ import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from braze._capture.aten_writer import tensor_type
+from braze._capture.modes import without_modes
+from braze._capture.side_effects import SideEffects
 from braze._resolver.calls import Refusal
 from braze._resolver.recording import StandIns
+from braze._training.generator import GeneratorFollower
 
 _READ_NUMBER = torch.ops.aten._local_scalar_dense.default
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+_SET_GRAD = torch.Tensor.grad.__set__  # type: ignore[union-attr]
+# These read a real tensor without the dispatcher, which would freeze its value.
+_ESCAPES = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+_BACKWARD_PASSES = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+_HOOK_REGISTRATIONS = (torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
 _PACKAGE = str(Path(__file__).parents[1])
 _PLUMBING = (
     _PACKAGE,
@@ -33,39 +42,77 @@ Site = tuple[list[tuple[str, int]], str]
 class NumberLog(TorchDispatchMode):
     """Notes each number that a real run reads from a tensor."""
 
-    def __init__(self) -> None:
+    def __init__(self, effects: SideEffects) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._effects = effects
         self.numbers: list[Any] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for operand in tree_leaves((args, kwargs)):
+            if isinstance(operand, torch.Tensor) and operand.requires_grad and operand.is_leaf:
+                self._effects.borrow(operand)
         result = func(*args, **(kwargs or {}))
         if func is _READ_NUMBER:
             self.numbers.append(result)
         return result
 
 
-class _EscapeGuard(TorchFunctionMode):
-    """These read a real tensor without the dispatcher, which would freeze its value."""
+class _Interceptor(TorchFunctionMode):
+    """Sees what a step does to a tensor without the dispatcher."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._tape = tape
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        escapes = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
-        if func in escapes and not isinstance(args[0], FakeTensor):
+        kwargs = kwargs or {}
+        if func in _ESCAPES and not isinstance(args[0], FakeTensor):
             raise Refusal(f"a step cannot follow a tensor through {func.__name__}()")
-        return func(*args, **(kwargs or {}))
+        if func == _SET_DATA:
+            return self._tape.assign_data(*args)
+        if func in _HOOK_REGISTRATIONS:
+            return func(args[0], self._tape.demand_effect(args[1]))
+        if func in _BACKWARD_PASSES:  # They run hooks and checkpointed code, which need this mode.
+            with self:
+                return redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+        self._tape.effect_count += func == _SET_GRAD
+        return func(*args, **kwargs)
+
+
+def _identify_memory(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _describe_view(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return _identify_memory(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def _list_written(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    parameters = func._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    written = (given.get(x.name) for x in parameters if x.alias_info and x.alias_info.is_write)
+    return [leaf for leaf in tree_leaves(list(written)) if leaf is not None]
 
 
 class Tape(StandIns):
     """Every real tensor that the step touches becomes an input, so it is read at each call."""
 
-    def __init__(self, numbers: Sequence[Any] | None = None) -> None:
+    def __init__(self, effects: SideEffects, numbers: Sequence[Any] | None = None) -> None:
         """With `numbers`, those are what the model reads from tensors, under a guard."""
         super().__init__()
         self.held: list[torch.Tensor] = []
         """The real tensors, which follow the other inputs."""
         self.module = ""
         """The path of the module that is running."""
+        self.effect_count = 0
+        """Grows with each write and each check."""
+        self._effects, self._generator = effects, GeneratorFollower(self.writer)
         self._numbers = None if numbers is None else iter(numbers)
         self._twins: dict[int, torch.Tensor] = {}
+        self._assigned: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        """By id, each tensor whose `data` has been assigned, with what it now stands for."""
+        self._inputs: set[int] = set()
+        self._written: set[int] = set()
         self._symbols: list[tuple[str, Any]] = []
         self._sites: dict[int, Site] = {}
 
@@ -73,6 +120,7 @@ class Tape(StandIns):
         if not (mlir_type := tensor_type(shape, dtype)):
             raise Refusal(f"'{name}' has the dtype {dtype}, which Braze lacks")
         self.note(made, self.writer.argument(name, mlir_type))
+        self._inputs.add(_identify_memory(made))
         return made
 
     def add_input(self, name: str, example: torch.Tensor, shape: Sequence[int | str]) -> Any:
@@ -87,6 +135,8 @@ class Tape(StandIns):
         return self._add_input(name, shape, example.dtype, torch.empty(sizes, dtype=example.dtype))
 
     def stand_for(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in self._assigned:
+            return self._assigned[id(tensor)][1]
         if isinstance(tensor, FakeTensor):
             return tensor
         if id(tensor) not in self._twins:
@@ -95,7 +145,50 @@ class Tape(StandIns):
             self._twins[id(tensor)] = twin = torch.empty(tensor.shape, dtype=tensor.dtype)
             self._add_input(f"state{len(self.held)}", tensor.shape, tensor.dtype, twin)
             self.held.append(tensor)
+            self._effects.borrow(tensor)
+            self._effects.read.add(id(tensor))
         return self._twins[id(tensor)]
+
+    def list_written(self) -> list[torch.Tensor]:
+        """The real tensors that an operator declares that it writes."""
+        return [x for x in self.held if _identify_memory(self._twins[id(x)]) in self._written]
+
+    def assign_data(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        """From now on `tensor` stands for `value`. Its earlier aliases keep the old values."""
+        if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
+            raise Refusal("it assigns another shape or dtype to a tensor's data")
+        tensor.detach()  # So that a real tensor is an input.
+        self._assigned[id(tensor)] = tensor, value.detach()
+        self.effect_count += 1
+
+    def _store_assigned(self) -> None:
+        """Between steps, each real tensor has its values in its own memory."""
+        taken = set(self._inputs)
+        stores = []
+        for key, (_, value) in self._assigned.items():
+            twin, memory = self._twins.get(key), _identify_memory(value)
+            if twin is None or _describe_view(value) == _describe_view(twin):
+                continue
+            if memory in taken and memory != _identify_memory(twin):
+                raise Refusal("it leaves a tensor's data shared with another; assign a clone()")
+            taken.add(memory)
+            stores.append((twin, value.clone()))
+        for twin, value in stores:
+            twin.copy_(value)
+
+    def demand_effect(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        """A gradient hook runs only now, so one that leaves no trace in the program is refused."""
+
+        def checked(*args: Any) -> Any:
+            count, result = self.effect_count, hook(*args)
+            if result is None and count == self.effect_count:
+                raise Refusal(
+                    f"the gradient hook {getattr(hook, '__qualname__', hook)} neither returns nor "
+                    "writes a tensor, and a compiled step would not run its Python"
+                )
+            return result
+
+        return checked
 
     def _locate(self) -> None:
         """A gradient is blamed on the line that it is the gradient of."""
@@ -119,12 +212,33 @@ class Tape(StandIns):
             made = func(*args)
             self.note(made, self.writer.call("clone", args[0]))
             return made
-        args, kwargs = tree_map_only(torch.Tensor, self.stand_for, (args, kwargs))
-        if func is not _READ_NUMBER or self._numbers is None:
-            return super().dispatch(func, args, kwargs)
-        number = next(self._numbers, 0)
+        if args and self._generator.is_state(args[0]):
+            with without_modes():
+                return func(*args, **kwargs)
+        if func is _READ_NUMBER and self._numbers is not None:
+            return self._guard_number(args[0], next(self._numbers, 0))
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self._generator.prepare_draw()
+        written = _list_written(func, args, kwargs) if func._schema.is_mutable else []
+        # Autograd and the model read the sizes from the tensor, and not from what it stands for.
+        twins = [twin for x in written if (twin := self.stand_for(x)) is not x]
+        views = list(map(_describe_view, twins))
+        result = super().dispatch(
+            func, *tree_map_only(torch.Tensor, self.stand_for, (args, kwargs))
+        )
+        if views != list(map(_describe_view, twins)):
+            name = func.overloadpacket.__name__
+            raise Refusal(
+                f"it changes the memory, sizes or strides of its own tensor with {name}()"
+            )
+        self._written.update(_identify_memory(self.stand_for(x)) for x in written)
+        self.effect_count += bool(written) or not func._schema.returns
+        return result
+
+    def _guard_number(self, tensor: torch.Tensor, number: Any) -> Any:
+        self.effect_count += 1
         self.writer.guard(
-            self.writer.call("eq", self.translate(args[0]), number),
+            self.writer.call("eq", self.translate(self.stand_for(tensor)), number),
             f"the step holds only where this tensor is {number}, as it was for the example inputs",
         )
         return number
@@ -133,8 +247,10 @@ class Tape(StandIns):
     def taping(self) -> Iterator[None]:
         """Needs `faking`. The frames around the caller are left out of locations."""
         self._outermost = sys._getframe(2).f_code
-        with self.recording(), _EscapeGuard():
+        with self.recording(), _Interceptor(self):
             yield
+            self._store_assigned()
+        self._generator.finish()
         conditions = [str(guard.expr) for guard in self._environment.guards]
         self.writer.locate([], "")
         for text in dict.fromkeys(conditions):

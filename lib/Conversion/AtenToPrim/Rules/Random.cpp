@@ -202,6 +202,8 @@ static void addNormalRules(RuleSet &rules) {
 }
 
 void rules::addRandomRules(RuleSet &rules) {
+  // The counter itself, which a training step rewinds to repeat its draws.
+  rules.add("braze::random_state", [] { return getRandomState(); });
   addFactory(rules, "rand", drawUniform);
   addFactory(rules, "randn", drawNormal);
   addIntegerRules(rules);
