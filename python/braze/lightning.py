@@ -7,12 +7,11 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
-from unittest import mock
 
 import torch
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins import MixedPrecision, Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils._pytree import tree_map, tree_map_only
 from torchmetrics import Metric
 
@@ -23,8 +22,33 @@ from braze._training.programs import Recipe
 from braze.errors import CaptureError, InputError
 
 # They run between the parts of a step, where a compiled one has no room.
-_CALLBACK_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
-_MODULE_HOOKS = (*_CALLBACK_HOOKS, "backward", "optimizer_step", "configure_gradient_clipping")
+_CALLBACK_HOOKS = (
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+)
+_STEP_HOOKS = ("backward", "optimizer_step", "clip_gradients")
+_MODULE_HOOKS = (
+    *_CALLBACK_HOOKS,
+    *_STEP_HOOKS,
+    "optimizer_zero_grad",
+    "configure_gradient_clipping",
+)
+_STRATEGY_HOOKS = (
+    "post_training_step",
+    "pre_backward",
+    "backward",
+    "post_backward",
+    "optimizer_step",
+)
+_PLUGIN_HOOKS = (
+    *_STEP_HOOKS,
+    *("train_step_context", "forward_context", "autocast_context_manager"),
+    *("pre_backward", "post_backward", "clip_grad_by_norm", "clip_grad_by_value", "main_params"),
+)
+
+_METRIC_METHODS = ("forward", "update", "compute", "reset")
 _PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16}
 _OPERATORS = """getattr bool int index float eq ne lt le gt ge add radd sub rsub mul rmul mod
     floordiv truediv rtruediv pow rpow"""
@@ -42,6 +66,20 @@ def _make_forbidden(name: str) -> type:
 _BatchIndex = _make_forbidden("batch_idx")
 _Trainer = _make_forbidden("the trainer, its logger, current_epoch or global_step")
 _MetricValue = _make_forbidden("a metric's value but to log it")
+
+
+@contextlib.contextmanager
+def _replacing(owner: Any, attributes: dict[str, Any]) -> Iterator[None]:
+    """Unlike `mock.patch.dict`, this leaves changes to other attributes for the capture to find."""
+    table = vars(owner)
+    originals = {name: table[name] for name in attributes if name in table}
+    try:
+        table.update(attributes)
+        yield
+    finally:
+        for name in attributes.keys() - originals.keys():
+            table.pop(name, None)
+        table.update(originals)
 
 
 @dataclass(frozen=True)
@@ -75,25 +113,28 @@ class _Recording:
         )
 
     @contextlib.contextmanager
-    def _deferring(self) -> Iterator[None]:
-        replacements: list[tuple[Any, dict[str, Any]]] = [
-            (self._module, {"log": self._defer_log, "_trainer": _Trainer()})
-        ]
-        for metric in (each for each in self._module.modules() if isinstance(each, Metric)):
-            methods = {
-                name: getattr(metric, name) for name in ("forward", "update", "compute", "reset")
-            }
-            replacements.append(
-                (metric, {k: functools.partial(self._defer, f) for k, f in methods.items()})
-            )
+    def _diverting(self, log: Callable[..., Any], call: Callable[..., Any]) -> Iterator[None]:
+        """`call` gets each method of a metric that is called, and then its arguments."""
         with contextlib.ExitStack() as stack:
-            for owner, attributes in replacements:
-                stack.enter_context(mock.patch.dict(vars(owner), attributes))
+            stack.enter_context(_replacing(self._module, {"log": log, "_trainer": _Trainer()}))
+            for metric in (each for each in self._module.modules() if isinstance(each, Metric)):
+                methods = {x: functools.partial(call, getattr(metric, x)) for x in _METRIC_METHODS}
+                stack.enter_context(_replacing(metric, methods))
             yield
+
+    def forbidding(self) -> contextlib.AbstractContextManager[None]:
+        """For the backward pass, which comes after the step's results are known."""
+
+        def refuse(*_: Any, **__: Any) -> NoReturn:
+            raise CaptureError(
+                "a compiled step cannot log or use a metric in a gradient hook or a checkpoint"
+            )
+
+        return self._diverting(refuse, refuse)
 
     def __call__(self, batch: Any, extras: int) -> tuple[Any, ...]:
         self._scripts.append([])
-        with self._deferring():
+        with self._diverting(self._defer_log, self._defer):
             output = self._module.training_step(batch, *[_BatchIndex()] * extras)
         tensors: list[torch.Tensor] = []
         for call in self._scripts[-1]:
@@ -111,6 +152,23 @@ class _Recording:
         for call in self._scripts[script]:
             args, kwargs = tree_map(fill, call.arguments)
             values[id(call.result)] = call.function(*args, **kwargs)
+
+
+_Settings = tuple[int, float | None, bool]
+
+
+def _read_settings(trainer: Trainer) -> _Settings:
+    """The batches in an update, the limit of clipping, and whether that is by value."""
+    by_value = trainer.gradient_clip_algorithm == "value"
+    return trainer.accumulate_grad_batches, trainer.gradient_clip_val or None, by_value
+
+
+@dataclass(frozen=True)
+class _Run:
+    engine: Engine
+    recording: _Recording
+    optimizer: torch.optim.Optimizer
+    settings: _Settings
 
 
 class Strategy(SingleDeviceStrategy):
@@ -136,49 +194,86 @@ class Strategy(SingleDeviceStrategy):
         resolver = Resolver(decompositions, fallback=fallback)
         self._driver = Driver(device, resolver=resolver, **options)
         self._dynamic_shapes, self._seed = {"batch": dynamic_shapes}, seed
-        self._running: tuple[Engine, _Recording] | None = None
+        self._running: _Run | None = None
 
-    def _start(self, module: LightningModule) -> tuple[Engine, _Recording]:
-        trainer = module.trainer
-        hooks = [hook for hook in _MODULE_HOOKS if is_overridden(hook, module)]
-        for callback in trainer.callbacks:  # type: ignore[attr-defined]
-            hooks += [hook for hook in _CALLBACK_HOOKS if is_overridden(hook, callback, Callback)]
+    def _list_skipped_hooks(self, module: LightningModule) -> list[str]:
+        plugin, callbacks = self.precision_plugin, module.trainer.callbacks  # type: ignore[attr-defined]
+        owners: list[tuple[Any, type, tuple[str, ...]]] = [
+            (module, LightningModule, _MODULE_HOOKS),
+            *((callback, Callback, _CALLBACK_HOOKS) for callback in callbacks),
+            (
+                plugin,
+                MixedPrecision if isinstance(plugin, MixedPrecision) else Precision,
+                _PLUGIN_HOOKS,
+            ),
+            (self, Strategy, _STRATEGY_HOOKS),
+        ]
+        # Lightning's own `is_overridden` looks through wrappers, and so misses them.
+        return [
+            f"{type(owner).__name__}.{name}"
+            for owner, base, names in owners
+            for name in names
+            if getattr(getattr(owner, name, None), "__func__", None)
+            is not getattr(base, name, None)
+        ]
+
+    def _check(self, module: LightningModule) -> None:
+        """Comes before each step, since a callback can change any of this."""
+        trainer, hooks = module.trainer, self._list_skipped_hooks(module)
+        skips_backward = trainer.fit_loop._skip_backward
+        is_steady = self._running is None or self._running.settings == _read_settings(trainer)
         for holds, what in (
-            (not hooks, f"the hooks {', '.join(hooks)}"),
             (module.automatic_optimization, "manual optimization"),
             (len(self.optimizers) == 1, "a module without exactly one optimizer"),
             (trainer.precision in _PRECISIONS, f"precision={trainer.precision!r}"),
+            (not hooks, f"the hooks {', '.join(hooks)}, which run inside a step"),
+            (not trainer._detect_anomaly, "detect_anomaly=True"),
+            (not skips_backward, "an epoch without backward, as StochasticWeightAveraging has"),
+            (is_steady, "accumulation or clipping that changes"),
         ):
             if not holds:
                 raise InputError(f"braze.lightning.Strategy cannot train with {what}")
-        limit = trainer.gradient_clip_val or None
-        by_value = trainer.gradient_clip_algorithm == "value"
+
+    def _start(self, module: LightningModule) -> _Run:
+        accumulate, limit, by_value = settings = _read_settings(module.trainer)
         recording = _Recording(module)
         recipe = Recipe(
             module,
             recording,
             self.optimizers[0],
-            trainer.accumulate_grad_batches,
+            accumulate,
             clip_norm=None if by_value else limit,
             clip_value=limit if by_value else None,
-            autocast=_PRECISIONS[trainer.precision],
+            autocast=_PRECISIONS[module.trainer.precision],
+            around_backward=recording.forbidding,
         )
         seed = torch.initial_seed() if self._seed is None else self._seed
-        self._accumulate = recipe.accumulate
-        return Engine(recipe, self._driver, self._dynamic_shapes, seed), recording
+        engine = Engine(recipe, self._driver, self._dynamic_shapes, seed)
+        return _Run(engine, recording, recipe.optimizer, settings)
+
+    def _stop(self) -> None:
+        if self._running:
+            self._running.engine.detach()
+        self._running = None
 
     def training_step(self, batch: Any, *extras: Any) -> Any:
         module: Any = self.lightning_module
-        if self._running is None:
+        self._check(module)
+        if self._running is None or self._running.optimizer is not self.optimizers[0]:
+            self._stop()
             self._running = self._start(module)
-        engine, recording = self._running
-        if module.trainer.accumulate_grad_batches != self._accumulate:
-            raise InputError("braze.lightning.Strategy cannot train with accumulation that changes")
+        engine, recording, loop = (
+            self._running.engine,
+            self._running.recording,
+            module.trainer.fit_loop,
+        )
         # So that a resumed run goes on with the random numbers that it would have drawn.
-        engine.calls = module.trainer.fit_loop.total_batch_idx
-        updates = not module.trainer.fit_loop._should_accumulate()
+        engine.calls = loop.total_batch_idx
+        # Here Lightning clears the gradients, of which an epoch that ended early leaves some.
+        if loop.batch_idx % module.trainer.accumulate_grad_batches == 0:
+            engine.discard_pending()
         example = engine.read_arguments((batch, len(extras)), {})
-        _, output, script, tensors = engine.step(example, updates=updates)
+        _, output, script, tensors = engine.step(example, updates=not loop._should_accumulate())
         recording.replay(script, tensors)
         return output
 
@@ -189,7 +284,5 @@ class Strategy(SingleDeviceStrategy):
         return closure()
 
     def teardown(self) -> None:
-        if self._running:
-            self._running[0].detach()
-        self._running = None
+        self._stop()
         super().teardown()

@@ -1,11 +1,19 @@
 """Lightning's Trainer with Braze's strategy, against the same Trainer without it."""
 
+import functools
+import inspect
+import re
+
 import lightning
 import pytest
 import torch
 import torch.nn.functional as F
 from agreement import DEVICE
+from lightning.pytorch.callbacks import GradientAccumulationScheduler, LambdaCallback
+from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
+from lightning.pytorch.plugins import Precision
 from torch import nn
+from torch.utils._pytree import tree_leaves
 from torchmetrics import Accuracy
 
 import braze
@@ -83,12 +91,108 @@ def test_what_a_program_would_freeze_is_refused(name, factor):
         fit(Scaled(), braze.lightning.Strategy())
 
 
-def test_hooks_inside_a_step_and_other_precisions_are_refused():
-    class Hooked(Classifier):
-        def on_after_backward(self):
-            pass
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"precision": "64-true"}, "64-true"),
+        ({"detect_anomaly": True}, "detect_anomaly"),
+        ({"callbacks": GradientAccumulationScheduler({1: 2})}, "accumulation"),
+        ({"callbacks": LambdaCallback(on_after_backward=print)}, "on_after_backward"),
+    ],
+)
+def test_other_settings_are_refused(options, reason):
+    with pytest.raises(braze.InputError, match=reason):
+        fit(Classifier(), braze.lightning.Strategy(), **options)
 
-    with pytest.raises(braze.InputError, match="on_after_backward"):
-        fit(Hooked(), braze.lightning.Strategy())
-    with pytest.raises(braze.InputError, match="64-true"):
-        fit(Classifier(), braze.lightning.Strategy(), precision="64-true")
+
+def test_a_counter_in_training_step_is_refused():
+    class Counting(Classifier):
+        def training_step(self, batch, batch_idx):
+            self.count += 1
+            return self.layers(batch[0]).sum() * self.count
+
+    module = Counting()
+    module.count = 0
+    with pytest.raises(braze.CaptureError, match="count"):
+        fit(module, braze.lightning.Strategy())
+    assert module.count == 0
+
+
+def test_logging_in_a_gradient_hook_is_refused():
+    module = Classifier()
+    module.layers[0].weight.register_hook(lambda x: module.log("norm", x.norm()) or x)
+    with pytest.raises(braze.CaptureError, match="gradient hook"):
+        fit(module, braze.lightning.Strategy())
+
+
+class EndingEarly(Classifier):
+    def on_train_batch_start(self, batch, batch_idx):
+        return -1 if batch_idx == 3 else None
+
+
+class Restarting(Classifier):
+    def on_train_epoch_start(self):
+        self.trainer.strategy.setup_optimizers(self.trainer)
+
+
+@pytest.mark.parametrize("kind", [EndingEarly, Restarting])
+def test_hooks_that_steer_the_loop(kind):
+    ours, theirs = kind(), kind()
+    fit(ours, braze.lightning.Strategy(DEVICE), accumulate_grad_batches=2)
+    fit(theirs, "auto", accumulate_grad_batches=2)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+def list_methods(*kinds):
+    names = (name for kind in kinds for name, x in vars(kind).items() if inspect.isfunction(x))
+    return sorted({name for name in names if name[0] != "_"})
+
+
+# `training_step` is what gets compiled, and it calls the other two.
+NO_HOOKS = {"training_step", "log", "log_dict"}
+HOOKS = {
+    "module": list_methods(lightning.LightningModule, ModelHooks, DataHooks, CheckpointHooks),
+    "callback": list_methods(lightning.Callback),
+    "plugin": list_methods(Precision, *Precision.__bases__),
+}
+
+
+def fit_and_watch(strategy, watched, algorithm):
+    """Each call of a watched hook, with its arguments and the weights at that time."""
+    owners = {"module": Classifier(), "callback": lightning.Callback(), "plugin": Precision()}
+    module, calls = owners["module"], []
+
+    def wrap(role, name, original):
+        @functools.wraps(original)
+        def hook(*args, **kwargs):
+            leaves = tree_leaves((args, kwargs, module.layers[0].weight))
+            values = [x for x in leaves if isinstance(x, (torch.Tensor, int, float))]
+            calls.append((f"{role}.{name}", [torch.as_tensor(x).detach().clone() for x in values]))
+            return original(*args, **kwargs)
+
+        return hook
+
+    for role, name in watched:
+        setattr(owners[role], name, wrap(role, name, getattr(owners[role], name)))
+    options = {"gradient_clip_val": 0.1, "gradient_clip_algorithm": algorithm}
+    options |= {"callbacks": owners["callback"], "plugins": owners["plugin"]}
+    fit(module, strategy, accumulate_grad_batches=2, **options)
+    return calls
+
+
+@pytest.mark.parametrize("algorithm", ["norm", "value"])
+def test_every_hook_runs_as_in_lightning_or_is_refused_by_name(algorithm):
+    watched = [(role, x) for role, names in HOOKS.items() for x in names if x not in NO_HOOKS]
+    with pytest.raises(braze.InputError) as refusal:
+        fit_and_watch(braze.lightning.Strategy(), watched, algorithm)
+    roles = {"Classifier": "module", "Callback": "callback", "Precision": "plugin"}
+    refused = {(roles[x], y) for x, y in re.findall(r"(\w+)\.(\w+),", str(refusal.value))}
+    assert {("module", "optimizer_zero_grad"), ("callback", "on_before_zero_grad")} <= refused
+
+    watched = [each for each in watched if each not in refused]
+    ours = fit_and_watch(braze.lightning.Strategy(DEVICE), watched, algorithm)
+    theirs = fit_and_watch("auto", watched, algorithm)
+    assert [name for name, _ in ours] == [name for name, _ in theirs]
+    assert "callback.on_train_batch_end" in dict(ours)
+    values = ([x for _, x in calls] for calls in (ours, theirs))
+    torch.testing.assert_close(*values, rtol=1e-3, atol=1e-4, equal_nan=True)
