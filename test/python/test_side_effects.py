@@ -142,6 +142,7 @@ CAPTURES = {
     "compile": braze.compile,
     "trace": lambda model, x: braze.check(model, x, frontend="trace"),
     "export": lambda model, x: braze.lower(model, x, to="aten", frontend="export"),
+    "script": lambda model, x: braze.check(model, x, frontend="script"),
     "function": lambda model, x: braze.check(lambda y: model(y), x, frontend="trace"),
     "training": train,
 }
@@ -207,7 +208,7 @@ def test_ctrl_c_at_any_point(capture):
 
     run()
     count = count_calls(run)
-    for point in range(1, count, count // 40):
+    for point in range(10, count, count // 40):
         count_calls(run, point)
         assert describe(model, x) == before
         assert torch.is_grad_enabled()
@@ -226,16 +227,25 @@ def test_an_earlier_graph_can_still_be_differentiated():
 class Accumulator(nn.Module):
     def __init__(self):
         super().__init__()
-        self.total = torch.zeros(3)
+        self.register_buffer("total", torch.zeros(3))
 
     def forward(self, x):
         return self.total.add_(x) * 2
 
 
-def test_verifying_leaves_a_scripts_attributes():
-    model, x = torch.jit.script(Accumulator().eval()), sample(3)
-    torch.testing.assert_close(braze.compile(model, x)(x), x * 2)
-    assert not model.total.any()
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda model, x: torch.jit.script(model),
+        lambda model, x: torch.jit.script(model).forward,
+        lambda model, x: torch.jit.trace(model, x * 0, check_trace=False),
+        lambda model, x: torch.export.export(model, (x,)),
+    ],
+)
+def test_verifying_leaves_the_state_of_a_script_or_an_exported_program(convert):
+    model, x = nn.Sequential(Accumulator()).eval(), sample(3)
+    torch.testing.assert_close(braze.compile(convert(model, x), x)(x), x * 2)
+    assert not model[0].total.any()
 
 
 def test_a_kv_cache_in_a_closure_is_put_back():

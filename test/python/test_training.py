@@ -327,6 +327,16 @@ def test_memory_that_a_step_cannot_leave_behind_is_refused(change, reason):
         braze.compile_training(model, sample(4), momentum(model))
 
 
+def test_assigning_to_an_inputs_data():
+    def loss(layer, x):
+        x.data = x.data * 2
+        return layer(x).sum()
+
+    model, x = Custom(nn.Linear(4, 4), loss), torch.ones(4)
+    braze.compile_training(model, x, momentum(model), device=DEVICE)(x)
+    assert x.tolist() == [2] * 4
+
+
 def test_a_parameters_grad_is_neither_read_nor_set():
     pair = Pair(Regression(), lambda model: momentum(model.layers[0]), batch())
     first, second, *rest = pair.ours.parameters()

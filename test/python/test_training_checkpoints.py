@@ -187,3 +187,12 @@ def test_a_step_that_would_repeat_its_numbers_is_refused():
     model = Custom(nn.Linear(4, 2), loss)
     with pytest.raises(braze.CaptureError, match="fork_rng"):
         braze.compile_training(model, sample(4), momentum(model))
+
+
+def test_a_random_fallback_is_refused_since_it_cannot_be_repeated():
+    def loss(layer, x):
+        return checkpoint(lambda y: y * torch.poisson(x), layer(x), use_reentrant=False).sum()
+
+    model = Custom(nn.Linear(4, 4), loss)
+    with pytest.raises(braze.CaptureError, match="aten::poisson"):
+        braze.compile_training(model, torch.ones(4), momentum(model), fallback=True)

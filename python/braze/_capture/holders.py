@@ -136,12 +136,16 @@ def hold_class(kind: type) -> Holder:
     return _hold_named(names, vars(kind).__getitem__, assign, delete)
 
 
-def hold_script_attributes(module: Any) -> Holder:
+def hold_script_attributes(compiled: Any, names: Iterable[str]) -> Holder:
     """TorchScript keeps them in C++, and gives a new copy of a container each time."""
-    compiled = module._c
-    names = dict(torch._C._jit_debug_module_iterators(compiled)["named_attributes"])  # type: ignore[attr-defined]
-    own = (name for name, x in names.items() if not isinstance(x, torch._C.ScriptModule))
-    return _hold_named(own, compiled.getattr, compiled.setattr, lambda _: None)
+
+    def get(name: str) -> Any:
+        try:
+            return compiled.getattr(name)
+        except RuntimeError:  # A file may hold objects of classes that Python does not have.
+            return None
+
+    return _hold_named(names, get, compiled.setattr, lambda _: None)
 
 
 def _hold_state(get: Callable[[], Any], assign: Callable[[Any], object]) -> Holder:

@@ -10,13 +10,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from types import FrameType
 
+Retry = Callable[[], object]
+"""Lets a Ctrl-C that has been held back take effect, if it now may."""
+
+# PyTorch calls the last from C++ that aborts the process on an exception.
+_DELICATE = {"__enter__", "__exit__", "__torch_dispatch__"}
+
 
 @contextlib.contextmanager
-def _holding_back(may_pass: Callable[[FrameType | None], bool]) -> Iterator[None]:
+def _holding_back(may_pass: Callable[[FrameType | None], bool]) -> Iterator[Retry]:
     """At most one Ctrl-C passes. Any other takes effect when the block has ended."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
+        yield lambda: None
         return
     is_held = has_passed = False
 
@@ -29,23 +35,22 @@ def _holding_back(may_pass: Callable[[FrameType | None], bool]) -> Iterator[None
 
     try:
         signal.signal(signal.SIGINT, receive)
-        yield
+        yield lambda: is_held and signal.raise_signal(signal.SIGINT)
     finally:
         signal.signal(signal.SIGINT, handler)
         if is_held:
             handler(signal.SIGINT, None)
 
 
-def uninterrupted() -> AbstractContextManager[None]:
+def uninterrupted() -> AbstractContextManager[object]:
     """Holds Ctrl-C back until the block has ended."""
     return _holding_back(lambda _: False)
 
 
-def _is_outside_transitions(frame: FrameType | None) -> bool:
-    names = (each.f_code.co_name for each, _ in traceback.walk_stack(frame))
-    return {"__enter__", "__exit__"}.isdisjoint(names)
+def _is_safe(frame: FrameType | None) -> bool:
+    return _DELICATE.isdisjoint(each.f_code.co_name for each, _ in traceback.walk_stack(frame))
 
 
-def cleanly_interrupted() -> AbstractContextManager[None]:
-    """Lets Ctrl-C end the block, but never while a context manager is being entered or left."""
-    return _holding_back(_is_outside_transitions)
+def cleanly_interrupted() -> AbstractContextManager[Retry]:
+    """Lets Ctrl-C end the block, but not within a dispatch mode or a context manager's methods."""
+    return _holding_back(_is_safe)

@@ -89,7 +89,13 @@ class Reachable:
         self.places: dict[tuple[int, object], Place] = {}
         self.tensors: dict[int, tuple[str, torch.Tensor]] = {}
         self._seen: dict[int, tuple[Distance, Any]] = {}
-        self._waiting = collections.deque((root, "", Distance()) for root in roots)
+        self._waiting: collections.deque[tuple[Any, str, Distance]] = collections.deque()
+        # One at a time, so that each object has the shortest path from the first that reaches it.
+        for root in roots:
+            self._explore(root)
+
+    def _explore(self, root: Any) -> None:
+        self._waiting.append((root, "", Distance()))
         while self._waiting:
             value, path, distance = self._waiting.popleft()
             if issubclass(type(value), torch.nn.Module):
@@ -121,6 +127,8 @@ class Reachable:
             self.tensors.setdefault(id(value), (path, value))
             self._add_items(vars(value), path, distance, named=False)
             self._follow(((None, getattr(value, name)) for name in HOOK_TABLES), path, outside)
+        elif kind is torch._C.ScriptMethod:
+            self._visit_script(value.owner, path)
         elif kind is types.FunctionType:
             self._visit_function(value, outside)
         elif kind in _WRAPPED:
@@ -136,9 +144,7 @@ class Reachable:
         own, outside, attributes = Distance(), Distance(is_outside=True), vars(module)
         self._follow([(None, type(module))], path, outside)
         if isinstance(module, torch.jit.ScriptModule):
-            holder = holders.hold_script_attributes(module)
-            self._add(module, "script", Place(holder, path, own, True))
-            self._follow(module.named_children(), path, own)
+            self._visit_script(module._c, path)
             return
         holder = holders.hold_items(attributes)  # type: ignore[assignment]
         self.places[id(attributes), "items"] = Place(holder, path, own, True)
@@ -149,6 +155,13 @@ class Reachable:
                 self._visit_hooks(value, join(path, name))
             else:
                 self._follow([(name, value)], path, own)
+
+    def _visit_script(self, compiled: Any, path: str) -> None:
+        layout = torch._C.ConcreteModuleType.from_jit_type(compiled._type())
+        holder = holders.hold_script_attributes(compiled, layout.get_attributes())
+        self._add(holder, "script", Place(holder, path, Distance(), True))
+        for name, _ in layout.get_modules():
+            self._visit_script(compiled.getattr(name), join(path, name))
 
     def _visit_hooks(self, table: Any, path: str) -> None:
         """The table is PyTorch's own, and what is in it comes from outside the model."""

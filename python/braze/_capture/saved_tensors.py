@@ -96,11 +96,12 @@ class SavedTensors:
 
     def restore(self) -> None:
         for storage, saved in self._storages.values():
-            if storage.nbytes() != saved.nbytes():
+            if storage.nbytes() != saved.nbytes() and storage.resizable():
                 storage.resize_(saved.nbytes())
+            memory = storage[: saved.nbytes()]
             # Memory that has not changed may be mapped for reading only.
-            if not torch.equal(_view_bits(storage), _view_bits(saved)):
-                storage.copy_(saved)
+            if not torch.equal(_view_bits(memory), _view_bits(saved)):
+                memory.copy_(saved)
         # A gradient or a base comes before the tensor that led to it.
         for each in reversed(self._tensors.values()):
             each.restore()

@@ -73,7 +73,7 @@ class SideEffects:
         self._generators = list(filter(None, generators))
         self._ending = contextlib.ExitStack()
         self._ending.callback(self._forget)
-        self._ending.enter_context(cleanly_interrupted())
+        self.retry_interrupt = self._ending.enter_context(cleanly_interrupted())
         self._ending.callback(self.undo)
 
     def __exit__(self, *_: object) -> None:

@@ -14,7 +14,7 @@ from braze import _following, _structure
 from braze._capture.example import Example
 from braze._capture.interrupts import uninterrupted
 from braze._driver import Driver
-from braze._training import hooks, optimizers, replicas
+from braze._training import generator, hooks, optimizers, replicas
 from braze._training.programs import Capture, Phase, Recipe, write_program
 from braze._training.residence import Residence, to_host
 from braze.device import DeviceTensor
@@ -81,11 +81,11 @@ class Engine:
             capture = write()
             # The executable gives plain tensors, which may first have to come from the device.
             flat = dataclasses.replace(capture.program, results=None, rebuilds=[])
-            self._variants[key] = _Variant(
-                capture,
-                self._driver.compile([flat])[0],
-                _find_slots(self._recipe.model, capture.held),
-            )
+            executable, report = self._driver.compile([flat])
+            if capture.repeats_draws:
+                generator.expect_repeatable(report.fallbacks)
+            slots = _find_slots(self._recipe.model, capture.held)
+            self._variants[key] = _Variant(capture, executable, slots)
         return self._variants[key]
 
     def prepare(self, example: Example, *, updates: bool = True) -> list[_Variant]:

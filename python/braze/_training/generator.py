@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ import torch
 from braze._capture.aten_writer import AtenWriter, Value
 from braze._capture.modes import without_modes
 from braze._resolver.calls import Refusal
+from braze.errors import CaptureError
+from braze.reporting import Fallback
 
 # An unusual number of draws, so that no state which the model has stored equals a marker.
 _MARKER_DISTANCE = 1009
@@ -17,6 +20,20 @@ _MARKER_DISTANCE = 1009
 def _identify(state: torch.Tensor) -> bytes:
     with without_modes():
         return state.numpy().tobytes()
+
+
+def expect_repeatable(fallbacks: Iterable[Fallback]) -> None:
+    """A fallback draws from PyTorch's generator, which a program cannot take back."""
+    for fallback in fallbacks:
+        namespace, name = fallback.name.partition(".")[0].split("::")
+        packet = getattr(getattr(torch.ops, namespace), name)
+        if any(
+            torch.Tag.nondeterministic_seeded in getattr(packet, x).tags for x in packet.overloads()
+        ):
+            raise CaptureError(
+                f"the step repeats its random numbers, as a checkpoint does, but {fallback.name} "
+                "falls back to PyTorch, where they cannot be repeated"
+            )
 
 
 class GeneratorFollower:
@@ -29,6 +46,7 @@ class GeneratorFollower:
     def __init__(self, writer: AtenWriter) -> None:
         self._writer = writer
         self._counters: dict[bytes, Value] = {}
+        self.has_gone_back = False
         self._first = self._current = self._mark()
 
     def _mark(self) -> bytes:
@@ -57,6 +75,7 @@ class GeneratorFollower:
         marker, counter = self._find_marker(), self._writer.call("braze::random_state")
         self._counters[self._current] = self._writer.call("braze::copy", counter)
         if marker != self._current:
+            self.has_gone_back = True
             self._writer.call_all("copy_", [counter, self._counters[marker], False], 1, [0])
         # Another draw from an old marker may take more or fewer numbers, so its end is a new one.
         self._current = self._mark()

@@ -37,9 +37,9 @@ def describe(model: torch.nn.Module, tensors: Iterable[Tensor]) -> tuple[int, ..
     return tuple(number for table in _list_tables(model, tensors) for number in table)
 
 
-def list_global() -> list[Any]:
-    """The hooks that run for every module."""
-    return [hook for table in _list_tables(torch.nn.Module(), ()) for hook in table.values()]
+def list_global_tables() -> list[Any]:
+    """They hold the hooks that run for every module."""
+    return [table for name, table in vars(every_module).items() if name.startswith("_global_")]
 
 
 @contextlib.contextmanager

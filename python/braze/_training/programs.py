@@ -65,7 +65,7 @@ class Recipe:
         )
 
     def make_effects(self, *, saves_values: bool) -> SideEffects:
-        others = self.loss_fn, self.list_parameters(), hooks.list_global()
+        others = self.loss_fn, self.list_parameters(), hooks.list_global_tables()
         return SideEffects(self.model, *others, saves_values=saves_values, is_strict=True)
 
 
@@ -81,6 +81,7 @@ class Capture:
     state: dict[int, tuple[Tensor, str]] = field(default_factory=dict)
     """By position in `held`: the parameter, and the name of its optimizer state."""
     buckets: list[Tensor] = field(default_factory=list)
+    repeats_draws: bool = False
 
 
 def _find_loss(result: Any) -> Tensor:
@@ -248,8 +249,8 @@ class _Writer:
         text = tape.finish(results)
         program = Program(text, "autograd", tape.writer.constants, None, structure, rebuilds)
         program = example.sizes.bound(program) if example else program
-        written = tape.list_written()
-        return Capture(program, tape.held, written, list(gradients), self._state, self._buckets)
+        details = list(gradients), self._state, self._buckets, tape.generator.has_gone_back
+        return Capture(program, tape.held, tape.list_written(), *details)
 
 
 def _log_numbers(recipe: Recipe, example: Example) -> list[Any]:

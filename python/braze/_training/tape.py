@@ -60,12 +60,13 @@ class NumberLog(TorchDispatchMode):
 class _Interceptor(TorchFunctionMode):
     """Sees what a step does to a tensor without the dispatcher."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, effects: SideEffects) -> None:
         super().__init__()
-        self._tape = tape
+        self._tape, self._effects = tape, effects
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self._effects.retry_interrupt()
         if func in _ESCAPES and not isinstance(args[0], FakeTensor):
             raise Refusal(f"a step cannot follow a tensor through {func.__name__}()")
         if func == _SET_DATA:
@@ -106,12 +107,12 @@ class Tape(StandIns):
         """The path of the module that is running."""
         self.effect_count = 0
         """Grows with each write and each check."""
-        self._effects, self._generator = effects, GeneratorFollower(self.writer)
+        self._effects, self.generator = effects, GeneratorFollower(self.writer)
         self._numbers = None if numbers is None else iter(numbers)
         self._twins: dict[int, torch.Tensor] = {}
+        """Each input, by the id of the tensor that the model has for it."""
         self._assigned: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """By id, each tensor whose `data` has been assigned, with what it now stands for."""
-        self._inputs: set[int] = set()
         self._written: set[int] = set()
         self._symbols: list[tuple[str, Any]] = []
         self._sites: dict[int, Site] = {}
@@ -120,7 +121,6 @@ class Tape(StandIns):
         if not (mlir_type := tensor_type(shape, dtype)):
             raise Refusal(f"'{name}' has the dtype {dtype}, which Braze lacks")
         self.note(made, self.writer.argument(name, mlir_type))
-        self._inputs.add(_identify_memory(made))
         return made
 
     def add_input(self, name: str, example: torch.Tensor, shape: Sequence[int | str]) -> Any:
@@ -132,7 +132,9 @@ class Tape(StandIns):
                 self._sizes[symbol] = self._environment.create_symintnode(made, hint=size)
                 self._symbols.append((symbol, made))
         sizes = [self._sizes[size] if isinstance(size, str) else size for size in shape]
-        return self._add_input(name, shape, example.dtype, torch.empty(sizes, dtype=example.dtype))
+        twin = torch.empty(sizes, dtype=example.dtype)
+        self._twins[id(twin)] = twin
+        return self._add_input(name, shape, example.dtype, twin)
 
     def stand_for(self, tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) in self._assigned:
@@ -162,8 +164,8 @@ class Tape(StandIns):
         self.effect_count += 1
 
     def _store_assigned(self) -> None:
-        """Between steps, each real tensor has its values in its own memory."""
-        taken = set(self._inputs)
+        """Between steps, each input has its values in its own memory."""
+        taken = set(map(_identify_memory, self._twins.values()))
         stores = []
         for key, (_, value) in self._assigned.items():
             twin, memory = self._twins.get(key), _identify_memory(value)
@@ -173,6 +175,7 @@ class Tape(StandIns):
                 raise Refusal("it leaves a tensor's data shared with another; assign a clone()")
             taken.add(memory)
             stores.append((twin, value.clone()))
+        self._assigned.clear()
         for twin, value in stores:
             twin.copy_(value)
 
@@ -212,13 +215,13 @@ class Tape(StandIns):
             made = func(*args)
             self.note(made, self.writer.call("clone", args[0]))
             return made
-        if args and self._generator.is_state(args[0]):
+        if args and self.generator.is_state(args[0]):
             with without_modes():
                 return func(*args, **kwargs)
         if func is _READ_NUMBER and self._numbers is not None:
             return self._guard_number(args[0], next(self._numbers, 0))
         if torch.Tag.nondeterministic_seeded in func.tags:
-            self._generator.prepare_draw()
+            self.generator.prepare_draw()
         written = _list_written(func, args, kwargs) if func._schema.is_mutable else []
         # Autograd and the model read the sizes from the tensor, and not from what it stands for.
         twins = [twin for x in written if (twin := self.stand_for(x)) is not x]
@@ -247,10 +250,10 @@ class Tape(StandIns):
     def taping(self) -> Iterator[None]:
         """Needs `faking`. The frames around the caller are left out of locations."""
         self._outermost = sys._getframe(2).f_code
-        with self.recording(), _Interceptor(self):
+        with self.recording(), _Interceptor(self, self._effects):
             yield
             self._store_assigned()
-        self._generator.finish()
+        self.generator.finish()
         conditions = [str(guard.expr) for guard in self._environment.guards]
         self.writer.locate([], "")
         for text in dict.fromkeys(conditions):
