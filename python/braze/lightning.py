@@ -163,11 +163,21 @@ def _read_settings(trainer: Trainer) -> _Settings:
     return trainer.accumulate_grad_batches, trainer.gradient_clip_val or None, by_value
 
 
+def _may_read_gradients(module: Any) -> bool:
+    """Whether a hook other than Lightning's own comes before this step's gradients are cleared."""
+    names = ["on_train_batch_end", "on_train_batch_start"]
+    if module.trainer.fit_loop.epoch_loop._num_ready_batches_reached():
+        names += ["on_train_epoch_end", "on_train_epoch_start"]
+    hooks = (getattr(owner, x) for owner in (module, *module.trainer.callbacks) for x in names)
+    packages = (getattr(hook, "__globals__", {}).get("__name__", "") for hook in hooks)
+    return any(package.partition(".")[0] != "lightning" for package in packages)
+
+
 @dataclass(frozen=True)
 class _Run:
     engine: Engine
     recording: _Recording
-    optimizer: torch.optim.Optimizer
+    recipe: Recipe
     settings: _Settings
 
 
@@ -195,6 +205,7 @@ class Strategy(SingleDeviceStrategy):
         self._driver = Driver(device, resolver=resolver, **options)
         self._dynamic_shapes, self._seed = {"batch": dynamic_shapes}, seed
         self._running: _Run | None = None
+        self._gradients: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def _list_skipped_hooks(self, module: LightningModule) -> list[str]:
         plugin, callbacks = self.precision_plugin, module.trainer.callbacks  # type: ignore[attr-defined]
@@ -249,7 +260,7 @@ class Strategy(SingleDeviceStrategy):
         )
         seed = torch.initial_seed() if self._seed is None else self._seed
         engine = Engine(recipe, self._driver, self._dynamic_shapes, seed)
-        return _Run(engine, recording, recipe.optimizer, settings)
+        return _Run(engine, recording, recipe, settings)
 
     def _stop(self) -> None:
         if self._running:
@@ -259,7 +270,7 @@ class Strategy(SingleDeviceStrategy):
     def training_step(self, batch: Any, *extras: Any) -> Any:
         module: Any = self.lightning_module
         self._check(module)
-        if self._running is None or self._running.optimizer is not self.optimizers[0]:
+        if self._running is None or self._running.recipe.optimizer is not self.optimizers[0]:
             self._stop()
             self._running = self._start(module)
         engine, recording, loop = (
@@ -273,11 +284,19 @@ class Strategy(SingleDeviceStrategy):
         if loop.batch_idx % module.trainer.accumulate_grad_batches == 0:
             engine.discard_pending()
         example = engine.read_arguments((batch, len(extras)), {})
-        _, output, script, tensors = engine.step(example, updates=not loop._should_accumulate())
+        updates, is_watched = not loop._should_accumulate(), _may_read_gradients(module)
+        result = engine.step(example, updates=updates, returns_gradients=is_watched)
+        (_, output, script, tensors), gradients = result if is_watched else (result, {})
+        trainable = self._running.recipe.list_trainable()
+        self._gradients = [(trainable[i][1], gradient) for i, gradient in gradients.items()]
         recording.replay(script, tensors)
         return output
 
     def backward(self, closure_loss: Any, *_: Any, **__: Any) -> Any:
+        """Lightning clears the gradients after `training_step`, so they are set only now."""
+        while self._gradients:
+            parameter, gradient = self._gradients.pop()
+            parameter.grad = gradient
         return closure_loss
 
     def optimizer_step(self, optimizer: Any, closure: Callable[[], Any], *_: Any, **__: Any) -> Any:

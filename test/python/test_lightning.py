@@ -12,6 +12,7 @@ from agreement import DEVICE
 from lightning.pytorch.callbacks import GradientAccumulationScheduler, LambdaCallback
 from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
 from lightning.pytorch.plugins import Precision
+from lightning.pytorch.utilities import grad_norm
 from torch import nn
 from torch.utils._pytree import tree_leaves
 from torchmetrics import Accuracy
@@ -143,6 +144,17 @@ def test_hooks_that_steer_the_loop(kind):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
 
 
+def test_gradients_are_there_at_the_end_of_an_epoch():
+    class Watching(Classifier):
+        def on_train_epoch_end(self):
+            self.log_dict(grad_norm(self, 2))
+
+    strategies = braze.lightning.Strategy(DEVICE), "auto"
+    ours, theirs = (fit(Watching(), x, limit_val_batches=0).callback_metrics for x in strategies)
+    assert ours["grad_2.0_norm_total"] > 0
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
 def list_methods(*kinds):
     names = (name for kind in kinds for name, x in vars(kind).items() if inspect.isfunction(x))
     return sorted({name for name in names if name[0] != "_"})
@@ -158,14 +170,15 @@ HOOKS = {
 
 
 def fit_and_watch(strategy, watched, algorithm):
-    """Each call of a watched hook, with its arguments and the weights at that time."""
+    """Each call of a watched hook, with its arguments, a weight and its gradient."""
     owners = {"module": Classifier(), "callback": lightning.Callback(), "plugin": Precision()}
     module, calls = owners["module"], []
 
     def wrap(role, name, original):
         @functools.wraps(original)
         def hook(*args, **kwargs):
-            leaves = tree_leaves((args, kwargs, module.layers[0].weight))
+            weight = module.layers[0].weight
+            leaves = tree_leaves((args, kwargs, weight, weight.grad))
             values = [x for x in leaves if isinstance(x, (torch.Tensor, int, float))]
             calls.append((f"{role}.{name}", [torch.as_tensor(x).detach().clone() for x in values]))
             return original(*args, **kwargs)

@@ -88,9 +88,11 @@ class Engine:
             self._variants[key] = _Variant(capture, executable, slots)
         return self._variants[key]
 
-    def prepare(self, example: Example, *, updates: bool = True) -> list[_Variant]:
+    def prepare(
+        self, example: Example, *, updates: bool = True, returns_gradients: bool = False
+    ) -> list[_Variant]:
         """The programs for a call with arguments like these."""
-        recipe = self._recipe
+        recipe = dataclasses.replace(self._recipe, returns_gradients=returns_gradients)
         # Hooks may have been registered since the last call.
         optimizers.find_method(recipe.optimizer)
         # PyTorch's reasoning about a size that varies does not hold for 0 and 1.
@@ -98,7 +100,7 @@ class Engine:
             for axis, symbol in example.sizes.axes.get(path, {}).items():
                 if array.shape[axis] < 2:
                     example.sizes.fix(symbol)
-        key = self._describe_model(), example.describe_types()
+        key = self._describe_model(), example.describe_types(), returns_gradients
         phase = Phase.SHARE if self._is_shared else Phase.WHOLE
         phase = phase if updates else Phase.ACCUMULATE
         first = self._get_variant(
@@ -175,8 +177,8 @@ class Engine:
         self._run(variants[1], [])
         return result
 
-    def step(self, example: Example, *, updates: bool) -> Any:
-        variants = self.prepare(example, updates=updates)
+    def step(self, example: Example, *, updates: bool, returns_gradients: bool = False) -> Any:
+        variants = self.prepare(example, updates=updates, returns_gradients=returns_gradients)
         arguments = example.tensors
         # Ctrl-C must not fall between a step and its bookkeeping.
         with uninterrupted():

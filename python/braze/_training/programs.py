@@ -48,6 +48,8 @@ class Recipe:
     loss_fn: Callable[..., Any] | None = None
     """What `run` calls besides the model."""
     around_backward: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+    returns_gradients: bool = False
+    """Whether the result is paired with the gradients, by their place in `list_trainable`."""
 
     def list_trainable(self) -> list[tuple[int, Tensor]]:
         """Each parameter, after the number of its group."""
@@ -185,7 +187,7 @@ class _Writer:
             {name: settings[number * width + i] for i, name in enumerate(optimizers.SETTINGS)}
             for number in range(len(optimizer.param_groups))
         ]
-        for i, gradient in self._clip(gradients).items():
+        for i, gradient in gradients.items():
             number, parameter = self._parameters[i]
             group, state = optimizer.param_groups[number], {}
             for name in method.list_state(group):
@@ -234,6 +236,10 @@ class _Writer:
                     self._buckets, result = shared.buckets, None
                     processes = replicas.count_processes()
                     gradients = {i: x / processes for i, x in self._lay_out(shared.trained)}
+                if phase in (Phase.WHOLE, Phase.UPDATE):
+                    gradients = self._clip(gradients)
+                if self._recipe.returns_gradients:
+                    result = result, gradients
                 structure = _structure.describe(result, "result", leaves, rebuilds)
                 # A result may be a parameter, which the update goes on to change.
                 results = [leaf.detach().clone() for _, leaf in leaves]
