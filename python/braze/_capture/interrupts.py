@@ -35,7 +35,7 @@ def _holding_back(may_pass: Callable[[FrameType | None], bool]) -> Iterator[Retr
 
     try:
         signal.signal(signal.SIGINT, receive)
-        yield lambda: is_held and signal.raise_signal(signal.SIGINT)
+        yield lambda: signal.raise_signal(signal.SIGINT) if is_held else None
     finally:
         signal.signal(signal.SIGINT, handler)
         if is_held:

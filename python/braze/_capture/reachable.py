@@ -146,8 +146,8 @@ class Reachable:
         if isinstance(module, torch.jit.ScriptModule):
             self._visit_script(module._c, path)
             return
-        holder = holders.hold_items(attributes)  # type: ignore[assignment]
-        self.places[id(attributes), "items"] = Place(holder, path, own, True)
+        if holder := holders.hold_items(attributes):
+            self.places[id(attributes), "items"] = Place(holder, path, own, True)
         for name, value in attributes.items():
             if name in _MODULE_TABLES:
                 self._add_items(value, path, own, named=True)
@@ -157,7 +157,7 @@ class Reachable:
                 self._follow([(name, value)], path, own)
 
     def _visit_script(self, compiled: Any, path: str) -> None:
-        layout = torch._C.ConcreteModuleType.from_jit_type(compiled._type())
+        layout: Any = torch._C.ConcreteModuleType.from_jit_type(compiled._type())
         holder = holders.hold_script_attributes(compiled, layout.get_attributes())
         self._add(holder, "script", Place(holder, path, Distance(), True))
         for name, _ in layout.get_modules():

@@ -142,10 +142,13 @@ class SideEffects:
             for key, old, new in place.holder.list_changes():
                 yield place, join(place.path, key) if place.has_attributes else place.path, old, new
 
-    def list_changed(self) -> list[str]:
+    def list_changed(self, *, in_libraries: bool = True) -> list[str]:
         """The paths of the Python state that has changed so far."""
         with without_modes():
-            return list(dict.fromkeys(path for _, path, _, _ in self._list_changes()))
+            places = {path: place for place, path, _, _ in self._list_changes()}
+        return [
+            path for path, x in places.items() if in_libraries or not x.distance.library_objects
+        ]
 
     def find_lost(self) -> list[str]:
         """The changes so far that would make PyTorch's next call differ from this one."""

@@ -62,12 +62,13 @@ class Engine:
     def _describe_model(self) -> tuple[Any, ...]:
         """All that a program takes for granted, but for the arguments."""
         facts: list[Any] = []
-        for module in self._recipe.model.modules():
+        modules = list(self._recipe.model.modules())
+        for module in modules:
             public = (value for name, value in vars(module).items() if name[0] != "_")
             facts += [id(module), *(x for x in public if isinstance(x, (int, float, str)))]
         groups = self._recipe.optimizer.param_groups
         trainable = ((group, id(p)) for group, p in self._recipe.list_trainable())
-        numbers = hooks.describe(self._recipe.model, self._recipe.list_tensors())
+        numbers = hooks.describe(modules, self._recipe.list_parameters())
         return (*facts, *trainable, *map(optimizers.describe_form, groups), numbers)
 
     def _get_variant(self, key: Any, write: Any) -> _Variant:
@@ -158,10 +159,8 @@ class Engine:
         capture = variants[0].capture
         buckets = set(map(id, capture.buckets))
         # Batch norm does not declare that it writes its statistics.
-        written = [
-            *self._recipe.model.buffers(),
-            *(x for x in capture.written if id(x) not in buckets),
-        ]
+        written = [*self._recipe.model.buffers()]
+        written += (x for x in capture.written if id(x) not in buckets)
         saved = [tensor.detach().clone() for tensor in written]
         try:
             result = self._run(variants[0], arguments)

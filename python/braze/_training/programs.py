@@ -60,12 +60,6 @@ class Recipe:
         """The optimizer's, in its order."""
         return [p for group in self.optimizer.param_groups for p in group["params"]]
 
-    def list_tensors(self) -> list[Tensor]:
-        """The parameters of the model and of the optimizer, each once."""
-        return list(
-            {id(p): p for p in (*self.model.parameters(), *self.list_parameters())}.values()
-        )
-
     def make_effects(self, *, saves_values: bool) -> SideEffects:
         others = self.loss_fn, self.list_parameters(), hooks.list_global_tables()
         return SideEffects(self.model, *others, saves_values=saves_values, is_strict=True)
@@ -78,12 +72,14 @@ class Capture:
     program: Program
     held: list[Tensor]
     written: list[Tensor]
+    """Those of `held` that an operator declares that it writes."""
     trained: list[int] = field(default_factory=list)
     """The numbers of the parameters that get a gradient."""
     state: dict[int, tuple[Tensor, str]] = field(default_factory=dict)
     """By position in `held`: the parameter, and the name of its optimizer state."""
     buckets: list[Tensor] = field(default_factory=list)
     repeats_draws: bool = False
+    """Whether it goes back to an earlier state of the generator."""
 
 
 def _find_loss(result: Any) -> Tensor:
@@ -125,17 +121,17 @@ def _without_onednn() -> contextlib.AbstractContextManager[None]:
 
 def _run_passes(recipe: Recipe, effects: SideEffects, args: Any, kwargs: Any) -> Any:
     """Leaves the gradients in `grad`, which is where hooks and reentrant checkpoints have them."""
-    for parameter in recipe.list_tensors():
+    for parameter in (*recipe.model.parameters(), *recipe.list_parameters()):
         effects.borrow(parameter)
     with torch.enable_grad():
         with torch.autocast("cpu", recipe.autocast, bool(recipe.autocast), False):
             result = recipe.run(*args, **kwargs)
         loss = _find_loss(result) / recipe.accumulate
-        changed = effects.list_changed()
+        changed = effects.list_changed(in_libraries=False)
         with recipe.around_backward():
             # The graph may continue in that of a tensor which the model holds.
             loss.backward(retain_graph=True)  # type: ignore[no-untyped-call]
-    if paths := [path for path in effects.list_changed() if path not in changed]:
+    if paths := [path for path in effects.list_changed(in_libraries=False) if path not in changed]:
         raise Refusal(f"a hook or a gradient changes {paths[0]} during the backward pass")
     return result
 
@@ -278,14 +274,16 @@ def write_program(
 
     if torch.get_default_dtype() != torch.float32:
         raise InputError("a compiled step needs float32 as PyTorch's default dtype")
-    if recipe.accumulate > 1 and any(p._post_accumulate_grad_hooks for p in recipe.list_tensors()):
+    modules, parameters = list(recipe.model.modules()), recipe.list_parameters()
+    everything = (*recipe.model.parameters(), *parameters)
+    if recipe.accumulate > 1 and any(p._post_accumulate_grad_hooks for p in everything):
         raise InputError("a step that accumulates cannot run a post_accumulate_grad_hook")
 
     def attempt(numbers: list[Any] | None) -> Capture:
         effects = recipe.make_effects(saves_values=False)
         with effects:
             tape = Tape(effects, numbers)
-            with hooks.wrapping(recipe.model, recipe.list_tensors(), tape.demand_effect):
+            with hooks.wrapping(modules, parameters, tape.demand_effect):
                 capture = _Writer(recipe, pending, tape, effects).write(phase, example, shared)
             if reasons := effects.find_lost():
                 raise Refusal("; ".join(reasons))

@@ -107,7 +107,8 @@ class Tape(StandIns):
         """The path of the module that is running."""
         self.effect_count = 0
         """Grows with each write and each check."""
-        self._effects, self.generator = effects, GeneratorFollower(self.writer)
+        self.generator = GeneratorFollower(self.writer)
+        self._effects = effects
         self._numbers = None if numbers is None else iter(numbers)
         self._twins: dict[int, torch.Tensor] = {}
         """Each input, by the id of the tensor that the model has for it."""
@@ -226,14 +227,11 @@ class Tape(StandIns):
         # Autograd and the model read the sizes from the tensor, and not from what it stands for.
         twins = [twin for x in written if (twin := self.stand_for(x)) is not x]
         views = list(map(_describe_view, twins))
-        result = super().dispatch(
-            func, *tree_map_only(torch.Tensor, self.stand_for, (args, kwargs))
-        )
+        args, kwargs = tree_map_only(torch.Tensor, self.stand_for, (args, kwargs))
+        result = super().dispatch(func, args, kwargs)
         if views != list(map(_describe_view, twins)):
             name = func.overloadpacket.__name__
-            raise Refusal(
-                f"it changes the memory, sizes or strides of its own tensor with {name}()"
-            )
+            raise Refusal(f"it gives a tensor other memory, sizes or strides with {name}()")
         self._written.update(_identify_memory(self.stand_for(x)) for x in written)
         self.effect_count += bool(written) or not func._schema.returns
         return result
