@@ -48,7 +48,7 @@ def list_tests(folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def choose_tests(changed: list[Path], folder: Path = TESTS) -> list[str]:
-    """The tests that have changed, then those named for a changed source, then those that use it."""
+    """The changed tests, then those named for a changed source, then those that mention it."""
     tests = dict(list_tests(folder))
     edited = [name for name in tests if folder / name.partition("::")[0] in changed]
     named, using, broad = [], [], []

@@ -41,7 +41,7 @@ def _define_call() -> Any:
             "treat the result as a constant"
         )
 
-    members = {"forward": forward, "backward": refuse, "jvp": refuse}
+    members: dict[str, Any] = {"forward": forward, "backward": refuse, "jvp": refuse}
     base = sys.modules["torch"].autograd.Function
     return type(base)("BrazeCall", (base,), {k: staticmethod(f) for k, f in members.items()})
 

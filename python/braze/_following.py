@@ -56,15 +56,16 @@ class Follower(abc.ABC):
         self._compiled, self._lock = compiled, threading.RLock()
         self._module = (lambda: None) if module is None else weakref.ref(module)
         self._paths = {} if module is None else paths
-        self._others = {k: _refer_weakly(x) for k, x in weights.items() if k not in self._paths}
+        self._weights = {name: _refer_weakly(x) for name, x in weights.items()}
         self._parameters = set(_list_parameters(module))
 
     def _read(self) -> dict[str, Tensor]:
         """Those of the weights that still exist."""
-        module = self._module()
-        attributes = {} if module is None else list_tensors(module)
-        found = {name: attributes.get(path) for name, path in self._paths.items()}
-        found |= {name: find() for name, find in self._others.items()}
+        found = {name: find() for name, find in self._weights.items()}
+        # An attribute may have been rebound. A module that is gone may have been a mere wrapper.
+        if (module := self._module()) is not None:
+            attributes = list_tensors(module)
+            found |= {name: attributes.get(path) for name, path in self._paths.items()}
         return {name: x for name, x in found.items() if x is not None}
 
     def _list_gained(self) -> dict[str, Tensor]:

@@ -1,26 +1,56 @@
-"""Keeps Ctrl-C from falling between changes that belong together."""
+"""Keeps Ctrl-C away from the places where it would leave something half done."""
 
 from __future__ import annotations
 
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
-from typing import Any
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from types import FrameType
+
+Retry = Callable[[], object]
+"""Lets a Ctrl-C that has been held back take effect, if it now may."""
+
+# PyTorch calls the last from C++ that aborts the process on an exception.
+_DELICATE = {"__enter__", "__exit__", "__torch_dispatch__"}
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C back until the block has ended."""
+def _holding_back(may_pass: Callable[[FrameType | None], bool]) -> Iterator[Retry]:
+    """At most one Ctrl-C passes. Any other takes effect when the block has ended."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
+        yield lambda: None
         return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    is_held = has_passed = False
+
+    def receive(number: int, frame: FrameType | None) -> None:
+        nonlocal is_held, has_passed
+        is_held = has_passed or not may_pass(frame)
+        if not is_held:
+            has_passed = True
+            handler(number, frame)
+
     try:
-        yield
+        signal.signal(signal.SIGINT, receive)
+        yield lambda: signal.raise_signal(signal.SIGINT) if is_held else None
     finally:
         signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+        if is_held:
+            handler(signal.SIGINT, None)
+
+
+def uninterrupted() -> AbstractContextManager[object]:
+    """Holds Ctrl-C back until the block has ended."""
+    return _holding_back(lambda _: False)
+
+
+def _is_safe(frame: FrameType | None) -> bool:
+    return _DELICATE.isdisjoint(each.f_code.co_name for each, _ in traceback.walk_stack(frame))
+
+
+def cleanly_interrupted() -> AbstractContextManager[Retry]:
+    """Lets Ctrl-C end the block, but not within a dispatch mode or a context manager's methods."""
+    return _holding_back(_is_safe)

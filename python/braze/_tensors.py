@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -69,16 +70,18 @@ def _as_copy(array: Array) -> Array:
     return array
 
 
-def to_array(value: Any, name: str) -> Array:
-    """An array that shares the tensor's memory where it can."""
+def to_array(
+    value: Any, name: str, share: Callable[[Any], Array] = operator.methodcaller("numpy")
+) -> Array:
+    """An array that shares the tensor's memory where it can; by `share`, if it is PyTorch's."""
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(value, torch.Tensor):
             if value.is_neg():
                 return _as_copy(to_array(value.resolve_neg(), name))
             if value.dtype is torch.bfloat16:
-                return value.detach().view(torch.int16).numpy().view(_BFLOAT16)  # type: ignore[no-any-return]
-            return (value.detach() if value.requires_grad else value).numpy()  # type: ignore[no-any-return]
+                return share(value.detach().view(torch.int16)).view(_BFLOAT16)
+            return share(value.detach() if value.requires_grad else value)
         if isinstance(value, np.ndarray):
             if value.dtype.kind == "V" and value.dtype.name == "bfloat16":
                 return value.view(_BFLOAT16)
@@ -97,10 +100,11 @@ def to_array(value: Any, name: str) -> Array:
 
 
 def fetch_array(value: Any, name: str) -> Array:
-    """As `to_array`, but copies a tensor that is on a device."""
+    """As `to_array`, but for reading only. It copies a tensor that is on a device."""
     if is_on_device(value):
         value = value.detach().cpu() if is_torch(value) else _fetch(value, name)
-    return to_array(value, name)
+    # PyTorch's own numpy() is quicker, but leaves a tensor unable to be resized.
+    return to_array(value, name, np.from_dlpack)
 
 
 def _fetch(value: Any, name: str) -> Any:

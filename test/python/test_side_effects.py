@@ -287,3 +287,9 @@ def test_a_lazy_module_is_refused():
     with pytest.raises(braze.CaptureError, match="weight is not initialized"):
         braze.compile(model, sample(3), frontend="trace")
     assert model.has_uninitialized_params()
+
+
+def test_weights_and_inputs_can_still_be_resized():
+    model, x = nn.Linear(2, 2).eval().requires_grad_(False), torch.ones(1, 2)
+    braze.compile(model, x)
+    assert model.bias.resize_(99).shape == x.resize_(99).shape

@@ -240,19 +240,15 @@ def test_a_failed_step_changes_nothing(device):
         pair.train(*batch())
 
 
-def test_evaluation_follows_or_warns():
-    model, args = Regression(), batch()
-    step = braze.compile_training(model, args, momentum(model), device=DEVICE)
-    snapshot, follower = (
-        braze.compile(model.eval(), args, follow=f, device=DEVICE) for f in (False, True)
-    )
-    model.train()
-    step(*args)
-    with pytest.warns(UserWarning, match="follow=True"):
-        snapshot(*args)
-    for _ in range(2):
-        torch.testing.assert_close(follower(*args), model.eval()(*args).detach())
-        model.layers[4].bias.data[0] += 1
+def test_an_argument_that_needs_a_gradient_is_refused():
+    model, (x, label) = Regression(), batch()
+    code = nn.Parameter(x.clone())
+    optimizer = torch.optim.SGD([*model.parameters(), code], 0.1)
+    step = braze.compile_training(model, (x, label), optimizer, device=DEVICE)
+    for argument in (code, code * 2):
+        with pytest.raises(braze.InputError, match="needs a gradient"):
+            step(argument, label)
+    assert not step(x.requires_grad_(), label).requires_grad
 
 
 def test_the_models_mode_and_numbers_are_honoured():

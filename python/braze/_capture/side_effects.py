@@ -16,10 +16,10 @@ from torch.utils._pytree import tree_leaves
 
 from braze._capture import holders
 from braze._capture.holders import ABSENT
-from braze._capture.interrupts import cleanly_interrupted
 from braze._capture.modes import without_modes
 from braze._capture.reachable import Place, Reachable, join
 from braze._capture.saved_tensors import SavedTensors
+from braze._interrupts import cleanly_interrupted
 from braze.errors import CaptureError
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from braze import _following, _structure
 from braze._capture.example import Example
-from braze._capture.interrupts import uninterrupted
 from braze._driver import Driver
+from braze._interrupts import uninterrupted
 from braze._training import generator, hooks, optimizers, replicas
 from braze._training.programs import Capture, Phase, Recipe, write_program
 from braze._training.residence import Residence, to_host
@@ -121,7 +121,17 @@ class Engine:
         return [first, last]
 
     def read_arguments(self, args: Any, kwargs: Any) -> Example:
-        return Example(self._recipe.run, args, kwargs, self._dynamic_shapes)
+        example = Example(self._recipe.run, args, kwargs, self._dynamic_shapes)
+        for (name, _), tensor in zip(example.arrays, example.tensors, strict=True):
+            if getattr(tensor, "requires_grad", False) and self._is_trained_through(tensor):
+                raise InputError(
+                    f"input '{name}' needs a gradient, and a step gives its inputs none. Compute "
+                    "it inside the model, or detach() it"
+                )
+        return example
+
+    def _is_trained_through(self, argument: Tensor) -> bool:
+        return not argument.is_leaf or any(argument is p for p in self._recipe.list_parameters())
 
     def _run(self, variant: _Variant, arguments: list[Any]) -> Any:
         capture, executable = variant.capture, variant.executable
@@ -143,7 +153,11 @@ class Engine:
         is_resident, results = executable.device != "cpu", None
         try:
             placed = self._residence.place(held, executable) if is_resident else held
-            results = executable(*inputs, *placed)
+            with torch.no_grad():
+                results = executable(*inputs, *placed)
+            written = [held[i - len(inputs)] for i in executable._written if i >= len(inputs)]
+            torch.autograd.graph.increment_version(written)
+            _following.note_training(written)
             for parameter, name, tensor in created:
                 optimizer.state[parameter][name] = tensor
             fetched = [to_host(x) if isinstance(x, DeviceTensor) else x for x in results]
@@ -190,9 +204,6 @@ class Engine:
             if updates:
                 # Schedulers look for this, to warn of stepping before the optimizer.
                 self._recipe.optimizer._opt_called = True  # type: ignore[attr-defined]
-                trainable = [parameter for _, parameter in self._recipe.list_trainable()]
-                torch.autograd.graph.increment_version(trainable)
-                _following.note_training(trainable)
         return result
 
     def detach(self) -> None:

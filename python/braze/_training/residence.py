@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from braze._capture.interrupts import uninterrupted
+from braze._interrupts import uninterrupted
 from braze._tensors import to_torch
 from braze.device import DEFAULT_STREAM, DeviceTensor
 from braze.errors import DeviceLostError
