@@ -52,6 +52,18 @@ def test_compile_and_run(model, folder, dtype, order, version):
     torch.testing.assert_close(results, model(x, torch.tensor([1, 0, 1])))
 
 
+def test_a_run_repeats_its_random_numbers_only_with_a_seed(tmp_path):
+    torch.jit.script(nn.Dropout()).save(tmp_path / "m.pt")
+    np.save(tmp_path / "x.npy", np.ones(99, np.float32))
+    for options, count in ([], 2), (["--seed=1"], 1):
+        assert run("braze-compile", "m.pt", "--input=x.npy", *options, cwd=tmp_path).returncode == 0
+        results = set()
+        for _ in range(2):
+            run("braze-run", "m.braze", "--input=x.npy", "--output=y.npy", cwd=tmp_path)
+            results.add((tmp_path / "y.npy").read_bytes())
+        assert len(results) == count
+
+
 def test_dynamic_sizes_and_exported_programs(model, folder):
     arguments = "model.pt --input batchx3xf32 --input picksxi64 -o dynamic.braze"
     assert run("braze-compile", *arguments.split(), cwd=folder).stderr == ""

@@ -160,12 +160,15 @@ TEST_P(CAPITest, TakesNewWeightsThatACloneDoesNotSee) {
   OwnedModel cloneOwner(clone, brazeFreeModel);
   int64_t size = 2;
   BrazeTensor table{sizeof(table), factors.data(), BrazeFloat32, 1, &size};
-  auto load = [&] {
-    return brazeLoadWeights(model, std::array{"table"}.data(),
+  auto load = [&](const char *name = "table") {
+    return brazeLoadWeights(model, &name,
                             std::array{&table}.data(), 1);
   };
   EXPECT_EQ(load(), BrazeInputError);
   size = 3;
+  EXPECT_EQ(load("adapter"), BrazeInputError);
+  EXPECT_NE(std::string(brazeLastError()).find("never had: 'adapter'"),
+            std::string::npos);
   ASSERT_EQ(load(), BrazeOk);
   ASSERT_EQ(run(), BrazeOk);
   EXPECT_EQ(result, (std::vector<float>{3, 2}));

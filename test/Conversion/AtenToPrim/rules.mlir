@@ -111,3 +111,17 @@ func.func @python(%a: !prim.tensor<[n, 2], f32>) -> !aten.value {
   %0 = aten.tuple(%y, %rank)
   return %0 : !aten.value
 }
+
+// Causal attention takes no mask as an operand, and selects its scores.
+// CHECK-LABEL: func.func @causal
+// CHECK: prim.composite "safe_causal_attention"(%arg0, %arg0, %arg0, %{{[0-9a-z_]+}}) :
+// CHECK: %[[SCORES:.*]] = prim.select {{.*}} : !prim.tensor<[1, 2, n, n], f32>
+// CHECK: prim.composite "safe_softmax"(%[[SCORES]])
+func.func @causal(%arg: !prim.tensor<[1, 2, n, 4], f32>) -> !aten.value {
+  %x = aten.tensor %arg : !prim.tensor<[1, 2, n, 4], f32>
+  %none = aten.constant unit
+  %zero = aten.constant 0.0
+  %true = aten.constant true
+  %y = aten.call "scaled_dot_product_attention"(%x, %x, %x, %none, %zero, %true, %none)
+  return %y : !aten.value
+}
