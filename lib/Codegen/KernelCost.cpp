@@ -10,8 +10,9 @@ using namespace braze::prim;
 
 static Size count(Value value) { return typeOf(value).getNumElements(); }
 
-/// Whether `op` is a composite that is given its convolution's products, and
-/// needs its body only in rare cases.
+/// Whether `op` is a convolution that gets its results from a last operand that
+/// its body ignores, as with Winograd's method. Another kernel has done the
+/// work.
 static bool isGivenProducts(Operation *op) {
   auto composite = dyn_cast<CompositeOp>(op);
   return composite && isa<ConvolutionOp>(composite.getBody().front().front()) &&

@@ -58,6 +58,15 @@ def test_a_masked_filter_hides_later_pixels():
 
 
 @torch.no_grad()
+def test_a_pruned_weight_hides_a_pixel_from_its_feature():
+    layer, x = nn.Conv2d(32, 32, 3, padding=1), sample(1, 32, 24, 24)
+    layer.weight[sample(32, 32, 3, 3) < 0] = 0
+    compiled = compile_winograd(layer, x, 4)
+    x[0, 3, 9, 11] = 1e8
+    torch.testing.assert_close(compiled(x), layer(x), rtol=1e-5, atol=1e-4)
+
+
+@torch.no_grad()
 @pytest.mark.parametrize("value", [INF, NAN])
 def test_one_weight_reaches_only_its_own_feature(value):
     layer, x = nn.Conv2d(32, 32, 3), sample(1, 32, 26, 26).relu()

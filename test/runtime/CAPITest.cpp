@@ -161,8 +161,7 @@ TEST_P(CAPITest, TakesNewWeightsThatACloneDoesNotSee) {
   int64_t size = 2;
   BrazeTensor table{sizeof(table), factors.data(), BrazeFloat32, 1, &size};
   auto load = [&](const char *name = "table") {
-    return brazeLoadWeights(model, &name,
-                            std::array{&table}.data(), 1);
+    return brazeLoadWeights(model, &name, std::array{&table}.data(), 1);
   };
   EXPECT_EQ(load(), BrazeInputError);
   size = 3;

@@ -3,6 +3,8 @@
 #include "Generators.h"
 #include "ToomCook.h"
 
+#include <cfloat>
+
 using namespace braze;
 using namespace braze::codegen;
 using namespace braze::cpu;
@@ -125,9 +127,9 @@ namespace {
 /// epilogue.
 ///
 /// The transforms mix all the pixels of a tile, so each gets the rounding error
-/// of the greatest, and any NaN. A pixel that is faint beside the tile's
-/// products is therefore computed again, from its own window. Sums of squares
-/// over the features, or *energies*, measure both.
+/// of the greatest, and any NaN. A tile in which some pixel is faint beside the
+/// products is therefore convolved directly instead. Sums of squares over the
+/// features, or *energies*, measure both.
 class OutputGenerator {
 public:
   OutputGenerator(ElementEmitter &emitter, CompositeOp op)
@@ -141,11 +143,18 @@ public:
 private:
   /// The sum, over this run's features, of what `add` adds to a vector.
   Val sumFeatures(function_ref<Val(Size feature, Val sum)> add);
-  /// Fills `pixels`, and gives the energy of the tile's products.
+  /// The offset in `pixels` of a pixel's first feature.
+  Size getSlot(Size row, Size column) const {
+    return (row * tile + column) * run;
+  }
+  /// Runs over the tile's rows or columns that lie inside the result.
+  Vals loopInside(int64_t axis, ArrayRef<Val> inits, LoopNest::Body body);
+  /// Fills `pixels` from the products, and gives their energy.
   Val transformTile(Size task);
-  /// `place` is the pixel's in the result, and `slot` its offset in `pixels`.
-  void finishPixel(const Index &place, Size slot, Val tileEnergy);
-  void convolvePixel(const Index &place, Size slot, Val skipsZeros);
+  Val findLeastEnergy();
+  /// Fills `pixels` from the image and the filter.
+  void convolveTile();
+  void finishTile();
 
   static constexpr DType real = DType::Float32;
   static constexpr int64_t mostRun = 256;
@@ -159,7 +168,9 @@ private:
   int64_t run;
   Val zero;
   Value pixels;
-  /// Those that it holds now.
+  /// This task's tile, by image, row and column.
+  Index place;
+  /// The features that `pixels` holds now.
   Size firstFeature;
   int64_t featureCount = 0;
 };
@@ -187,84 +198,106 @@ Val OutputGenerator::transformTile(Size task) {
     };
     transform(ToomCook(tile).output, applyOutput, load,
               [&](int64_t row, int64_t column, Val y) {
-                nest.store(pixels, (row * tile + column) * run + i, y);
+                nest.store(pixels, getSlot(row, column) + i, y);
               });
     return energy;
   });
 }
 
-void OutputGenerator::convolvePixel(const Index &place, Size slot,
-                                    Val skipsZeros) {
-  Operation *convolution = &op.getBody().front().front();
-  auto forEachFeature = [&](function_ref<void(Size)> body) {
-    nest.vectorLoop(featureCount, emitter.getLanes(), body);
-  };
-  forEachFeature([&](Size i) { nest.store(pixels, slot + i, zero); });
-  Shape depth = getDepthShape(convolution);
-  nest.loop(depth[0] * depth[1], [&](Size tap) {
-    nest.loop(depth[2], [&](Size channel) {
-      Index k = join(delinearize(tap, ArrayRef(depth).drop_back()), {channel});
-      Val x = emitter.leftFactor(convolution, join(place, {0}), k);
-      nest.when(ne(x, 0) | ~skipsZeros, [&] {
-        forEachFeature([&](Size i) {
-          Val weight = emitter.rightFactor(convolution,
-                                           join(place, {firstFeature + i}), k);
-          nest.store(pixels, slot + i,
-                     multiplyAdd(x, weight, nest.load(pixels, real, slot + i)));
-        });
+Vals OutputGenerator::loopInside(int64_t axis, ArrayRef<Val> inits,
+                                 LoopNest::Body body) {
+  Size inside = mod(result[axis], tile) == 0
+                    ? tile
+                    : min(result[axis] - place[axis] * tile, tile);
+  return nest.loop(0, inside, tile, inits, body);
+}
+
+Val OutputGenerator::findLeastEnergy() {
+  auto visit = [&](Size row, const Vals &start) {
+    return loopInside(2, start, [&](Size column, const Vals &least) {
+      Val energy = sumFeatures([&](Size i, Val sum) {
+        Val y = nest.load(pixels, real, getSlot(row, column) + i);
+        return multiplyAdd(y, y, sum);
       });
+      return Vals{select(energy < least[0], energy, least[0])};
+    });
+  };
+  return loopInside(1, zero.like(FLT_MAX), visit).front();
+}
+
+/// Four pixels at a time share their weights, two vectors of which make enough
+/// independent sums to keep the processor busy.
+void OutputGenerator::convolveTile() {
+  constexpr int64_t group = 4;
+  Operation *convolution = &op.getBody().front().front();
+  Shape depth = getDepthShape(convolution);
+  auto convolve = [&](Size firstPixel, Size feature) {
+    auto addTerm = [&](const Index &k, Vals sums) {
+      Val weight =
+          emitter.rightFactor(convolution, {firstFeature + feature}, k);
+      for (auto [i, sum] : llvm::enumerate(sums)) {
+        Index pixel = delinearize(firstPixel + int64_t(i), Shape{tile, tile});
+        Val x = emitter.leftFactor(convolution,
+                                   {place[0], place[1] * tile + pixel[0],
+                                    place[2] * tile + pixel[1], 0},
+                                   k);
+        sum = multiplyAdd(x, weight, sum);
+      }
+      return sums;
+    };
+    Vals sums = nest.loop(
+        depth[0] * depth[1], Vals(group, zero.splat(nest.countLanes(feature))),
+        [&](Size tap, const Vals &start) {
+          Index taps = delinearize(tap, ArrayRef(depth).drop_back());
+          return nest.loop(depth[2], start, [&](Size channel, const Vals &x) {
+            return addTerm(join(taps, {channel}), x);
+          });
+        });
+    for (auto [i, sum] : llvm::enumerate(sums))
+      nest.store(pixels, (firstPixel + int64_t(i)) * run + feature, sum);
+  };
+  nest.blockLoop(featureCount, 2 * int64_t(emitter.getLanes()),
+                 [&](Size first, int64_t count) {
+                   nest.loop(tile * tile / group, [&](Size i) {
+                     convolve(i * group, first + LoopNest::lane(count));
+                   });
+                 });
+}
+
+void OutputGenerator::finishTile() {
+  auto locate = [&](int64_t axis, Size i) {
+    return nest.bind(nest.evaluate(place[axis] * tile + i), result[axis]);
+  };
+  loopInside(1, {}, [&](Size row, const Vals &) {
+    return loopInside(2, {}, [&](Size column, const Vals &) {
+      Index pixel{place[0], locate(1, row), locate(2, column)};
+      nest.vectorLoop(featureCount, emitter.getLanes(), [&](Size i) {
+        emitter.finishAnchor(op, join(pixel, {firstFeature + i}),
+                             nest.load(pixels, real, getSlot(row, column) + i));
+      });
+      return Vals();
     });
   });
 }
 
-void OutputGenerator::finishPixel(const Index &place, Size slot,
-                                  Val tileEnergy) {
+void OutputGenerator::generate() {
   // Ordinary tiles stay far below this ratio of energies, at which the error is
   // about 1e-4 of the pixel.
   constexpr double mostRatio = 1 << 18;
-  Val energy = sumFeatures([&](Size i, Val sum) {
-    Val y = nest.load(pixels, real, slot + i);
-    return multiplyAdd(y, y, sum);
-  });
-  // Finite products mean finite weights, to which a zero contributes nothing.
-  // That keeps a blank background cheap.
-  Val isFinite = tileEnergy < HUGE_VAL;
-  nest.when(~(isFinite & (tileEnergy * (1 / mostRatio) <= energy)),
-            [&] { convolvePixel(place, slot, /*skipsZeros=*/isFinite); });
-  nest.vectorLoop(featureCount, emitter.getLanes(), [&](Size i) {
-    emitter.finishAnchor(op, join(place, {firstFeature + i}),
-                         nest.load(pixels, real, slot + i));
-  });
-}
-
-void OutputGenerator::generate() {
   Shape tiles{result[0], ceilDiv(result[1], tile), ceilDiv(result[2], tile)};
   Size work =
       typeOf(op.getInputs()[2]).getNumElements() + emitter.estimateWork();
   emitter.getFrame().parallel(product(tiles), work, [&](Size task) {
-    Index place = delinearize(task, tiles);
-    // Visits a pixel's position in the tile, and in the result.
-    auto forEachPixel = [&](int64_t axis, function_ref<void(Size, Size)> body) {
-      Size first = place[axis] * tile;
-      Size inside =
-          mod(result[axis], tile) == 0 ? tile : min(result[axis] - first, tile);
-      nest.loop(0, inside, tile, {}, [&](Size i, const Vals &) {
-        body(i, nest.bind(nest.evaluate(first + i), result[axis]));
-        return Vals();
-      });
-    };
-    nest.blockLoop(result.back().getOffset(), run,
-                   [&](Size first, int64_t count) {
-                     firstFeature = first;
-                     featureCount = count;
-                     Val energy = transformTile(task);
-                     forEachPixel(1, [&](Size row, Size y) {
-                       forEachPixel(2, [&](Size column, Size x) {
-                         finishPixel({place[0], y, x},
-                                     (row * tile + column) * run, energy);
-                       });
-                     });
-                   });
+    place = delinearize(task, tiles);
+    nest.blockLoop(
+        result.back().getOffset(), run, [&](Size first, int64_t count) {
+          firstFeature = first;
+          featureCount = count;
+          Val bound = transformTile(task) * (1 / mostRatio);
+          // A NaN or an infinity fails the comparison too.
+          nest.when(~(bound <= findLeastEnergy()), [&] { convolveTile(); });
+          finishTile();
+        });
   });
 }
 
