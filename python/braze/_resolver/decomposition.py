@@ -56,8 +56,9 @@ def _write_by_storing(functional: Any, call: Call) -> str:
         args, kwargs = tree_map(stand_ins.translate, call.bind(stand_ins.make))
     targets = [kwargs.pop(each.name) for each in parameters if each.is_out] or args[:1]
     results = stand_ins.writer.call_operator(functional._schema, args, kwargs)
-    for result, target in zip(results, targets, strict=True):
-        stand_ins.writer.call_all("braze::store", [result, target], 1, [1])
+    converts = torch.Tag.pointwise in functional.tags or not parameters[-1].is_out
+    for operands in zip(results, targets, strict=True):
+        stand_ins.writer.call_all("braze::store" if converts else "braze::copy", operands, 1, [1])
     return stand_ins.writer.finish("decomposition", targets)
 
 
