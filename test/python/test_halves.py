@@ -76,6 +76,23 @@ def test_operators(dtype):
     assert agree_on_each(functions, (x,)) == set(functions)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("sizes", [(7, 301), (3, 4, 301)], ids=str)
+def test_grid_sampling_rounds_as_pytorch_does(dtype, sizes, mode):
+    def sample_each_way(image, grid):
+        return [
+            F.grid_sample(image, grid, mode, outside, aligns)
+            for outside, aligns in (("zeros", False), ("border", True), ("reflection", False))
+        ]
+
+    rank = len(sizes)
+    args = sample(2, 2, *sizes, dtype=dtype), sample(2, *(9, 8, 2)[:rank], rank, dtype=dtype)
+    # PyTorch computes this one in float32, whose last digit depends on the order of its sums.
+    tolerances = {} if (mode, rank) == ("bicubic", 3) else {"rtol": 0, "atol": 0}
+    results = braze.compile(sample_each_way, args)(*args)
+    torch.testing.assert_close(results, sample_each_way(*args), **tolerances)
+
+
 @all_frontends
 def test_a_module_with_half_weights(dtype, frontend):
     model = nn.Sequential(nn.Linear(24, 40), nn.ReLU()).to(dtype).eval()

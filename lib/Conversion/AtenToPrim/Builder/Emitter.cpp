@@ -3,6 +3,7 @@
 #include "Builder/Emitter.h"
 
 #include "Builder/Speculation.h"
+#include "braze/Support/SourceSite.h"
 
 using namespace braze;
 using namespace braze::rules;
@@ -21,6 +22,8 @@ SmallVector<Value> Emitter::unwrap(const Tensors &tensors) {
 }
 
 Tensor Emitter::wrapAs(Value value, DType dtype, bool weak) {
+  if (current->roundsEachStep)
+    value = current->convert(value, dtype);
   Tensor tensor = wrap(value, weak);
   if (prim::dtypeOf(value) != dtype)
     tensor.unrounded = dtype;
@@ -76,6 +79,16 @@ void Emitter::require(prim::Blame blame, Tensor condition, StringRef message) {
   else
     assertAll(blame, unwrap(condition), message);
 }
+
+std::string rules::getSourceFile() {
+  SourceSite site = SourceSite::fromLocation(current->getLoc());
+  return site.stack.empty() ? "" : site.stack.front().file;
+}
+
+StepwiseRounding::StepwiseRounding()
+    : wasOn(std::exchange(current->roundsEachStep, true)) {}
+
+StepwiseRounding::~StepwiseRounding() { current->roundsEachStep = wasOn; }
 
 //===----------------------------------------------------------------------===//
 // Tensor's members

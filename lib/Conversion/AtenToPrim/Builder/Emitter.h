@@ -55,6 +55,8 @@ public:
   void require(prim::Blame blame, Tensor condition, StringRef message);
 
   DType defaultDType = DType::Float32;
+  /// See `StepwiseRounding`.
+  bool roundsEachStep = false;
   /// Whether the program's answer depends on its arguments' strides.
   bool needsContiguousArguments = false;
   std::optional<TensorRef> randomState;

@@ -77,10 +77,25 @@ public:
   explicit Scalar(Tensor tensor);
 };
 
+/// While one lives, arithmetic on halves rounds its operands and its result, as
+/// those of PyTorch's kernels do that compute in the half itself.
+class StepwiseRounding {
+public:
+  StepwiseRounding();
+  StepwiseRounding(const StepwiseRounding &) = delete;
+  StepwiseRounding &operator=(const StepwiseRounding &) = delete;
+  ~StepwiseRounding();
+
+private:
+  bool wasOn;
+};
+
 //===----------------------------------------------------------------------===//
-// Types and axes
+// Context, types and axes
 //===----------------------------------------------------------------------===//
 
+/// The file whose code calls the operator, if that is known.
+std::string getSourceFile();
 /// As `torch.get_default_dtype`.
 DType getDefaultDType();
 /// As `torch.result_type`, except that numbers alone keep their 64 bits.

@@ -10,53 +10,70 @@ namespace {
 enum class Filter : uint8_t { Linear, Nearest, Cubic };
 enum class Outside : uint8_t { Zeros, Border, Reflection };
 
-struct Sampling {
-  /// Brings a coordinate inside, unless there are zeros outside.
-  Tensor confine(Tensor position, Size size) const;
-
-  Filter filter;
-  Outside outside;
-  bool alignsCorners;
-};
-
 /// An element along one axis, and its share.
 struct Tap {
   Tensor position, weight;
 };
+
+/// Halves are rounded at each step, so these take the steps of PyTorch's
+/// kernels, which differ between images and volumes.
+struct Sampling {
+  Tensor locate(Tensor coordinate, Size size) const;
+  Tensor reflect(Tensor position, Size size) const;
+  /// Brings a position inside, unless there are zeros outside.
+  Tensor confine(Tensor position, Size size) const;
+  std::vector<Tap> findTaps(Tensor coordinate, Size size) const;
+
+  Filter filter;
+  Outside outside;
+  bool alignsCorners, isVolume;
+};
 } // namespace
+
+Tensor Sampling::locate(Tensor coordinate, Size size) const {
+  Tensor span = Tensor(size - int(alignsCorners)).to(coordinate.dtype());
+  Tensor position = (coordinate + 1) * (span / 2);
+  return alignsCorners ? position : position - 0.5;
+}
+
+Tensor Sampling::reflect(Tensor position, Size size) const {
+  double edge = alignsCorners ? 0 : -0.5;
+  Tensor span = Tensor(size - int(alignsCorners)).to(position.dtype());
+  Tensor distance = abs(position - edge);
+  if (isVolume) {
+    Tensor rest = distance % span;
+    return where(eq(floor(distance / span) % 2, 0), rest, span - rest) + edge;
+  }
+  Tensor period = span * 2;
+  distance = distance - trunc(distance / period) * period;
+  return minimum(distance, period - distance) + edge;
+}
 
 Tensor Sampling::confine(Tensor position, Size size) const {
   if (outside == Outside::Zeros)
     return position;
-  if (outside == Outside::Reflection) {
-    double edge = alignsCorners ? 0 : -0.5;
-    Tensor period =
-        Tensor(2 * (size - int(alignsCorners))).to(position.dtype());
-    Tensor distance = abs(position - edge);
-    distance = distance - trunc(distance / period) * period;
-    position = minimum(distance, period - distance) + edge;
-  }
+  if (outside == Outside::Reflection)
+    position = reflect(position, size);
   // A NaN goes to 0.
   return minimum(where(position > 0, position, 0), size - 1);
 }
 
-static std::vector<Tap> findTaps(Tensor coordinate, Size size,
-                                 const Sampling &sampling) {
-  Tensor extent = Tensor(size).to(coordinate.dtype());
-  Tensor position = sampling.alignsCorners
-                        ? (coordinate + 1) * ((extent - 1) / 2)
-                        : (coordinate + 1) * (extent / 2) - 0.5;
-  if (sampling.filter != Filter::Cubic)
-    position = sampling.confine(position, size);
-  if (sampling.filter == Filter::Nearest)
+std::vector<Tap> Sampling::findTaps(Tensor coordinate, Size size) const {
+  Tensor position = locate(coordinate, size);
+  if (filter != Filter::Cubic)
+    position = confine(position, size);
+  if (filter == Filter::Nearest)
     return {{round(position), 1}};
 
   Tensor left = floor(position), fraction = position - left;
-  if (sampling.filter == Filter::Linear)
-    return {{left, 1 - fraction}, {left + 1, fraction}};
+  if (filter == Filter::Linear) {
+    Tensor right = toComputeType(left) + 1;
+    Tensor rest = isVolume ? right.to(left.dtype()) - position : 1 - fraction;
+    return {{left, rest}, {right, fraction}};
+  }
   std::vector<Tap> taps;
   for (int offset : {-1, 0, 1, 2})
-    taps.push_back({sampling.confine(left + offset, size),
+    taps.push_back({confine(left + offset, size),
                     where(eq(fraction, fraction),
                           cubicWeight(fraction - offset, -0.75), fraction)});
   return taps;
@@ -71,35 +88,49 @@ static Tensor sampleGrid(Tensor image, Tensor grid, int64_t filter,
          "expected an image and a grid of rank 4 or 5");
   expect(filter >= 0 && filter <= 2 && outside >= 0 && outside <= 2,
          "unknown interpolation or padding");
-  grid = toComputeType(matchSize(matchSize(grid, 0, image.size(0)), -1, rank));
+  Sampling sampling{Filter(filter), Outside(outside), alignsCorners, rank == 3};
+  bool isCubic = sampling.filter == Filter::Cubic;
+  // This kernel alone computes halves in float32.
+  if (isCubic && sampling.isVolume && isHalf(image.dtype()))
+    return sampleGrid(toComputeType(image), toComputeType(grid), filter,
+                      outside, alignsCorners)
+        .to(image.dtype());
+
+  StepwiseRounding rounding;
+  grid = matchSize(matchSize(grid, 0, image.size(0)), -1, rank);
   Shape points = pick(grid.shape(), axisRange(1, rank + 1));
   Shape shape = join({image.size(0), image.size(1)}, points);
-
   std::vector<std::vector<Tap>> taps;
   for (int64_t i = 0; i < rank; ++i) {
     // A grid lists the last axis first.
     Tensor coordinate =
         reshape(slice(grid, -1, rank - 1 - i, 1), withSize(shape, 1, 1));
-    taps.push_back(findTaps(coordinate, image.size(i + 2),
-                            {Filter(filter), Outside(outside), alignsCorners}));
+    taps.push_back(sampling.findTaps(coordinate, image.size(i + 2)));
   }
-  auto blend = [&](auto &self, const Tensors &indices,
-                   Tensor isInside) -> Tensor {
+
+  // Adds the elements under the remaining axes' taps to `total`. A cubic filter
+  // weighs the sum along each axis; the others weigh each element once.
+  auto blend = [&](auto &self, Tensor total, const Tensors &indices,
+                   const Tensors &weights, Tensor isInside) -> Tensor {
     int64_t axis = std::ssize(indices);
-    if (axis == image.rank())
-      return where(isInside, toComputeType(gather(image, indices)), 0);
-    Tensor total = 0;
-    for (auto [position, weight] : taps[axis - 2]) {
+    if (axis == image.rank()) {
+      Tensor share = 1;
+      for (Tensor weight : weights)
+        share = share * weight;
+      return total + where(isInside, gather(image, indices), 0) * share;
+    }
+    for (auto [place, weight] : taps[axis - 2]) {
+      Tensor position = toComputeType(place);
       Tensor fits = (position >= 0) & (position < image.size(axis));
-      total = total +
-              weight * self(self,
-                            join(indices,
-                                 {where(fits, position, 0).to(DType::Int64)}),
-                            isInside & fits);
+      Tensors next = join(indices, {where(fits, position, 0).to(DType::Int64)});
+      total = isCubic
+                  ? total + weight * self(self, 0, next, {}, isInside & fits)
+                  : self(self, total, next, join({weight}, weights),
+                         isInside & fits);
     }
     return total;
   };
-  return blend(blend, {iota(shape, 0), iota(shape, 1)}, true).to(image.dtype());
+  return blend(blend, 0, {iota(shape, 0), iota(shape, 1)}, {}, true);
 }
 
 void rules::addGridSamplingRules(RuleSet &rules) {

@@ -39,7 +39,10 @@ using Factors = std::vector<std::optional<double>>;
 Tensor rules::cubicWeight(Tensor distance, double sharpness) {
   Tensor d = abs(distance);
   return where(d < 1, ((sharpness + 2) * d - (sharpness + 3)) * d * d + 1,
-               where(d < 2, (((d - 5) * d + 8) * d - 4) * sharpness, 0));
+               where(d < 2,
+                     ((sharpness * d - 5 * sharpness) * d + 8 * sharpness) * d -
+                         4 * sharpness,
+                     0));
 }
 
 static Tensor interpolate(const Resized &image, const Mode &mode) {
