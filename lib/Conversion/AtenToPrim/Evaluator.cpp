@@ -159,7 +159,7 @@ Object Evaluator::evaluateTensor(aten::TensorOp op) {
     TensorRef tensor(Emitter::wrap(input), strides);
     if (op.getFrozen() || input.getDefiningOp<prim::ConstantOp>())
       tensor.protect("a constant, or a weight that shares memory with another");
-    tensor.pin();
+    tensor.pin(/*isArgument=*/isa<mlir::BlockArgument>(input));
     root->second = tensor;
   }
   return root->second;

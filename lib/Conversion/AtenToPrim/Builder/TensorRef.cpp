@@ -24,6 +24,8 @@ struct TensorRef::Storage : Cell {
   /// Those of the tensor that it was made for.
   std::optional<Shape> strides;
   bool isCallers = false;
+  /// Whether in PyTorch it may be that of an argument, or that of a weight.
+  bool maybeArgument = false, maybeWeight = false;
   std::vector<std::shared_ptr<Fork>> forks;
 };
 
@@ -54,9 +56,12 @@ Shape rules::stridesInOrder(const Shape &shape, const Axes &order) {
   return pick(contiguousStrides(pick(shape, order)), invertPermutation(order));
 }
 
-/// The axes from the outermost to the innermost, for constant strides.
+/// The axes from the outermost to the innermost. Strides that vary are taken to
+/// fall.
 static Axes findOrder(const Shape &strides) {
   Axes order = axisRange(0, std::ssize(strides));
+  if (!isStatic(strides))
+    return order;
   llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
     return std::pair(strides[rhs].getOffset(), lhs) <
            std::pair(strides[lhs].getOffset(), rhs);
@@ -150,8 +155,22 @@ void TensorRef::protect(std::string_view owner) const {
   impl->storage->owner = owner;
 }
 
-void TensorRef::pin() const {
+void TensorRef::pin(bool isArgument) const {
   impl->isPinned = impl->storage->isCallers = true;
+  impl->storage->maybeArgument = isArgument;
+  impl->storage->maybeWeight = !isArgument;
+}
+
+bool TensorRef::maybeSame(const TensorRef &other) const {
+  if (dtype() != other.dtype() ||
+      !std::ranges::equal(shape(), other.shape(),
+                          std::not_fn(isKnownDifferent)))
+    return false;
+  const Storage &lhs = *impl->storage, &rhs = *other.impl->storage;
+  return sharesStorage(other) ||
+         std::ranges::find_first_of(lhs.forks, rhs.forks) != lhs.forks.end() ||
+         (lhs.maybeArgument && (rhs.maybeArgument || rhs.maybeWeight)) ||
+         (lhs.maybeWeight && rhs.maybeArgument);
 }
 
 bool TensorRef::sharesStorage(const TensorRef &other) const {
@@ -309,17 +328,38 @@ Size TensorRef::getOffset() const {
 
 bool TensorRef::hasCallersStorage() const { return impl->storage->isCallers; }
 
+bool TensorRef::isDense() const {
+  return impl->strides &&
+         sameStrides(shape(), *impl->strides,
+                     stridesInOrder(shape(), findOrder(*impl->strides)));
+}
+
+void TensorRef::requireApart(const TensorRef &other, bool mayCoincide) const {
+  if (!sharesStorage(other) || !isDense() || !other.isDense())
+    return;
+  Size start = impl->offset, otherStart = other.impl->offset;
+  Size end = start + product(shape()),
+       otherEnd = otherStart + product(other.shape());
+  Size shared = min(end, otherEnd) - max(start, otherStart);
+  auto getSteps = [](const TensorRef &x) {
+    return pick(*x.impl->strides, nonUnitAxes(x.shape()));
+  };
+  if (mayCoincide && getSteps(*this) == getSteps(other))
+    shared = min(shared, max(max(start - otherStart, otherStart - start),
+                             max(end - otherEnd, otherEnd - end)));
+  requireAtMost(shared, 0,
+                "it writes to memory that another of its operands covers too; "
+                "clone() that operand");
+}
+
 TensorRef TensorRef::getMemory() const {
   TensorRef whole = alias();
   whole.impl->views.clear();
   whole.impl->shape = impl->storage->value.shape();
   whole.impl->strides = impl->storage->strides;
   whole.impl->offset = 0;
-  const Shape &strides = whole.getStrides();
-  Axes order =
-      isStatic(strides) ? findOrder(strides) : axisRange(0, whole.rank());
-  if (!sameStrides(whole.shape(), strides,
-                   stridesInOrder(whole.shape(), order)))
+  Axes order = findOrder(whole.getStrides());
+  if (!whole.isDense())
     unsupported("it depends on the layout of memory that has gaps");
   return whole.permute(order).view({product(whole.shape())});
 }
@@ -352,6 +392,8 @@ TensorRef TensorRef::fork(TensorRef result, bool isCertain) const {
     // In PyTorch the copy may be a view, which inherits every doubt.
     llvm::append_range(result.impl->storage->forks, impl->storage->forks);
     llvm::append_range(result.impl->forks, impl->forks);
+    result.impl->storage->maybeArgument |= impl->storage->maybeArgument;
+    result.impl->storage->maybeWeight |= impl->storage->maybeWeight;
     if (!isCertain && !impl->storage->owner.empty())
       result.protect(impl->storage->owner);
   }

@@ -33,9 +33,12 @@ public:
   void protect(std::string_view owner) const;
 
   /// Makes `become` fail, for a tensor that the caller holds too.
-  void pin() const;
+  void pin(bool isArgument) const;
 
   bool isSame(const TensorRef &other) const { return impl == other.impl; }
+  /// Whether the two could be one Python object, for some caller, layout or
+  /// path.
+  bool maybeSame(const TensorRef &other) const;
   bool sharesStorage(const TensorRef &other) const;
   /// Notes that this may or may not share storage with `other` at run time.
   void mayAlias(const TensorRef &other) const { other.fork(*this, false); }
@@ -66,6 +69,10 @@ public:
   /// Whether the storage may be only a part of the caller's.
   bool hasCallersStorage() const;
 
+  /// Fails the call if the two are dense and share some of their elements. With
+  /// `mayCoincide`, they may share each element at its own index.
+  void requireApart(const TensorRef &other, bool mayCoincide) const;
+
   // A view where the strides allow one, else a copy.
   TensorRef reshape(const Shape &shape) const;
   /// Dense, with axes in `order` from outermost to innermost.
@@ -77,6 +84,7 @@ private:
   struct View;
   struct Impl;
 
+  bool isDense() const;
   TensorRef derive(View view, Shape shape, std::optional<Shape> strides) const;
   TensorRef fork(TensorRef result, bool isCertain) const;
 

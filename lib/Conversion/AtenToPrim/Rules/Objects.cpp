@@ -7,14 +7,30 @@
 using namespace braze;
 using namespace braze::rules;
 
+/// PyTorch's attention asks whether its operands are one tensor only to take a
+/// shortcut, and its general path serves them either way.
+static bool isInAttention() {
+  std::string file = getSourceFile();
+  return file.ends_with("torch/nn/functional.py") ||
+         file.ends_with("torch/nn/modules/activation.py");
+}
+
 /// Python's `is`.
 static bool isSame(const Object &lhs, const Object &rhs) {
   if (lhs.is<None>() || rhs.is<None>() || (lhs.is<bool>() && rhs.is<bool>()))
     return lhs.equals(rhs);
-  if (lhs.is<ContainerRef>() && rhs.is<ContainerRef>())
-    return *lhs.get<ContainerRef>() == *rhs.get<ContainerRef>();
-  if (lhs.is<TensorRef>() && rhs.is<TensorRef>())
-    return lhs.get<TensorRef>()->isSame(*rhs.get<TensorRef>());
+  if (const auto *x = lhs.get<ContainerRef>(), *y = rhs.get<ContainerRef>();
+      x && y) {
+    // One that is frozen is a copy of the container that the program has.
+    if (*x == *y || (!(*x)->frozen && !(*y)->frozen))
+      return *x == *y;
+  }
+  if (const auto *x = lhs.get<TensorRef>(), *y = rhs.get<TensorRef>(); x && y) {
+    if (x->isSame(*y) || !x->maybeSame(*y) || isInAttention())
+      return x->isSame(*y);
+    unsupported("whether these tensors are one object may depend on the "
+                "caller, on their layout or on a branch; pass a flag instead");
+  }
   unsupported("it asks whether {} is {}", lhs.str(), rhs.str());
 }
 
