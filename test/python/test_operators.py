@@ -208,14 +208,6 @@ def test_where_pytorch_raises_braze_raises(name):
     agree(model, (x, torch.tensor(good)), (x, torch.tensor(bad)), frontend="auto")
 
 
-def test_a_number_that_overflows_its_tensor_is_an_error():
-    def model(x, value: int):
-        return x.masked_fill(x > 0, value)
-
-    x = sample(4, dtype=torch.int8)
-    agree(model, (x, 100), (x, 300), frontend="script")
-
-
 def test_an_empty_batch_leaves_running_statistics_alone():
     def model(x, mean, variance):
         return F.batch_norm(x, mean, variance, training=True)

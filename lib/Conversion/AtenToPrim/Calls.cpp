@@ -39,6 +39,17 @@ static void orderOps(Block &block, Block::iterator first) {
       place(place, op);
 }
 
+static void emitInOrder(Emitter &emitter, function_ref<void()> emit) {
+  Block *block = emitter.getInsertionBlock();
+  Operation *last = block->empty() ? nullptr : &block->back();
+  emit();
+  orderOps(*block, last ? std::next(last->getIterator()) : block->begin());
+}
+
+static ArrayRef<int64_t> getWrites(aten::CallOp op) {
+  return op.getWrites().value_or(ArrayRef<int64_t>());
+}
+
 static void expectModelled(const Object &object) {
   if (object.is<Opaque>())
     unsupported("it uses {}", object.str());
@@ -88,11 +99,10 @@ static json::Value describe(const Object &object, Objects &unknowns) {
 }
 
 Objects Evaluator::applyRule(aten::CallOp op, const Objects &operands) {
-  Block *block = emitter.getInsertionBlock();
-  Operation *last = block->empty() ? nullptr : &block->back();
-  Object result = RuleSet::get().call(
-      op.getCallee(), operands, op.getWrites().value_or(ArrayRef<int64_t>()));
-  orderOps(*block, last ? std::next(last->getIterator()) : block->begin());
+  Object result;
+  emitInOrder(emitter, [&] {
+    result = RuleSet::get().call(op.getCallee(), operands, getWrites(op));
+  });
 
   bool unpacks = op.getBaseName().ends_with("Unpack");
   if (op.getNumResults() <= 1 && !unpacks)
@@ -158,8 +168,7 @@ std::optional<Objects> Evaluator::resolve(Means means, aten::CallOp op,
 
 Objects Evaluator::evaluateCall(aten::CallOp op) {
   constexpr StringRef noRule = "it has no rule";
-  bool hasRule = RuleSet::get().knows(
-      op.getCallee(), op.getWrites().value_or(ArrayRef<int64_t>()));
+  bool hasRule = RuleSet::get().knows(op.getCallee(), getWrites(op));
   bool isOverridden = llvm::is_contained(resolver.overrides, op.getCallee()) ||
                       llvm::is_contained(resolver.overrides, op.getBaseName());
   Objects operands = lookUp(op.getArguments());
@@ -180,6 +189,9 @@ Objects Evaluator::evaluateCall(aten::CallOp op) {
   }
   std::string refusal;
   try {
+    emitInOrder(emitter, [&] {
+      RuleSet::get().check(op.getCallee(), operands, getWrites(op));
+    });
     if (hasRule)
       return applyRule(op, operands);
   } catch (const RuleError &error) {

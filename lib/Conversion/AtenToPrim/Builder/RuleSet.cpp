@@ -2,7 +2,7 @@
 
 #include "Builder/RuleSet.h"
 
-#include <algorithm>
+#include "Builder/Destinations.h"
 
 using namespace braze;
 using namespace braze::rules;
@@ -22,32 +22,14 @@ static std::string functionalName(std::string_view callee,
   return std::string(name.substr(0, name.size() - 1));
 }
 
-static bool mayEqual(const Shape &wanted, const Shape &given) {
-  return wanted == given ||
-         (product(given) != 0 &&
-          std::ranges::equal(wanted, given, std::not_fn(isKnownDifferent)));
-}
-
-static void store(const Object &target, const Object &result, bool mayResize) {
-  const auto *destination = target.get<TensorRef>();
-  if (!destination)
-    unsupported("it writes to {}", target.str());
-  TensorRef source = Parameter<TensorRef>::from(result);
-  if (!mayResize && source.sharesStorage(*destination)) {
-    destination->become(source);
-    return;
-  }
-  expect(canCast(source.dtype(), destination->dtype()),
-         "a result of type {} cannot be stored as {}",
-         getInfo(source.dtype()).name, getInfo(destination->dtype()).name);
-  if (mayResize && !mayEqual(source.shape(), destination->shape())) {
-    if (product(destination->shape()) != 0)
-      unsupported("it resizes its `out` tensor");
-    destination->become(TensorRef(source.read().to(destination->dtype()),
-                                  contiguousStrides(source.shape())));
-    return;
-  }
-  destination->write(matchShape(source.read(), destination->shape()));
+/// The operands before those that are an `out`.
+static std::span<const Object> dropOuts(std::string_view callee,
+                                        std::span<const Object> operands,
+                                        std::span<const int64_t> writes) {
+  bool endsInOuts = !writes.empty() && !baseName(callee).ends_with('_') &&
+                    writes[0] == std::ssize(operands) - std::ssize(writes) &&
+                    (writes[0] != 0 || operands[0].is<TensorRef>());
+  return endsInOuts ? operands.first(writes[0]) : operands;
 }
 
 void RuleSet::alias(const std::string &name, const std::string &target) {
@@ -85,64 +67,73 @@ bool RuleSet::knows(std::string_view callee,
   return has(callee) || has(functionalName(callee, writes));
 }
 
-Object RuleSet::callFunctional(std::string_view callee,
-                               std::span<const Object> operands) const {
-  std::vector<TensorRef> tensors;
+void RuleSet::check(std::string_view callee, std::span<const Object> operands,
+                    std::span<const int64_t> writes) const {
+  std::string name = functionalName(callee, writes);
+  if (name.empty())
+    name = baseName(callee);
+  for (int64_t written : writes)
+    requireNoOverlap(name, operands, written);
+
+  std::span<const Object> ins = dropOuts(callee, operands, writes);
+  for (auto [next, end] = preconditions.equal_range(name); next != end; ++next)
+    if (next->second.accepts(ins))
+      next->second.apply(ins);
+}
+
+const Rule &RuleSet::find(std::string_view callee,
+                          std::span<const Object> operands) const {
+  for (std::string_view name : {callee, baseName(callee)})
+    if (auto found = rules.find(name); found != rules.end())
+      for (const Rule &rule : found->second)
+        if (rule.accepts(operands))
+          return rule;
   std::string listed;
+  for (const Object &operand : operands)
+    listed += (listed.empty() ? "" : ", ") + operand.str();
+  unsupported("no rule takes the operands ({})", listed);
+}
+
+static Object run(const Rule &rule, std::span<const Object> operands) {
+  std::vector<TensorRef> tensors;
   for (const Object &operand : operands) {
     operand.forEachLeaf([&](const Object &leaf) {
       if (const auto *tensor = leaf.get<TensorRef>())
         tensors.push_back(*tensor);
     });
   }
-
-  for (std::string_view name : {callee, baseName(callee)}) {
-    auto found = rules.find(name);
-    if (found == rules.end())
-      continue;
-    for (const Rule &rule : found->second) {
-      if (!rule.accepts(operands))
-        continue;
-      Object result = rule.apply(operands);
-      if (rule.isPointwise && tensors.empty())
-        return Scalar(result.toTensor());
-      result.forEachLeaf([&](const Object &leaf) {
-        if (const auto *tensor = leaf.get<TensorRef>())
-          tensor->inheritStrides(tensors, rule.isPointwise);
-      });
-      return result;
-    }
-  }
-  for (const Object &operand : operands)
-    listed += (listed.empty() ? "" : ", ") + operand.str();
-  unsupported("no rule takes the operands ({})", listed);
+  Object result = rule.apply(operands);
+  if (rule.isPointwise && tensors.empty())
+    return Scalar(result.toTensor());
+  result.forEachLeaf([&](const Object &leaf) {
+    if (const auto *tensor = leaf.get<TensorRef>())
+      tensor->inheritStrides(tensors, rule.isPointwise);
+  });
+  return result;
 }
 
 Object RuleSet::call(std::string_view callee, std::span<const Object> operands,
                      std::span<const int64_t> writes) const {
   if (!has(callee)) {
-    store(operands[0], callFunctional(functionalName(callee, writes), operands),
-          /*mayResize=*/false);
+    storeInPlace(operands[0],
+                 run(find(functionalName(callee, writes), operands), operands));
     return operands[0];
   }
   // A rule writes its operands itself, but for a trailing `out`.
-  if (writes.empty() || (writes[0] == 0 && !operands[0].is<TensorRef>()) ||
-      baseName(callee).ends_with('_'))
-    return callFunctional(callee, operands);
-
-  std::span<const Object> outs = operands.last(writes.size());
-  std::span<const Object> ins = operands.first(operands.size() - outs.size());
-  if (writes[0] != std::ssize(ins))
-    return callFunctional(callee, operands);
-  Object result = callFunctional(callee, ins);
+  std::span<const Object> ins = dropOuts(callee, operands, writes),
+                          outs = operands.subspan(ins.size());
+  const Rule &rule = find(callee, ins);
+  Object result = run(rule, ins);
+  if (outs.empty())
+    return result;
   if (outs.size() == 1) {
-    store(outs[0], result, /*mayResize=*/true);
+    storeInOut(baseName(callee), rule.isPointwise, outs[0], result);
     return outs[0];
   }
   const std::vector<Object> *results = result.getSequence();
   if (!results || results->size() != outs.size())
     unsupported("its `out` tensors do not match its results");
   for (size_t i = 0; i < outs.size(); ++i)
-    store(outs[i], (*results)[i], /*mayResize=*/true);
+    storeInOut(baseName(callee), rule.isPointwise, outs[i], (*results)[i]);
   return Object::tuple({outs.begin(), outs.end()});
 }

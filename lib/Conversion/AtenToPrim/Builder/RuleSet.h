@@ -49,12 +49,23 @@ public:
         makeRule(function, promote, decltype(std::function(function))()));
   }
 
+  /// Adds a check of the operands that it accepts, for every overload and form
+  /// of `name`. It runs whatever then computes the result.
+  template <typename Function>
+  void precondition(const std::string &name, Function function) {
+    preconditions.emplace(name, makeRule(function, std::nullopt,
+                                         decltype(std::function(function))()));
+  }
+
   /// Gives `name` the rules that `target` has so far.
   void alias(const std::string &name, const std::string &target);
 
   /// Whether any overload of `callee` has a rule, given the operands it writes.
   bool knows(std::string_view callee, std::span<const int64_t> writes) const;
   std::vector<std::string> list() const;
+  /// Runs the preconditions, and checks the operands that the call writes.
+  void check(std::string_view callee, std::span<const Object> operands,
+             std::span<const int64_t> writes) const;
   /// Runs the rule; several results come back as a tuple.
   Object call(std::string_view callee, std::span<const Object> operands,
               std::span<const int64_t> writes) const;
@@ -102,16 +113,22 @@ private:
         std::apply([&](auto &...x) { (collect(tensors, x), ...); }, arguments);
         promoteAll(*promote, tensors);
       }
-      return toObject(std::apply(function, arguments));
+      if constexpr (std::is_void_v<Result>) {
+        std::apply(function, arguments);
+        return Object();
+      } else {
+        return toObject(std::apply(function, arguments));
+      }
     };
     return {accepts, apply, promote.has_value()};
   }
 
   bool has(std::string_view callee) const;
-  Object callFunctional(std::string_view callee,
-                        std::span<const Object> operands) const;
+  const Rule &find(std::string_view callee,
+                   std::span<const Object> operands) const;
 
   std::map<std::string, std::vector<Rule>, std::less<>> rules;
+  std::multimap<std::string, Rule> preconditions;
 };
 
 } // namespace braze::rules

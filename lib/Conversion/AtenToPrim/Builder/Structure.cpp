@@ -180,6 +180,8 @@ Tensor rules::scatter(Tensor base, const Tensors &indices, Tensor updates,
 }
 
 Tensor rules::reduce(Combine combine, Tensor x, Axes axes, bool keepDims) {
+  constexpr int64_t mostAxes = 64;
+  expect(x.rank() <= mostAxes, "expected a rank of at most {}", mostAxes);
   for (int64_t &axis : axes)
     axis = wrapAxis(axis, x.rank());
   llvm::sort(axes);

@@ -21,8 +21,16 @@ static Tensor gelu(Tensor x, const std::string &approximate) {
 
 static Tensor hardtanh(Tensor x, Scalar low, Scalar high) {
   expect(x.dtype() != DType::Bool, "it is not defined for booleans");
-  DType bounds = isFloat(x.dtype()) ? x.dtype() : DType::Int64;
-  return clamp(x, Scalar(low.to(bounds)), Scalar(high.to(bounds)));
+  if (isFloat(x.dtype()))
+    return clamp(x, low, high);
+  return clamp(x, Scalar(fitNumber(low, DType::Int64)),
+               Scalar(fitNumber(high, DType::Int64)));
+}
+
+/// Halves are compared with the threshold in float32.
+static Tensor isAtMost(Tensor x, Scalar threshold) {
+  expect(x.dtype() != DType::Bool, "it is not defined for booleans");
+  return toComputeType(x) <= fitNumber(threshold, getComputeType(x.dtype()));
 }
 
 /// Registers a function that PyTorch defines for floats alone.
@@ -43,6 +51,21 @@ void rules::addActivationRules(RuleSet &rules) {
   rules.pointwise("hardtanh", Promote::None, hardtanh);
   rules.pointwise("relu6", Promote::None,
                   [](Tensor x) { return hardtanh(x, 0, 6); });
+  rules.pointwise(
+      "threshold", Promote::None, [](Tensor x, Scalar threshold, Scalar value) {
+        return where(isAtMost(x, threshold), fitNumber(value, x.dtype()), x);
+      });
+  rules.pointwise("threshold_backward", Promote::Common,
+                  [](Tensor gradient, Tensor x, Scalar threshold) {
+                    return where(isAtMost(x, threshold), 0, gradient);
+                  });
+  rules.pointwise(
+      "mish_backward", Promote::None, [](Tensor gradient, Tensor x) {
+        expectFloat(x);
+        Tensor smooth = tanh(log1p(exp(x)));
+        Tensor slope = smooth + x * sigmoid(x) * (1 - smooth * smooth);
+        return (gradient * slope).toUnrounded(x.dtype());
+      });
   rules.pointwise("sigmoid", Promote::IntToFloat, sigmoid);
   rules.pointwise("gelu", Promote::None, gelu);
 

@@ -8,12 +8,28 @@
 using namespace braze;
 using namespace braze::rules;
 
-static Tensor scaled(Tensor x, std::optional<Scalar> alpha) {
-  if (!alpha || alpha->asDouble() == 1.0)
-    return x;
-  expect(isFloat(x.dtype()) || !isFloat(alpha->dtype()),
-         "alpha cannot be a float for an integer tensor");
-  return x * alpha->to(x.dtype());
+using Alpha = std::optional<Scalar>;
+
+/// `x + alpha * y`, or with a `sign` of -1 their difference.
+static Tensor add(Tensor x, Tensor y, Alpha alpha, int sign) {
+  DType dtype = resultType({x, y});
+  x = x.to(dtype);
+  y = y.to(dtype);
+  if (alpha) {
+    expect(isFloat(dtype) || !isFloat(alpha->dtype()),
+           "alpha cannot be a float for an integer tensor");
+    expect(dtype == DType::Bool || alpha->dtype() != DType::Bool,
+           "alpha can be a boolean only for boolean tensors");
+    if (alpha->asDouble() != 1.0)
+      return x + y * fitNumber(*alpha * sign, dtype);
+  }
+  return sign < 0 ? x - y : x + y;
+}
+
+static Tensor subtract(Tensor x, Tensor y, Alpha alpha) {
+  expect(x.dtype() != DType::Bool && y.dtype() != DType::Bool,
+         "it is not defined for booleans");
+  return add(x, y, alpha, -1);
 }
 
 /// PyTorch multiplies and divides halves by a lone number without rounding it.
@@ -68,11 +84,16 @@ static Tensor divide(Tensor lhs, Tensor rhs,
 
 static Tensor raise(Tensor base, Tensor exponent) {
   DType dtype = resultType({base, exponent});
-  base = base.to(dtype);
   std::optional<double> known =
       exponent.isWeak() ? exponent.asDouble() : std::nullopt;
-  expect(isFloat(dtype) || known.value_or(0) >= 0,
-         "integers cannot be raised to a negative power");
+  if (exponent.isWeak() && !isFloat(dtype)) {
+    constexpr auto message = "integers cannot be raised to a negative power";
+    expect(known.value_or(0) >= 0, message);
+    requireAll(exponent >= 0, message);
+  }
+  if (exponent.isWeak() && dtype != DType::Float32)
+    exponent = fitNumber(exponent, dtype);
+  base = base.to(dtype);
   // PyTorch has the same special cases, which differ from pow() at -0 and -inf.
   if (known == 0.0)
     return full(base.shape(), 1, dtype);
@@ -91,16 +112,20 @@ Tensor rules::clamp(Tensor x, std::optional<Tensor> low,
                     std::optional<Tensor> high) {
   expect(low || high, "expected a lower or an upper bound");
   DType dtype = resultType({x, low.value_or(x), high.value_or(x)});
-  auto convert = [&](Tensor bound) {
-    // Unlike other numbers, a bound beyond the dtype's range does not wrap.
-    if (bound.isWeak() && !isFloat(dtype))
-      bound = minimum(maximum(bound, getLowest(dtype)), getHighest(dtype));
-    return bound.to(dtype);
+  auto convert = [&](Tensor bound, bool isUpper) {
+    if (!bound.isWeak() || bound.dtype() == dtype)
+      return bound.to(dtype);
+    if (isFloat(dtype))
+      return fitNumber(bound, dtype);
+    // An integer may lie beyond the range where it bounds nothing.
+    Tensor lowest = getLowest(dtype), highest = getHighest(dtype);
+    requireFit(isUpper ? bound >= lowest : bound <= highest, dtype);
+    return minimum(maximum(bound, lowest), highest).to(dtype);
   };
   x = x.to(dtype);
   if (low)
-    x = maximum(x, convert(*low));
-  return high ? minimum(x, convert(*high)) : x;
+    x = maximum(x, convert(*low, false));
+  return high ? minimum(x, convert(*high, true)) : x;
 }
 
 static Tensor nanToNum(Tensor x, std::optional<Scalar> nan,
@@ -135,15 +160,12 @@ static Tensor roundToDecimals(Tensor x, int64_t decimals) {
 }
 
 void rules::addArithmeticRules(RuleSet &rules) {
-  using Alpha = std::optional<Scalar>;
-  rules.pointwise("add", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
-    return x + scaled(y, alpha);
+  rules.pointwise("add", Promote::None, [](Tensor x, Tensor y, Alpha alpha) {
+    return add(x, y, alpha, 1);
   });
-  rules.pointwise("sub", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
-    return x - scaled(y, alpha);
-  });
-  rules.pointwise("rsub", Promote::Common, [](Tensor x, Tensor y, Alpha alpha) {
-    return y - scaled(x, alpha);
+  rules.pointwise("sub", Promote::None, subtract);
+  rules.pointwise("rsub", Promote::None, [](Tensor x, Tensor y, Alpha alpha) {
+    return subtract(y, x, alpha);
   });
   rules.pointwise("mul", Promote::None, [](Tensor x, Tensor y) {
     DType dtype = resultType({x, y});
@@ -199,6 +221,9 @@ void rules::addArithmeticRules(RuleSet &rules) {
   });
   rules.pointwise("angle", Promote::IntToFloat, [](Tensor x) {
     return where(ne(x, x), x, (x < 0).to(x.dtype()) * std::numbers::pi);
+  });
+  rules.pointwise("xlogy", Promote::IntToFloat, [](Tensor x, Tensor y) {
+    return where(eq(x, 0) & eq(y, y), 0, x * log(y));
   });
   rules.pointwise("logaddexp", Promote::Common, logAddExp);
   rules.pointwise("rsqrt", Promote::IntToFloat,

@@ -90,7 +90,7 @@ void rules::addCopyRules(RuleSet &rules) {
             });
   rules.add("fill", [](const TensorRef &x, Tensor value) {
     expect(value.rank() == 0, "expected a value of rank 0");
-    return full(x.shape(), fitNumber(value, x.dtype()), x.dtype());
+    return (value.isWeak() ? fill : full)(x.shape(), value, x.dtype());
   });
   rules.add("zero",
             [](const TensorRef &x) { return full(x.shape(), 0, x.dtype()); });

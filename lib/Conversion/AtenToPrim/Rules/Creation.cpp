@@ -13,28 +13,8 @@ static DType defaultFor(const Tensors &numbers) {
   return isFloat(dtype) ? getDefaultDType() : dtype;
 }
 
-Tensor rules::fitNumber(Tensor number, DType dtype) {
-  if (number.isWeak() && dtype != DType::Bool &&
-      number.dtype() != DType::Bool && dtype != number.dtype()) {
-    // Negative integers wrap into uint8.
-    Tensor fits =
-        isFloat(dtype)
-            ? ~((abs(number) > getLargest(dtype)) & (abs(number) < HUGE_VAL))
-            : (number >=
-               (dtype == DType::UInt8 ? -UINT8_MAX : getLowest(dtype))) &
-                  (number <= getHighest(dtype));
-    expect(fits.asSize() != 0, "a number overflows {}", getInfo(dtype).name);
-    requireAll(fits, "a number overflows its tensor's type");
-  }
-  return number.to(dtype);
-}
-
 static TensorRef filled(const Shape &shape, Tensor value, DType dtype) {
-  return {full(shape,
-               product(shape) == 1 && isFloat(dtype) ? value
-                                                     : fitNumber(value, dtype),
-               dtype),
-          contiguousStrides(shape)};
+  return {fill(shape, value, dtype), contiguousStrides(shape)};
 }
 
 static Tensor arange(Scalar start, Scalar end, Scalar step,
@@ -42,6 +22,9 @@ static Tensor arange(Scalar start, Scalar end, Scalar step,
   DType dtype = options.dtype.value_or(defaultFor({start, end, step, 0}));
   expect(dtype != DType::Bool, "it is not defined for booleans");
   expect(step.asDouble() != 0.0, "the step cannot be zero");
+  for (Scalar number : {start, end, step})
+    if (isHalf(dtype))
+      fitNumber(number, DType::Float32);
   bool isExact = !isFloat(resultType({start, end, step}));
   if (!isExact && !isFloat(dtype))
     unsupported("it makes integers from bounds that are floats");
@@ -67,7 +50,8 @@ static Tensor arange(Scalar start, Scalar end, Scalar step,
 static Tensor fromData(const Object &data, DType dtype) {
   const std::vector<Object> *rows = data.getSequence();
   if (!rows)
-    return data.toTensor().to(dtype);
+    return isFloat(dtype) ? data.toTensor().to(dtype)
+                          : fitNumber(data.toTensor(), dtype);
   Tensors parts;
   for (const Object &row : *rows)
     parts.push_back(fromData(row, dtype));
@@ -85,7 +69,11 @@ static Tensor tensor(const Object &data, std::optional<DType> dtype,
   });
   if (numbers.empty() && !dtype)
     unsupported("its data is empty and it has no dtype");
-  return fromData(data, dtype ? *dtype : defaultFor(numbers));
+  if (!dtype)
+    dtype = defaultFor(numbers);
+  // A script also assigns a number to elements by way of this.
+  return data.isNumber() ? fill({}, numbers[0], *dtype)
+                         : fromData(data, *dtype);
 }
 
 static TensorRef fullLike(const TensorRef &like, Scalar value,

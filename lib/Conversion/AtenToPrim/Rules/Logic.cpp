@@ -57,7 +57,12 @@ void rules::addLogicRules(RuleSet &rules) {
                   [](Tensor x) { return eq(x, x) & ~isInfinite(x); });
 
   rules.pointwise("where", Promote::None, [](Tensor mask, Tensor x, Tensor y) {
-    return where(mask.dtype() == DType::UInt8 ? truth(mask) : mask, x, y);
+    DType dtype = resultType({truth(mask), x, y});
+    for (Tensor *side : {&x, &y})
+      if (side->isWeak())
+        *side = fill({}, *side, dtype);
+    return where(mask.dtype() == DType::UInt8 ? truth(mask) : mask, x.to(dtype),
+                 y.to(dtype));
   });
   rules.add("masked_fill", [](Tensor x, Tensor mask, Tensor value) {
     expect(value.rank() == 0, "expected a value of rank 0");

@@ -125,6 +125,46 @@ static Tensor smoothL1(Tensor x, Tensor target, double width) {
   return where(gap < width, gap * gap * 0.5 / width, gap - 0.5 * width);
 }
 
+/// For the kernels that store their result in a tensor like their input.
+static Tensor storeLike(Tensor x, Tensor result) {
+  expectFloat(x);
+  return result.toUnrounded(x.dtype());
+}
+
+/// The gradient of the input, given the derivative of each element's loss.
+static Tensor chain(Tensor gradient, Tensor x, Tensor slope,
+                    int64_t reduction) {
+  slope = slope * gradient;
+  return storeLike(x, reduction == Mean ? slope / x.numel() : slope);
+}
+
+static void addGradientRules(RuleSet &rules) {
+  rules.add("mse_loss_backward",
+            [](Tensor gradient, Tensor x, Tensor target, int64_t reduction) {
+              return chain(gradient, x, (x - target) * 2, reduction);
+            });
+  rules.add("smooth_l1_loss_backward", [](Tensor gradient, Tensor x,
+                                          Tensor target, int64_t reduction,
+                                          double beta) {
+    Tensor gap = x - target;
+    return chain(gradient, x,
+                 where(gap <= -beta, -1, where(gap >= beta, 1, gap / beta)),
+                 reduction);
+  });
+  rules.add("soft_margin_loss_backward",
+            [](Tensor gradient, Tensor x, Tensor target, int64_t reduction) {
+              Tensor odds = exp(-(x * target));
+              return chain(gradient, x, -target * odds / (1 + odds), reduction);
+            });
+  rules.add("binary_cross_entropy_backward",
+            [](Tensor gradient, Tensor x, Tensor target, OptionalTensor weight,
+               int64_t reduction) {
+              Tensor variance = maximum(toComputeType((1 - x) * x), 1e-12);
+              Tensor slope = (x - reshape(target, x.shape())) / variance;
+              return chain(gradient, x, weigh(slope, weight), reduction);
+            });
+}
+
 /// Lengths come as a tensor, or as a list.
 static Tensor toLengths(const Object &given, Size batch) {
   Tensor lengths = given.getSequence()
@@ -192,6 +232,7 @@ static Tensor connectionistLoss(Tensor x, Tensor targets,
 }
 
 void rules::addLossRules(RuleSet &rules) {
+  addGradientRules(rules);
   rules.add("ctc_loss", connectionistLoss);
   for (const char *name : {"nll_loss", "nll_loss2d", "nll_loss_nd"})
     rules.add(name, [](Tensor x, Tensor target, OptionalTensor weight,
@@ -220,8 +261,13 @@ void rules::addLossRules(RuleSet &rules) {
   rules.add("huber_loss",
             [](Tensor x, Tensor target, int64_t reduction, double delta) {
               expect(delta > 0, "delta must be positive");
-              return reduceLoss(smoothL1(x, target, delta) * delta, reduction);
+              return reduceLoss(
+                  storeLike(x, smoothL1(x, target, delta) * delta), reduction);
             });
+  rules.add("soft_margin_loss", [](Tensor x, Tensor target, int64_t reduction) {
+    target = broadcastTo(target, x.shape());
+    return reduceLoss(storeLike(x, log1p(exp(-(x * target)))), reduction);
+  });
   rules.add("kl_div",
             [](Tensor x, Tensor target, int64_t reduction, bool isLogarithm) {
               expectFloat(x);

@@ -119,6 +119,8 @@ static Tensor splitGroups(Tensor x, int64_t groups) {
 static Normalized groupNorm(Tensor x, int64_t groups, OptionalTensor weight,
                             OptionalTensor bias, double epsilon) {
   Tensor grouped = splitGroups(x, groups);
+  requireAtMost(1, countAlong(x, axisRange(1, x.rank())),
+                "only the batch can be empty");
   Tensor y = affine(reshape(standardize(grouped, 2, epsilon), x.shape()),
                     weight, bias, 1, 1);
   return Moments(grouped, axisRange(2, grouped.rank()))
@@ -274,6 +276,15 @@ static void addBatchNormRules(RuleSet &rules) {
         return std::get<0>(batchNorm(x, weight, bias, runningMean, runningVar,
                                      isTraining, momentum, epsilon));
       });
+  rules.add("_batch_norm_with_update",
+            [](Tensor x, OptionalTensor weight, OptionalTensor bias,
+               const TensorRef &runningMean, const TensorRef &runningVar,
+               Scalar momentum, double epsilon) {
+              return std::tuple_cat(batchNorm(x, weight, bias, runningMean,
+                                              runningVar, true, momentum,
+                                              epsilon),
+                                    std::tuple{full({0}, 0, DType::UInt8)});
+            });
   rules.add("_native_batch_norm_legit", batchNorm);
   rules.add("_native_batch_norm_legit.no_stats",
             [](Tensor x, OptionalTensor weight, OptionalTensor bias,

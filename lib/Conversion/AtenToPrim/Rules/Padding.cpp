@@ -12,6 +12,7 @@ static Tensor padWithConstant(Tensor x, const Shape &amounts,
   expect(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
          "expected a pair of amounts for at most {} dimensions", x.rank());
   Shape starts(x.rank(), 0), shape = x.shape();
+  Size widest = 0;
   for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
     int64_t axis = x.rank() - 1 - i;
     Size before = amounts[2 * i], after = amounts[2 * i + 1];
@@ -20,10 +21,10 @@ static Tensor padWithConstant(Tensor x, const Shape &amounts,
     x = slice(x, axis, max(-before, 0), kept);
     starts[axis] = max(before, 0);
     shape[axis] = shape[axis] + before + after;
+    widest = max(widest, max(before, after));
   }
-  return updateSlice(
-      full(shape, fitNumber(value.value_or(0), x.dtype()), x.dtype()), x,
-      starts);
+  Tensor filler = fitNumber(value.value_or(0), x.dtype(), eq(widest, 0));
+  return updateSlice(broadcastTo(filler, shape), x, starts);
 }
 
 /// Gives the element of an axis that stands at `position`, which may lie

@@ -19,11 +19,15 @@ static Window makeWindow(Tensor x, int64_t rank, const Axes &sizes,
   Window window{perAxis(sizes, rank, 1),
                 perAxis(strides.empty() ? sizes : strides, rank, 1),
                 perAxis(dilations, rank, 1), perAxis(padding, rank, 0)};
+  int64_t first = firstSpatialAxis(x, rank);
+  requireAtMost(1, x.size(first - 1), "only the batch can be empty");
   for (int64_t i = 0; i < rank; ++i) {
-    Size size = x.size(firstSpatialAxis(x, rank) + i);
+    Size size = x.size(first + i);
     requireAtMost(1, size, "a spatial dimension cannot be empty");
     int64_t stride = window.strides[i], pad = window.padding[i];
     int64_t span = (window.sizes[i] - 1) * window.dilations[i] + 1;
+    if (span > INT32_MAX)
+      unsupported("its window spans {} elements", span);
     expect(pad <= span / 2, "padding cannot exceed half the kernel's size");
     Size slack = size + 2 * pad - span;
     // Rounding up adds no window that would start in the trailing padding.
@@ -214,8 +218,10 @@ static void addMaxPooling(RuleSet &rules, int64_t rank) {
             });
   rules.add(named("max_unpool{}d"), [=](Tensor x, Tensor positions,
                                         const Shape &sizes,
-                                        const Rest & /*window*/) {
+                                        const std::optional<Axes> &strides,
+                                        Ignored /*padding*/) {
     expect(std::ssize(sizes) == rank, "expected {} output sizes", rank);
+    perAxis(strides.value_or(Axes{1}), rank, 1);
     return place(
         x, positions,
         join(pick(x.shape(), axisRange(0, firstSpatialAxis(x, rank))), sizes),

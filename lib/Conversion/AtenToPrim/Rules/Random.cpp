@@ -103,6 +103,7 @@ static Tensor multinomial(Tensor weights, Size count, bool replaces,
   expect(weights.rank() == 1 || weights.rank() == 2,
          "expected a rank of 1 or 2");
   requireAtMost(1, count, "expected at least one sample");
+  requireAtMost(weights.size(-1), 1 << 24, "there are more than 2^24 choices");
   requireAll((weights >= 0) & (weights < HUGE_VAL),
              "a probability is negative, infinite or NaN");
   requireAll(sum(weights, {-1}) > 0, "the probabilities sum to 0");

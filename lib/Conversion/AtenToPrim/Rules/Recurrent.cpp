@@ -143,7 +143,7 @@ struct Packing {
                   iota(isPresent.shape(), 1);
     Tensor padded = indexSelect(data, 0, where(isPresent, rows, 0));
     return where(broadcastAt(isPresent, padded.shape(), 0), padded,
-                 filler.to(data.dtype()));
+                 fitNumber(filler, data.dtype()));
   }
   Tensor pack(Tensor padded, std::optional<Size> count = {}) const {
     Shape flat = join({isPresent.numel()},

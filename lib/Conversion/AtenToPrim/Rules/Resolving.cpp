@@ -30,7 +30,7 @@ void rules::addResolvingRules(RuleSet &rules) {
 
   // A result that PyTorch's own kernel would not have shared with anything.
   rules.add("braze::copy", [](Tensor x) { return TensorRef(x, std::nullopt); });
-  // With an `out`, which is where it stores.
+  // With an `out`, which may be of another dtype.
   rules.alias("braze::store", "braze::copy");
   rules.add("braze::may_alias",
             [](const TensorRef &result, const TensorRef &operand) {

@@ -31,6 +31,7 @@ const RuleSet &RuleSet::get() {
     addPaddingRules(rules);
     addPatchRules(rules);
     addPoolingRules(rules);
+    addPreconditions(rules);
     addRandomRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);

@@ -31,6 +31,7 @@ void addObjectRules(RuleSet &rules);
 void addPaddingRules(RuleSet &rules);
 void addPatchRules(RuleSet &rules);
 void addPoolingRules(RuleSet &rules);
+void addPreconditions(RuleSet &rules);
 void addRandomRules(RuleSet &rules);
 void addRecurrentRules(RuleSet &rules);
 void addReductionRules(RuleSet &rules);
@@ -54,8 +55,13 @@ inline Tensor toComputeType(Tensor x) {
 }
 /// Integers accumulate as int64 unless told otherwise.
 Tensor toTotalType(Tensor x, std::optional<DType> dtype);
-/// Converts a number that fills a tensor, which must not overflow.
-Tensor fitNumber(Tensor number, DType dtype);
+/// Converts a number or a tensor of rank 0, which must not overflow unless
+/// `isUnchecked` holds.
+Tensor fitNumber(Tensor number, DType dtype, Tensor isUnchecked = false);
+/// Fails as `fitNumber` does, unless `holds`.
+void requireFit(Tensor holds, DType dtype);
+/// As `full`, for a number of the user's, which must not overflow.
+Tensor fill(const Shape &shape, Tensor number, DType dtype);
 /// A new tensor, in a `torch.memory_format`.
 TensorRef inFormat(Tensor x, std::optional<int64_t> format);
 Tensor signBit(Tensor x);

@@ -14,7 +14,8 @@ static Tensor scatterAlong(Tensor x, int64_t axis, Tensor index, Tensor source,
                            const Apply &apply) {
   axis = wrapAxis(axis, x.rank());
   if (source.isWeak())
-    source = full(index.shape(), source, x.dtype());
+    source = broadcastTo(fitNumber(source, x.dtype(), eq(index.numel(), 0)),
+                         index.shape());
   expectSameType(x, source);
   if (index.numel() == 0)
     return x;
@@ -109,9 +110,10 @@ static Tensor reduceSegments(Tensor x, const std::string &reduction,
   Tensor segment = where(position < reduce(Combine::Min, starts, {-1}, true),
                          count, searchSorted(ends, position, true));
   Combine combine = parseReduction(reduction);
-  Tensor base =
-      full(withSize(x.shape(), axis, count + 1),
-           initial ? *initial : identityOf(combine, x.dtype()), x.dtype());
+  Tensor base = full(withSize(x.shape(), axis, count + 1),
+                     initial ? fitNumber(*initial, x.dtype())
+                             : identityOf(combine, x.dtype()),
+                     x.dtype());
   Tensor result =
       slice(scatter(base, indicesLike(broadcastAt(segment, x.shape(), 0), axis),
                     x, combine),
@@ -162,7 +164,8 @@ void rules::addScatterRules(RuleSet &rules) {
             });
   rules.add("index_add", [](Tensor x, int64_t axis, Tensor index, Tensor source,
                             Scalar alpha) {
-    return scatterSlices(x, axis, index, source * alpha.to(source.dtype()),
+    return scatterSlices(x, axis, index,
+                         source * fitNumber(alpha, source.dtype()),
                          combining(Combine::Sum));
   });
   rules.add("index_copy",

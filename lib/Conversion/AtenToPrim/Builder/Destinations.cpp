@@ -1,0 +1,89 @@
+//===- Destinations.cpp - The tensors that an operator writes -------------===//
+
+#include "Builder/Destinations.h"
+
+#include "Builder/Parameters.h"
+
+#include <algorithm>
+
+using namespace braze;
+using namespace braze::rules;
+
+static bool isAmong(std::string_view name,
+                    std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void rules::requireNoOverlap(std::string_view name,
+                             std::span<const Object> operands,
+                             int64_t written) {
+  const auto *destination = operands[written].get<TensorRef>();
+  // PyTorch lets these read from what they write.
+  if (!destination || isAmong(name, {"fill", "index_fill", "masked_fill",
+                                     "masked_scatter", "resize_as", "set"}))
+    return;
+  bool movesElements =
+      isAmong(name, {"aminmax", "cat", "gather", "index", "index_add",
+                     "index_copy", "index_put", "index_reduce", "index_select",
+                     "kthvalue", "masked_select", "put", "scatter",
+                     "scatter_add", "scatter_reduce", "stack", "take"});
+  for (int64_t i = 0; i < std::ssize(operands); ++i) {
+    // The `out` of a scatter may be the tensor that it starts from.
+    bool isBase =
+        i == 0 && (name.starts_with("scatter") ||
+                   isAmong(name, {"index_add", "index_copy", "index_reduce"}));
+    operands[i].forEachLeaf([&](const Object &leaf) {
+      if (const auto *other = leaf.get<TensorRef>(); other && i != written)
+        destination->requireApart(*other, !movesElements || isBase);
+    });
+  }
+}
+
+static const TensorRef &getDestination(const Object &target, DType stored) {
+  const auto *destination = target.get<TensorRef>();
+  if (!destination)
+    unsupported("it writes to {}", target.str());
+  expect(canCast(stored, destination->dtype()),
+         "a result of type {} cannot be stored as {}", getInfo(stored).name,
+         getInfo(destination->dtype()).name);
+  return *destination;
+}
+
+void rules::storeInPlace(const Object &target, const Object &result) {
+  TensorRef source = Parameter<TensorRef>::from(result);
+  const TensorRef &destination = getDestination(target, source.dtype());
+  if (source.sharesStorage(destination))
+    destination.become(source);
+  else
+    destination.write(matchShape(source.read(), destination.shape()));
+}
+
+static bool mayEqual(const Shape &wanted, const Shape &given) {
+  return wanted == given ||
+         (product(given) != 0 &&
+          std::ranges::equal(wanted, given, std::not_fn(isKnownDifferent)));
+}
+
+void rules::storeInOut(std::string_view name, bool isPointwise,
+                       const Object &target, const Object &result) {
+  TensorRef source = Parameter<TensorRef>::from(result);
+  const TensorRef &out = getDestination(target, source.dtype());
+  if (source.dtype() != out.dtype()) {
+    std::string reason =
+        fmt::format("its result is {}, and its `out` tensor {}",
+                    getInfo(source.dtype()).name, getInfo(out.dtype()).name);
+    expect(!isAmong(name, {"abs", "ceil", "floor", "gelu", "nan_to_num", "neg",
+                           "round", "sign", "trunc", "where"}),
+           "{}", reason);
+    // Of the others, PyTorch refuses most, and computes some in the wider type.
+    if (!isPointwise &&
+        !isAmong(name, {"bernoulli", "braze::store", "cat", "normal", "stack"}))
+      unsupported("{}", reason);
+  }
+  if (mayEqual(source.shape(), out.shape()))
+    return out.write(matchShape(source.read(), out.shape()));
+  if (product(out.shape()) != 0)
+    unsupported("it resizes its `out` tensor");
+  out.become(TensorRef(source.read().to(out.dtype()),
+                       contiguousStrides(source.shape())));
+}
