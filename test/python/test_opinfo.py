@@ -1,7 +1,8 @@
-"""A seeded slice of PyTorch's operator database; `tools/dev opinfo` runs all of it."""
+"""PyTorch's operator database: all of its error inputs, and a seeded slice of its samples."""
 
 import random
 
+import error_inputs
 import opinfo
 import pytest
 import torch
@@ -19,6 +20,13 @@ def test_an_entry_passes_unless_it_is_a_known_gap(frontend, position):
     expected = ("refused",) if name in opinfo.load_gaps(frontend) else ("pass", "skipped")
     verdict = opinfo.judge(name, frontend)
     assert verdict.kind in expected, f"{name}: {verdict.detail}"
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True], ids=["fixed", "dynamic"])
+def test_every_error_input_is_refused(is_dynamic):
+    verdicts = [x for name in opinfo.load_database() for x in error_inputs.judge(name, is_dynamic)]
+    assert [x for x in verdicts if x.kind in error_inputs.FAULTS] == []
+    assert {x.kind for x in verdicts} >= {"compiling", "calling"}
 
 
 @pytest.mark.parametrize("frontend", opinfo.FRONTENDS)

@@ -1,9 +1,10 @@
 """Compares Braze with eager PyTorch on PyTorch's own database of operator samples, OpInfo.
 
     python opinfo.py [--only scatter nn.functional] [--frontend export] [--dtype bfloat16]
+    python opinfo.py --errors [--only scatter]
 
 In float32 it fails unless the entries that are refused are exactly those in gaps.toml. In any
-dtype it fails at a wrong result or a crash.
+dtype it fails at a wrong result or a crash. With --errors it runs error_inputs.py instead.
 """
 
 from __future__ import annotations
@@ -16,15 +17,13 @@ import sys
 import tomllib
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import error_inputs
 import torch
+from entries import SIGNALLED, Verdict, judge_all, load_database
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -32,20 +31,6 @@ import braze
 
 FRONTENDS = ("trace", "export")
 _CANDIDATES = 150
-
-
-class Verdict(NamedTuple):
-    kind: str
-    """`pass`, `refused`, `wrong`, `crash`, or `skipped` where there is nothing to compare."""
-    detail: str = ""
-
-
-@functools.cache
-def load_database() -> dict[str, Any]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from torch.testing._internal.common_methods_invocations import op_db
-    return {entry.full_name: entry for entry in op_db}
 
 
 @functools.cache
@@ -117,7 +102,10 @@ def _find_difference(actual: Tensor, expected: Tensor) -> str:
 
 
 def judge(name: str, frontend: str, dtype: torch.dtype = torch.float32, count: int = 6) -> Verdict:
-    """All samples of an entry are one program, since compiling takes longer than they do."""
+    """`pass`, `refused`, `wrong`, `crash`, or `skipped` where there is nothing to compare.
+
+    All samples of an entry are one program, since compiling takes longer than they do.
+    """
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         samples = _choose_samples(load_database()[name], dtype, count)
@@ -143,30 +131,10 @@ def judge(name: str, frontend: str, dtype: torch.dtype = torch.float32, count: i
     return Verdict("pass")
 
 
-def _judge_all(jobs: list[tuple[Any, ...]], workers: int) -> Iterator[Verdict]:
-    """In other processes, so that a signal ends only one entry."""
-    done = 0
-    while done < len(jobs):
-        with ProcessPoolExecutor(
-            workers, get_context("spawn"), initializer=torch.set_num_threads, initargs=(1,)
-        ) as pool:
-            try:
-                for verdict in pool.map(judge, *zip(*jobs[done:], strict=True)):
-                    done += 1
-                    yield verdict
-            except BrokenProcessPool:
-                pass
-        if done < len(jobs):
-            # Alone, since the culprit may have been a neighbour.
-            yield from (
-                _judge_all([jobs[done]], 1) if workers > 1 else [Verdict("crash", "a signal")]
-            )
-            done += 1
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", default=[""], help="the beginnings of entries' names")
+    parser.add_argument("--errors", action="store_true", help="sweep what PyTorch refuses")
     parser.add_argument("--frontend", nargs="+", choices=FRONTENDS, default=FRONTENDS)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, default=6, help="the most for each entry")
@@ -174,11 +142,14 @@ def main() -> None:
     options = parser.parse_args()
 
     names = [name for name in load_database() if name.startswith(tuple(options.only))]
+    if options.errors:
+        sys.exit(bool(error_inputs.sweep(names, options.jobs)))
     dtype, surprises = getattr(torch, options.dtype), 0
     for frontend in options.frontend:
         jobs = [(name, frontend, dtype, options.samples) for name in names]
         tally: Counter[str] = Counter()
-        for name, (kind, detail) in zip(names, _judge_all(jobs, options.jobs), strict=True):
+        for name, verdict in zip(names, judge_all(judge, jobs, options.jobs), strict=True):
+            kind, detail = verdict or SIGNALLED
             tally[kind] += 1
             is_unlisted = (kind == "refused") != (name in load_gaps(frontend))
             if kind in ("wrong", "crash") or (dtype == torch.float32 and is_unlisted):
