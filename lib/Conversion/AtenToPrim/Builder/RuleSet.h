@@ -53,7 +53,7 @@ public:
   /// of `name`. It runs whatever then computes the result.
   template <typename Function>
   void precondition(const std::string &name, Function function) {
-    preconditions.emplace(name, makeRule(function, std::nullopt,
+    preconditions.emplace(name, makeRule(std::move(function), std::nullopt,
                                          decltype(std::function(function))()));
   }
 
@@ -104,7 +104,8 @@ private:
       OperandReader reader(operands);
       return (reader.accept<std::decay_t<Params>>() && ...) && reader.isDone();
     };
-    auto apply = [=](std::span<const Object> operands) {
+    auto apply = [function = std::move(function),
+                  promote](std::span<const Object> operands) {
       [[maybe_unused]] OperandReader reader(operands);
       std::tuple<std::decay_t<Params>...> arguments{
           reader.take<std::decay_t<Params>>()...};
