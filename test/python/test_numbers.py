@@ -46,6 +46,7 @@ ONE_TYPE = [
     ("torch.xlogy(x, n)", torch.float16, float),
     ("torch.hardshrink(x, n)", torch.float16, int),
     ("torch.ops.aten.leaky_relu(x - 2, n)", torch.float32, float),
+    ("torch.ops.aten.elu(x - 2, n)", torch.float16, float),
     ("torch.linspace(n, 0, 2, dtype=x.dtype)", torch.int8, int),
 ]
 

@@ -84,7 +84,8 @@ void rules::addActivationRules(RuleSet &rules) {
   addForFloats(
       rules, "elu",
       +[](Tensor x, Scalar alpha, Scalar scale, Scalar inputScale) {
-        return where(x > 0, x * scale, expm1(x * inputScale) * (alpha * scale));
+        return where(x >= 0, x * scale,
+                     expm1(x * inputScale) * (alpha * scale));
       });
   addForFloats(
       rules, "softplus", +[](Tensor x, Scalar beta, Scalar threshold) {
