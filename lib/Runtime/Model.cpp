@@ -73,7 +73,9 @@ static std::string describeMissing(const Artifact &artifact,
     return fmt::format("the state dict lacks '{}'", name);
   for (const auto &[key, tensor] : *artifact.keys)
     if (tensor == name)
-      return fmt::format("the state dict lacks '{}'", key);
+      return fmt::format("the state dict lacks '{}'; new weights must be "
+                         "complete, even with strict=False",
+                         key);
   return fmt::format("the model reads '{}', which its state dict holds only in "
                      "another form; compile it again with the new weights",
                      name);

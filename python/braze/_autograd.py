@@ -58,3 +58,8 @@ def record_call(inputs: Sequence[Any], written: Iterable[Any], results: Sequence
     floats = list(filter(_can_have_gradient, results))
     recorded = iter(_define_call().apply(floats, dirty, *dirty, *filter(is_torch, inputs)))
     return [next(recorded) if _can_have_gradient(x) else x for x in results]
+
+
+def stand_for(inputs: Sequence[Any]) -> Any:
+    """A tensor without elements that comes after `inputs` in the graph."""
+    return record_call(inputs, [], [sys.modules["torch"].empty(0)])[0]

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from braze import _caches, _sparse
+from braze import _autograd, _caches, _sparse
 
 
 class Record(dict[Any, Any]):
@@ -83,6 +83,9 @@ def split(value: Any, *, any_object: bool = False) -> Parts | None:
         return _split_mapping(value) if all(isinstance(key, (str, int)) for key in value) else None
     if layout := _sparse.find_layout(value):
         parts = _sparse.take_apart(value) | {"extent": _sparse.make_extent(value)}
+        # A COO matrix gives its values detached.
+        if _autograd.may_differentiate([value]):
+            (parts["values"],) = _autograd.record_call([value], [], [parts["values"].detach()])
         return Parts("dict", list(parts), [*parts.values()], _sparse.assemble, layout)
     if _caches.is_cache(value):
         return Parts("list", None, _caches.read(value), _caches.make, _caches.CONTEXT)

@@ -38,8 +38,26 @@ def _refer_weakly(tensor: Tensor) -> Callable[[], Tensor | None]:
     return find
 
 
-def _list_parameters(module: torch.nn.Module | None) -> dict[str, Tensor]:
-    return {} if module is None else dict(module.named_parameters())
+class _ModuleTree:
+    """Refers weakly to a module and those in it. Where it is gone, its parts stand in for it."""
+
+    def __init__(self, root: torch.nn.Module) -> None:
+        named = root.named_modules(remove_duplicate=False)
+        self._modules = [(f"{path}.".lstrip("."), weakref.ref(module)) for path, module in named]
+
+    def list_outermost(self) -> dict[str, torch.nn.Module]:
+        """Those that are alive, by the prefix of their paths."""
+        found: dict[str, torch.nn.Module] = {}
+        for prefix, reference in self._modules:
+            if not prefix.startswith(tuple(found)) and (module := reference()) is not None:
+                found[prefix] = module
+                if not prefix:
+                    break
+        return found
+
+    def collect(self, read: Callable[[Any], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        modules = self.list_outermost().items()
+        return {prefix + path: x for prefix, each in modules for path, x in read(each).items()}
 
 
 class Follower(abc.ABC):
@@ -48,28 +66,28 @@ class Follower(abc.ABC):
     def __init__(
         self,
         compiled: _runtime.Model,
-        module: torch.nn.Module | None,
+        module: torch.nn.Module,
         weights: Weights,
         paths: Mapping[str, str],
     ) -> None:
         """`paths` says where in `module` some of the `weights` are."""
         self._compiled, self._lock = compiled, threading.RLock()
-        self._module = (lambda: None) if module is None else weakref.ref(module)
-        self._paths = {} if module is None else paths
+        self._tree, self._paths = _ModuleTree(module), paths
         self._weights = {name: _refer_weakly(x) for name, x in weights.items()}
-        self._parameters = set(_list_parameters(module))
+        self._parameters = {path for path, _ in module.named_parameters(remove_duplicate=False)}
+        self._keep_alive: object = None
 
     def _read(self) -> dict[str, Tensor]:
-        """Those of the weights that still exist."""
+        """Those of the weights that still exist. An attribute may have been rebound."""
         found = {name: find() for name, find in self._weights.items()}
-        # An attribute may have been rebound. A module that is gone may have been a mere wrapper.
-        if (module := self._module()) is not None:
-            attributes = list_tensors(module)
-            found |= {name: attributes.get(path) for name, path in self._paths.items()}
+        attributes, alive = self._tree.collect(list_tensors), tuple(self._tree.list_outermost())
+        found |= {
+            k: attributes.get(path) for k, path in self._paths.items() if path.startswith(alive)
+        }
         return {name: x for name, x in found.items() if x is not None}
 
     def _list_gained(self) -> dict[str, Tensor]:
-        parameters = _list_parameters(self._module())
+        parameters = self._tree.collect(lambda module: dict(module.named_parameters()))
         return {path: x for path, x in parameters.items() if path not in self._parameters}
 
     def _load(self, changed: set[str]) -> None:
@@ -100,7 +118,7 @@ class EditFollower(Follower):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._source = self._module()
+        self._keep_alive = self._tree.list_outermost()
         self.skip_changes()
 
     def skip_changes(self) -> None:
@@ -141,9 +159,8 @@ class TrainingFollower(Follower):
     def skip_changes(self) -> None:
         self._noted: list[int] = []
         self._changed: set[str] = set()
-        # Until they are loaded, the new weights must outlive the user's references to them.
         self._trained: dict[int, Tensor] = {}
-        self._source: list[Any] = []
+        self._keep_alive = None
 
     def note_training(self, written: Sequence[Tensor]) -> None:
         with self._lock:
@@ -158,7 +175,9 @@ class TrainingFollower(Follower):
                 if (trained := by_storage.get(id(storage))) is not None:
                     self._changed.add(name)
                     self._trained[id(trained)] = trained
-                    self._source = [self._module(), storages]
+            # Until they are loaded, the new weights must outlive the user's references to them.
+            if self._changed:
+                self._keep_alive = self._tree.list_outermost(), storages
 
     def catch_up(self) -> None:
         if not self._changed:

@@ -105,7 +105,7 @@ def find_caches(value: Any, path: str = "") -> dict[str, Any]:
 
 
 def _to_number(structure: str, value: Any, path: str) -> Any:
-    is_integer = isinstance(value, numbers.Integral) and abs(int(value)) < 2**63
+    is_integer = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
     if not is_integer and not (structure == "real" and isinstance(value, float)):
         raise InputError(f"input '{path}' must be a 64-bit {structure} number, got {value!r}")
     return NUMBERS[structure](value)

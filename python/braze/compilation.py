@@ -90,6 +90,7 @@ def compile(
         from braze._capture import capture, find_weight_sources
         from braze._capture.side_effects import find_owner
         from braze._capture.verification import Verifier
+        from braze._capture.weight_sources import find_paths, gather_modules
         from braze._following import EditFollower, TrainingFollower
 
         module = find_owner(model)
@@ -104,10 +105,12 @@ def compile(
     report.seconds = stages.seconds
     executable.manual_seed(seed)
     if follow or follow is None:
+        weights, paths = entries[-1].program.weights, sources.paths
+        if module is None:
+            module = gather_modules(model, weights)
+            paths = find_paths(module, weights)
         kind = EditFollower if follow else TrainingFollower
-        executable._follow(
-            kind(executable._model, module, entries[-1].program.weights, sources.paths)
-        )
+        executable._follow(kind(executable._model, module, weights, paths))
     return executable
 
 

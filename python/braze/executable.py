@@ -88,6 +88,10 @@ class Method:
         self._flat_count = len(self._names) if is_flat else -1
         self._updates_caches = '"updates"' in signature.output_structure
         self._written = [i for i in signature.writes if i < len(names)]
+        state = (model.state_names[i - len(names)] for i in signature.writes if i >= len(names))
+        self._writes_state = any(name != _random.STATE_NAME for name in state)
+        # Once an input that needs a gradient has reached the state, later results depend on it.
+        self._state_sources: list[Any] = []
         self._is_seeded_by_torch = False
         self._follower: Follower | None = None
         self._run_directly = _runtime.DirectCall(model, number).run
@@ -138,9 +142,12 @@ class Method:
             raise InputError(f"{error}{suggest_dynamic_shapes(self._arguments, *shapes)}") from None
         if self._written:
             _autograd.note_writes(args[i] for i in self._written)
-        if _autograd.may_differentiate(args):
-            return _autograd.record_call(args, [args[i] for i in self._written], tensors)
-        return tensors
+        sources = (*args, *self._state_sources) if self._state_sources else args
+        if not _autograd.may_differentiate(sources):
+            return tensors
+        if self._writes_state and _autograd.may_differentiate(args):
+            self._state_sources[:] = [_autograd.stand_for(args)]
+        return _autograd.record_call(sources, [args[i] for i in self._written], tensors)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel in the fastest of a few calls, which change no state or input."""
@@ -208,6 +215,8 @@ class Executable(Method):
             for number, entry in enumerate(model.entries)
         }
         """The entry points, by name."""
+        for method in self.methods.values():
+            method._state_sources = self._state_sources
 
     @property
     def metadata(self) -> Any:

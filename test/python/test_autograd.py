@@ -66,3 +66,25 @@ def test_a_parameter_can_be_written(add_into):
     add_into(weight, torch.ones(3))
     assert weight.is_leaf
     assert weight.tolist() == [1, 1, 1]
+
+
+def test_backward_through_state_raises():
+    class Accumulator(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            return self.total.add_(x) * 1
+
+    compiled = braze.compile(Accumulator().eval(), sample(3), device=DEVICE)
+    assert not compiled(sample(3)).requires_grad
+    compiled(sample(3).requires_grad_())
+    assert_has_no_gradient(compiled.methods["forward"](sample(3)))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_backward_to_a_sparse_input_raises():
+    weights, x = sample(2).requires_grad_(), sample(2, 4)
+    matrix = torch.sparse_coo_tensor([[0, 1], [1, 0]], weights)
+    assert_has_no_gradient(braze.compile(torch.mm, (matrix, x), device=DEVICE)(matrix, x))

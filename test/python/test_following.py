@@ -74,6 +74,24 @@ def test_training_reaches_whatever_shares_the_weights(kind, tmp_path):
     assert_agrees(reloaded(compiled, tmp_path), model, X)
 
 
+REBINDINGS = {
+    "assigned": lambda model: model.load_state_dict(make_model().state_dict(), assign=True),
+    "data": lambda model: setattr(model[0].weight, "data", sample(4, 4)),
+    "layer": lambda model: setattr(model, "0", nn.Linear(4, 4)),
+}
+
+
+@pytest.mark.parametrize("rebinding", REBINDINGS)
+@pytest.mark.parametrize("kind", ["function", "parent"])
+def test_training_is_taken_up_after_weights_were_rebound(kind, rebinding):
+    model = make_model()
+    compiled = braze.compile(SOURCES[kind](model), X, device=DEVICE)
+    gc.collect()
+    REBINDINGS[rebinding](model)
+    make_trainer(model)()
+    assert_agrees(compiled, model, X)
+
+
 def test_only_a_follower_takes_up_an_edit(tmp_path):
     model = make_model()
     old = copy.deepcopy(model)

@@ -128,3 +128,11 @@ def test_an_overlap_that_depends_on_a_number_is_checked_at_the_call():
         return x[:2].add_(x[start : start + 2])
 
     agree(add, *((sample(6), start) for start in (3, 2, 1, 0)), frontend="script")
+
+
+def test_a_masked_assignment_may_read_its_own_tensor():
+    def model(x):
+        x[x < 0] = x[0]
+        return x * 1
+
+    agree(model, (torch.tensor([3.0, -1.0, 2.0, -4.0]),))

@@ -5,6 +5,7 @@ import contextlib
 import random
 import signal
 import sys
+import threading
 import types
 
 import numpy as np
@@ -172,7 +173,7 @@ def test_nothing_is_left_changed(act, capture):
 def test_ctrl_c_while_restoring_takes_effect_afterwards(capture, end, monkeypatch):
     model, x, restore = Model(write_everywhere, end), sample(3), SavedTensors.restore
     before, handler = describe(model, x), signal.getsignal(signal.SIGINT)
-    monkeypatch.setattr(SavedTensors, "restore", lambda self: (interrupt(), restore(self)))
+    monkeypatch.setattr(SavedTensors, "restore", lambda *args: (interrupt(), restore(*args)))
     with pytest.raises(KeyboardInterrupt):
         CAPTURES[capture](model, x)
     assert describe(model, x) == before
@@ -267,7 +268,6 @@ def test_state_that_shows_in_the_second_call_is_not_frozen():
 
     with pytest.raises(braze.VerificationError):
         braze.compile(model, sample(3), frontend="trace")
-    assert not history
 
 
 def test_a_memo_and_the_callers_own_counters_do_not_keep_a_model_from_compiling():
@@ -279,7 +279,23 @@ def test_a_memo_and_the_callers_own_counters_do_not_keep_a_model_from_compiling(
 
     torch.testing.assert_close(braze.compile(model, x)(x), x + torch.arange(3))
     assert calls
-    assert not memo
+
+
+def test_the_work_of_another_thread_is_not_undone():
+    registry, progress = {"scale": torch.ones(3)}, torch.zeros(())
+
+    def work():
+        registry[len(registry)] = torch.zeros(3)
+        progress.add_(1)
+
+    def model(x):
+        worker = threading.Thread(target=work)
+        worker.start()
+        worker.join()
+        return x * registry["scale"]
+
+    braze.compile(model, sample(3), frontend="trace")
+    assert len(registry) - 1 == progress > 0
 
 
 def test_a_lazy_module_is_refused():

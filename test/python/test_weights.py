@@ -128,6 +128,29 @@ def test_a_weight_that_the_state_dict_has_in_another_form_is_not_left_stale(kind
         compiled.load_state_dict(kind(4, 4).state_dict())
 
 
+class Unusual(nn.Module):
+    """Ties weights through `data`, and has extra state and a `state_dict` without options."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.second.weight.data = self.first.weight.data
+        self.register_buffer("offset", torch.arange(4.0), persistent=False)
+
+    def state_dict(self):
+        return super().state_dict() | {"_extra_state": torch.ones(2)}
+
+    def forward(self, x):
+        return self.second(self.first(x)) + self.offset
+
+
+def test_an_unusual_state_dict_loads():
+    new, args = Unusual(), (sample(2, 4),)
+    compiled = braze.compile(Unusual().eval(), args)
+    compiled.load_state_dict(new.state_dict())
+    assert_agrees(compiled, new, args)
+
+
 def test_keys_that_the_model_never_had_need_strict_false(tmp_path):
     old, new, args = Tied(), Tied(), (sample(2, 4),)
     braze.compile(old, args).save(tmp_path / "m.braze")

@@ -19,6 +19,7 @@ from braze._capture.flat_model import FlatModel
 from braze._capture.fx_graphs import GraphTranslator
 from braze._capture.side_effects import SideEffects
 from braze._capture.size_guards import SizeGuards
+from braze._capture.weight_sources import identify, is_dense
 from braze._containers import Rebuild
 from braze._program import Program, Weights
 from braze._tensors import dtype_name
@@ -97,26 +98,9 @@ class _Importer:
         self._weights = dict(earlier)
         self._tensors = _sparse.expand({**program.constants, **program.state_dict})
         self._values: dict[Any, Value] = {}
-        self._names = {self._identify(tensor): name for name, tensor in earlier.items()}
-        places = {self._identify(x) for x in self._tensors.values() if self._is_dense(x)}
+        self._names = {identify(tensor): name for name, tensor in earlier.items()}
+        places = {identify(x) for x in self._tensors.values() if is_dense(x)}
         self._sharing = Counter(place[0] for place in places)
-
-    @staticmethod
-    def _is_dense(value: Any) -> bool:
-        return (
-            isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
-        )
-
-    @staticmethod
-    def _identify(x: torch.Tensor) -> tuple[Any, ...]:
-        """Equal for tied weights."""
-        return (
-            x.untyped_storage().data_ptr() or id(x),
-            x.storage_offset(),
-            x.shape,
-            x.stride(),
-            x.dtype,
-        )
 
     def _weight(self, target: str) -> Value:
         tensor = self._tensors[target]
@@ -124,9 +108,9 @@ class _Importer:
             parts = [self._weight(f"{target}.{key}") for key in _sparse.take_apart(tensor)]
             maker = f"{layout.removeprefix('torch.')}_tensor"
             return self._writer.call(maker, *parts, list(tensor.shape))
-        if not self._is_dense(tensor) or not tensor_type((), tensor.dtype):
+        if not is_dense(tensor) or not tensor_type((), tensor.dtype):
             return self._writer.opaque(f"{target}, which is no dense tensor of a supported dtype")
-        place = self._identify(tensor)
+        place = identify(tensor)
         if place not in self._values:
             if place not in self._names:
                 name = target.removeprefix(self._prefix).lstrip(".")

@@ -31,6 +31,8 @@ _NAMESPACES = (
 _DATA = (torch.utils.data.Dataset, torch.utils.data.DataLoader)
 # This many objects of libraries in a row reach a KV cache's tensors, but not a trainer's threads.
 _MOST_LIBRARY_OBJECTS = 3
+# A larger container is data, such as a vocabulary, and only its tensors and modules are followed.
+_MOST_NESTED_ITEMS = 4096
 
 _WRAPPED: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -46,7 +48,7 @@ class Distance(NamedTuple):
     """What lies between an object and the last module on the way to it."""
 
     is_outside: bool = False
-    """Whether the way leads through a closure, a global, a class or a hook."""
+    """Whether there is no such module, or the way leads through a closure, a global or a hook."""
     library_objects: int = 0
 
 
@@ -88,14 +90,19 @@ class Reachable:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.places: dict[tuple[int, object], Place] = {}
         self.tensors: dict[int, tuple[str, torch.Tensor]] = {}
+        self.modules: list[torch.nn.Module] = []
         self._seen: dict[int, tuple[Distance, Any]] = {}
         self._waiting: collections.deque[tuple[Any, str, Distance]] = collections.deque()
         # One at a time, so that each object has the shortest path from the first that reaches it.
         for root in roots:
             self._explore(root)
 
+    def is_outside(self, value: Any) -> bool:
+        """Whether it is reached, but is part of no module."""
+        return id(value) in self._seen and self._seen[id(value)][0].is_outside
+
     def _explore(self, root: Any) -> None:
-        self._waiting.append((root, "", Distance()))
+        self._waiting.append((root, "", Distance(is_outside=True)))
         while self._waiting:
             value, path, distance = self._waiting.popleft()
             if issubclass(type(value), torch.nn.Module):
@@ -113,7 +120,10 @@ class Reachable:
 
     def _add(self, owner: Any, role: object, place: Place) -> None:
         self.places[id(owner), role] = place
-        self._follow(place.holder.saved.items(), place.path, place.distance)
+        items: Iterable[tuple[Any, Any]] = place.holder.saved.items()
+        if len(place.holder.saved) > _MOST_NESTED_ITEMS:
+            items = (x for x in items if isinstance(x[1], (torch.Tensor, torch.nn.Module)))
+        self._follow(items, place.path, place.distance)
 
     def _add_items(self, container: Any, path: str, distance: Distance, *, named: bool) -> None:
         if holder := holders.hold_items(container):
@@ -142,6 +152,7 @@ class Reachable:
 
     def _visit_module(self, module: torch.nn.Module, path: str) -> None:
         own, outside, attributes = Distance(), Distance(is_outside=True), vars(module)
+        self.modules.append(module)
         self._follow([(None, type(module))], path, outside)
         if isinstance(module, torch.jit.ScriptModule):
             self._visit_script(module._c, path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -94,8 +95,10 @@ class SavedTensors:
             return "other memory, sizes or strides"
         return "another hook" if saved.list_new_hooks() else None
 
-    def restore(self) -> None:
-        for storage, saved in self._storages.values():
+    def restore(self, is_wanted: Callable[[Tensor], bool]) -> None:
+        wanted = [each for each in self._tensors.values() if is_wanted(each.tensor)]
+        keys = {x.untyped_storage()._cdata for each in wanted for x in _list_parts(each.alias)}
+        for storage, saved in (self._storages[key] for key in keys & self._storages.keys()):
             if storage.nbytes() != saved.nbytes() and storage.resizable():
                 storage.resize_(saved.nbytes())
             memory = storage[: saved.nbytes()]
@@ -103,5 +106,5 @@ class SavedTensors:
             if not torch.equal(_view_bits(memory), _view_bits(saved)):
                 memory.copy_(saved)
         # A gradient or a base comes before the tensor that led to it.
-        for each in reversed(self._tensors.values()):
+        for each in reversed(wanted):
             each.restore()

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -38,8 +39,8 @@ def _has_weights(value: Any) -> bool:
 class SideEffects:
     """A context in which a model runs and is then as it was, however the run ends.
 
-    Outside the model, in closures and globals, it leaves changes of numbers and strings alone:
-    they are the caller's own counters and logs.
+    Outside modules, as in closures and globals, it undoes only changes to tensors that the run has
+    used. The rest are the caller's own counters and logs, or the work of other threads.
     """
 
     def __init__(
@@ -164,17 +165,20 @@ class SideEffects:
             reasons.append(self._blame("draws random numbers from Python or NumPy", "random"))
         return list(dict.fromkeys(reasons))
 
+    def _is_used(self, value: Any) -> bool:
+        return (
+            isinstance(value, FakeTensor) or id(value) in self.read or id(value) in self._borrowed
+        )
+
     def undo(self) -> None:
         for place in self._reachable.places.values():
-            values = (x for _, *pair in place.holder.list_changes() for x in pair)
-            if self._is_models(place) or not all(
-                x is ABSENT or holders.is_plain(x) for x in values
-            ):
+            changes = (pair for _, *pair in place.holder.list_changes())
+            if not place.distance.is_outside or any(map(self._is_used, tree_leaves([*changes]))):
                 place.holder.restore()
         for tensor in self._paused:
             tensor.requires_grad = True
         self._paused.clear()
-        self._tensors.restore()
+        self._tensors.restore(lambda x: self._is_used(x) or not self._reachable.is_outside(x))
         self.read.clear()
         for generator in self._generators:
             generator.restore()

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from braze import _sparse
+from braze._capture.reachable import Reachable
 from braze._program import Weights, WeightSources
 
 
@@ -46,31 +47,47 @@ def list_tensors(model: torch.nn.Module) -> dict[str, Tensor]:
     })  # fmt: skip
 
 
+def find_paths(model: torch.nn.Module, weights: Weights) -> dict[str, str]:
+    """By weight, the path of the attribute that holds it, if one does."""
+    paths = {identify(x): path for path, x in list_tensors(model).items()}
+    return {name: paths[identify(x)] for name, x in weights.items() if identify(x) in paths}
+
+
+def gather_modules(callee: Any, weights: Weights) -> torch.nn.Module:
+    """A parent for the modules with some of `weights` that a function reaches."""
+    reached = Reachable([callee]).modules
+    inner = {id(child) for module in reached for child in module.children()}
+    return torch.nn.ModuleList(x for x in reached if id(x) not in inner and find_paths(x, weights))
+
+
 def find_sources(model: torch.nn.Module | None, weights: Weights) -> WeightSources:
     if model is None:
         return WeightSources([], list(weights), {})
-    names = {identify(x): name for name, x in weights.items()}
-    attributes = {path: identify(x) for path, x in list_tensors(model).items()}
-    paths = {names[place]: path for path, place in attributes.items() if place in names}
+    names: dict[tuple[Any, ...], list[str]] = {}
+    for name, tensor in weights.items():
+        names.setdefault(identify(tensor), []).append(name)
 
-    state = _sparse.expand(model.state_dict(keep_vars=True))
-    keys, places = dict.fromkeys(state, ""), set(attributes.values())
-    storages, has_derived = set(), False
+    state = _sparse.expand(model.state_dict())
+    places = set(map(identify, list_tensors(model).values()))
+    matches, storages, has_derived = {}, set(), False
     for key, tensor in _keep_dense(state).items():
         place = identify(tensor)
         storages.add(place[0])
         if place in names:
-            keys[key] = names[place]
+            matches[key] = names[place]
         elif key in weights and tensor.dtype == weights[key].dtype and tensor.equal(weights[key]):
-            keys[key] = key
+            matches[key] = [key]
         else:
-            has_derived |= place not in places
+            has_derived |= place not in places and not key.endswith("_extra_state")
 
     # A weight that a state dict may change in some other way is neither loadable nor constant.
     if has_derived:
         storages.update(place[0] for place in places)
-    loadable = set(keys.values())
+    keys = [(key, name) for key in state for name in matches.get(key, [""])]
+    loadable = {name for _, name in keys}
     constants = [
-        k for k, x in weights.items() if k not in loadable and identify(x)[0] not in storages
+        name
+        for name, x in weights.items()
+        if name not in loadable and identify(x)[0] not in storages
     ]
-    return WeightSources(list(keys.items()), constants, paths)
+    return WeightSources(keys, constants, find_paths(model, weights))

@@ -14,13 +14,27 @@ static bool isAmong(std::string_view name,
   return std::ranges::find(names, name) != names.end();
 }
 
+/// Whether `index_put` is `x[mask] = number`, which PyTorch runs as a fill.
+static bool isMaskedFill(std::span<const Object> operands) {
+  std::vector<TensorRef> tensors;
+  for (const Object &operand : operands.subspan(1))
+    operand.forEachLeaf([&](const Object &leaf) {
+      if (const auto *tensor = leaf.get<TensorRef>())
+        tensors.push_back(*tensor);
+    });
+  return tensors.size() == 2 && tensors[0].dtype() == DType::Bool &&
+         product(tensors[1].shape()) == 1;
+}
+
 void rules::requireNoOverlap(std::string_view name,
                              std::span<const Object> operands,
                              int64_t written) {
   const auto *destination = operands[written].get<TensorRef>();
   // PyTorch lets these read from what they write.
-  if (!destination || isAmong(name, {"fill", "index_fill", "masked_fill",
-                                     "masked_scatter", "resize_as", "set"}))
+  if (!destination ||
+      isAmong(name, {"fill", "index_fill", "masked_fill", "masked_scatter",
+                     "resize_as", "set"}) ||
+      (name == "index_put" && isMaskedFill(operands)))
     return;
   bool movesElements =
       isAmong(name, {"aminmax", "cat", "gather", "index", "index_add",
