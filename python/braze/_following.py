@@ -140,11 +140,14 @@ def _is_same(tensor: Tensor | None, copy: Tensor) -> bool:
 
 
 _TRAINING_FOLLOWERS: weakref.WeakSet[TrainingFollower] = weakref.WeakSet()
+_REGISTRY_LOCK = threading.Lock()
 
 
 def note_training(written: Sequence[Tensor]) -> None:
     """A compiled training step has written these."""
-    for follower in list(_TRAINING_FOLLOWERS):
+    with _REGISTRY_LOCK:
+        followers = list(_TRAINING_FOLLOWERS)
+    for follower in followers:
         follower.note_training(written)
 
 
@@ -154,7 +157,8 @@ class TrainingFollower(Follower):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.skip_changes()
-        _TRAINING_FOLLOWERS.add(self)
+        with _REGISTRY_LOCK:
+            _TRAINING_FOLLOWERS.add(self)
 
     def skip_changes(self) -> None:
         self._noted: list[int] = []

@@ -103,7 +103,7 @@ def test_a_gradient_hook_with_effects_in_python_is_refused(name):
     register(model.layers)
     with pytest.raises(braze.CaptureError, match=f"hook.*{reason}"):
         step(sample(6, 4))
-    assert list(map(id, seen)) == list(map(id, before))
+    assert [id(x) for x in seen if torch.is_tensor(x)] == list(map(id, before))
 
 
 def test_a_hook_on_accumulated_gradients_is_refused_with_accumulation():

@@ -212,12 +212,16 @@ def export(name: str, model: Any, example: Example, earlier: Weights) -> Program
     )
     with effects, torch.no_grad():
         try:
-            program = torch.export.export(
-                wrapper, example.copy_tensors(), dynamic_shapes=(shapes,) if any(shapes) else None
-            )
+            with effects.watching():
+                program = torch.export.export(
+                    wrapper,
+                    example.copy_tensors(),
+                    dynamic_shapes=(shapes,) if any(shapes) else None,
+                )
             # Export puts the attributes back before they can be compared, so this is a plain run.
             effects.undo()
-            effects.watch(lambda: wrapper(*example.copy_tensors()))
+            with effects.watching():
+                wrapper(*example.copy_tensors())
         except Exception as error:
             raise CaptureError(f"exporting failed: {_summarize(error)}") from error
         if reasons := effects.find_lost():

@@ -136,7 +136,8 @@ class Reachable:
         elif issubclass(kind, torch.Tensor):
             self.tensors.setdefault(id(value), (path, value))
             self._add_items(vars(value), path, distance, named=False)
-            self._follow(((None, getattr(value, name)) for name in HOOK_TABLES), path, outside)
+            for name in HOOK_TABLES:
+                self._visit_hooks(getattr(value, name), path)
         elif kind is torch._C.ScriptMethod:
             self._visit_script(value.owner, path)
         elif kind is types.FunctionType:

@@ -105,10 +105,18 @@ class SideEffects:
                     self._paused.append(value)
                     value.requires_grad = False
 
-    def watch(self, action: Callable[[], object]) -> None:
-        """Runs `action`, and notes the tensors that it reads."""
-        with _ReadWatcher(self):
-            action()
+    def rehearse(self, run: Callable[[], object]) -> None:
+        """Learns which tensors outside modules `run` uses, before a run that cannot be watched."""
+        if any(self._reachable.is_outside(x) for _, x in self._reachable.tensors.values()):
+            with self.watching():
+                run()
+            used = set(self.read)
+            self.undo()
+            self.read = used
+
+    def watching(self) -> TorchFunctionMode:
+        """A context that notes the tensors which are read in it."""
+        return _ReadWatcher(self)
 
     def _blame(self, deed: str, path: str) -> str:
         """Finds the first line of the model's code that uses the last name in `path`."""

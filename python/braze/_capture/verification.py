@@ -86,6 +86,7 @@ class Verifier:
         effects = SideEffects(entry.owner)
         try:
             with effects:
+                effects.rehearse(lambda: _run(entry.reference, entry))
                 expected = _run(entry.reference, entry)
                 # Python state that the first call leaves may show only in the second.
                 is_repeated = bool(effects.list_changed())
