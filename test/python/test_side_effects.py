@@ -22,6 +22,14 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 TOTAL = torch.zeros(3)
 
 
+@pytest.fixture(autouse=True)
+def _interruptible():
+    """A background job starts with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 class Slotted:
     __slots__ = ("count", "value")
 
