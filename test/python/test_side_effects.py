@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from agreement import sample
+from processes import ROOT, run_python
 from torch import nn
 
 import braze
@@ -206,8 +207,8 @@ def count_calls(action, interrupts_at=None):
     return count
 
 
-@pytest.mark.parametrize("capture", ["trace", "training"])
-def test_ctrl_c_at_any_point(capture):
+def interrupt_at_many_points(capture):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     model, x = Model(write_everywhere), sample(3)
     before = describe(model, x)
 
@@ -222,6 +223,16 @@ def test_ctrl_c_at_any_point(capture):
         assert describe(model, x) == before
         assert torch.is_grad_enabled()
         assert type(torch.ones(1)) is torch.Tensor
+
+
+def test_ctrl_c_at_any_point():
+    """In a process of its own, since PyTorch's internals may not survive every such point."""
+    program = """
+        from test_side_effects import interrupt_at_many_points
+        interrupt_at_many_points("trace")
+        interrupt_at_many_points("training")
+    """
+    run_python(program, PYTHONPATH=str(ROOT / "test" / "python"))
 
 
 def test_an_earlier_graph_can_still_be_differentiated():
