@@ -233,7 +233,7 @@ Compiled braze::compile(const std::vector<Source> &sources,
 
   session.begin("weights");
   for (runtime::Variant &variant : artifact.variants) {
-    if (!result.report.fallbacks.empty())
+    if (result.report.callsOut)
       variant.program.callOut = options.callOut;
     variant.weights = runtime::prepareWeights(
         variant, llvm::map_to_vector(variant.preparation.signature.inputs,

@@ -73,6 +73,7 @@ void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
   module.addNestedPass<FuncOp>(prim::createReserveAppendsPass());
   add(prim::createFormAttentionPass());
   add(prim::createNarrowSlicesPass());
+  add(prim::createUpdateRowsPass());
   // Layouts come first, since they decide which composites work on rows.
   add(prim::createSinkTransposesPass());
   legalize();

@@ -49,6 +49,7 @@ Report braze::inspectProgram(ModuleOp module) {
     report.changesAttributes |=
         function->hasAttr(prim::changesAttributesAttrName);
   module.walk([&](Operation *op) {
+    report.callsOut |= isa<prim::CallOutOp>(op);
     if (auto call = dyn_cast<prim::CallOutOp>(op);
         call && !call.getName().empty())
       report.fallbacks.emplace_back(

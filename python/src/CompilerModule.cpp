@@ -45,18 +45,23 @@ static std::string lowerProgram(const std::vector<Source> &sources,
   return lower(sources, source, stage, options);
 }
 
-/// `answer` takes the key and arrays over the tensors, the result last.
-static runtime::CallOut
-toCallOut(std::function<void(int64_t, const py::list &)> answer) {
+/// `answer` takes the key and the tensors, the result last. Each is an array,
+/// or an address if it is in a device's memory.
+static auto toAnswer(std::function<void(int64_t, const py::list &)> answer) {
   return [answer = std::move(answer)](
              int64_t key, std::span<const runtime::TensorView> inputs,
              const runtime::TensorView &result) {
     py::gil_scoped_acquire acquire;
-    py::list arrays;
-    for (const runtime::TensorView &input : inputs)
-      arrays.append(python::borrowArray(input));
-    arrays.append(python::borrowArray(result));
-    answer(key, arrays);
+    py::list tensors;
+    auto add = [&](const runtime::TensorView &tensor) {
+      if (tensor.isOnDevice)
+        tensors.append(reinterpret_cast<uintptr_t>(tensor.data));
+      else
+        tensors.append(python::borrowArray(tensor));
+    };
+    llvm::for_each(inputs, add);
+    add(result);
+    answer(key, tensors);
   };
 }
 
@@ -132,8 +137,10 @@ PYBIND11_MODULE(_compiler, module) {
            [](CompileOptions &options) { options.poll = python::checkSignals; })
       .def("answer_calls",
            [](CompileOptions &options,
-              std::function<void(int64_t, const py::list &)> answer) {
-             options.callOut = toCallOut(std::move(answer));
+              std::function<void(int64_t, const py::list &)> answer,
+              std::function<bool(int64_t)> takesDeviceTensors) {
+             options.callOut = {toAnswer(std::move(answer)),
+                                std::move(takesDeviceTensors)};
            });
   using Limit = std::optional<int64_t>;
   py::class_<SizeRange>(module, "SizeRange")
@@ -158,6 +165,7 @@ PYBIND11_MODULE(_compiler, module) {
       .def_readonly("arena_bytes", &Report::arenaBytes);
 
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
+  module.def("release_free_memory", [] { malloc_trim(0); });
   module.def("load_plugin", codegen::loadPlugin);
   module.def("compile", compileProgram);
   module.def("check", check, ReleaseGil());

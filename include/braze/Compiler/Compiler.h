@@ -29,7 +29,7 @@ struct CompileOptions {
   std::function<void(const std::string &)> onStage;
   /// Its functions may throw here, which ends the compilation.
   Resolver resolver;
-  /// Serves the resolver's fallbacks when the model runs.
+  /// Serves the program's calls out, such as the resolver's fallbacks.
   runtime::CallOut callOut;
   runtime::Poll poll = nullptr;
   /// If not empty, code is kept here and reused, unless stages are dumped.

@@ -24,6 +24,8 @@ struct Report {
   std::vector<Guard> guards;
   /// Each use of an operator that is left to the owner: its name and place.
   std::vector<std::pair<std::string, std::string>> fallbacks;
+  /// Whether the program needs its owner, for a fallback or for anything else.
+  bool callsOut = false;
   /// The 16-bit floats that the program rounds to, by name.
   std::set<std::string> halves;
   /// Whether some call changes an `aten.attribute`.

@@ -74,10 +74,19 @@ struct LaunchSite {
   std::string kernel, place;
 };
 
-/// Computes `result` in the calling thread. All tensors are dense and in host
-/// memory, and are valid only until it returns. What it throws fails the call.
-using CallOut = std::function<void(
-    int64_t key, std::span<const TensorView> inputs, const TensorView &result)>;
+/// What a model's owner does for `prim.call_out`.
+struct CallOut {
+  /// Computes `result` in the calling thread. All tensors are dense, and are
+  /// valid only until it returns. What it throws fails the call.
+  std::function<void(int64_t key, std::span<const TensorView> inputs,
+                     const TensorView &result)>
+      answer;
+  /// Whether a call's tensors stay in the device's memory. If not, or if this
+  /// is empty, `answer` gets copies on the host.
+  std::function<bool(int64_t key)> takesDeviceTensors;
+
+  explicit operator bool() const { return bool(answer); }
+};
 
 struct Program {
   /// A shared object with the entry points.

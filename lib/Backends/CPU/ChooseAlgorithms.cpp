@@ -1,4 +1,4 @@
-//===- ChooseAlgorithms.cpp - Sorts and factorizations with scratch memory ===//
+//===- ChooseAlgorithms.cpp - Kernels that need scratch memory ------------===//
 
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
@@ -61,6 +61,8 @@ struct ChooseAlgorithmsPass
       auto composite = dyn_cast<CompositeOp>(op);
       if (composite && isFactorization(composite))
         composite.setScratch(countFactorizationScratch(composite));
+      if (composite && isTrainedAttention(composite))
+        composite.setScratch(countTrainedAttentionScratch(composite));
       if (composite && composite.getName() == exchangesName)
         composite.setScratch(composite.getType().getNumBytes());
       if (auto sort = dyn_cast<SortOp>(op);

@@ -27,8 +27,12 @@ public:
   }
 
   std::optional<prim::Fusion> getFusion(prim::CompositeOp op) const override {
-    if (op.getName() == findTrueName || op.getName() == exchangesName)
+    if (op.getName() == findTrueName || op.getName() == exchangesName ||
+        (target.isTuned && isTrainedAttention(op)))
       return prim::Fusion::Once;
+    if (op.getName() == filterGradientName)
+      return isDirectFilterGradient(op) ? std::optional(prim::Fusion::Anchor)
+                                        : std::nullopt;
     return isFactorization(op) ? prim::Fusion::Contiguous
                                : codegen::getRowFusion(op);
   }

@@ -42,7 +42,7 @@ static bool isPlainProduct(Operation *op) {
           llvm::all_of(
               llvm::zip(convolution.getStrides(), convolution.getPadding()),
               [](auto axis) { return axis == std::tuple(1, 0); })) &&
-         dependsOnWeightsAlone(rhs);
+         (dependsOnWeightsAlone(rhs) || isLoopInvariant(rhs, op));
 }
 
 /// A composite of the chain, whose results it joins along their first axis. It

@@ -38,8 +38,12 @@ static bool generateAround(ElementEmitter &emitter, CpuFrame &frame,
     generateWinograd(emitter, composite, target);
   else if (name == winogradInputName)
     generateWinogradInput(emitter, composite);
+  else if (name == winogradFilterName)
+    generateWinogradFilter(emitter, composite);
   else if (name == winogradOutputName)
     generateWinogradOutput(emitter, composite);
+  else if (name == filterGradientName)
+    generateFilterGradient(emitter, composite, target);
   else if (name == groupByKeyName)
     generateGroupByKey(emitter, composite);
   else if (name == segmentReduceName)
@@ -52,6 +56,8 @@ static bool generateAround(ElementEmitter &emitter, CpuFrame &frame,
     generateOrdering(emitter, frame, composite);
   else if (composite && isFactorization(composite))
     generateFactorization(emitter, frame, composite);
+  else if (composite && isTrainedAttention(composite))
+    generateTrainedAttention(emitter, frame, composite, target);
   else
     return false;
   return true;

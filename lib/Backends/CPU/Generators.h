@@ -36,6 +36,9 @@ inline constexpr llvm::StringLiteral planarName = "planar";
 /// spare. Its attributes are the side of a tile of the result, the padding, and
 /// the numbers of tiles by image, row and column.
 inline constexpr llvm::StringLiteral winogradInputName = "winograd_input";
+/// Transforms a filter into `[points, panels, channels, width]`, in whole
+/// panels. It has the side of a tile as an attribute.
+inline constexpr llvm::StringLiteral winogradFilterName = "winograd_filter";
 /// A convolution, which is its whole body. After the image and the filter it
 /// takes the product of their transforms, from which it gets most results. It
 /// has the side of a tile as an attribute.
@@ -68,6 +71,23 @@ inline constexpr llvm::StringLiteral findTrueName = "find_true";
 /// exchanged element `k` with the one that the second operand names.
 inline constexpr llvm::StringLiteral exchangesName = "exchanges";
 
+/// A rule's composite: the gradient of a convolution's filter, as `[pieces,
+/// features, channels * taps]`, from that of the result and the padded image,
+/// both with their channels last. Each piece sums a run of the pixels.
+inline constexpr llvm::StringLiteral filterGradientName = "filter_gradient";
+inline constexpr llvm::StringLiteral tapsAttrName = "taps",
+                                     stridesAttrName = "strides",
+                                     dilationsAttrName = "dilations";
+/// About this many of a feature's weights belong to one task.
+inline constexpr int64_t filterGradientRows = 144;
+
+/// A rule's composites: attention with dropout, and the gradients of the query,
+/// the key and the value. Each gives one vector, whose parts are `[batch,
+/// length, heads, width]`.
+inline constexpr llvm::StringLiteral droppedAttentionName = "dropped_attention",
+                                     attentionGradientName =
+                                         "attention_gradient";
+
 // Each generates a kernel whose anchor is `op`.
 using codegen::ElementEmitter;
 using prim::CompositeOp;
@@ -81,9 +101,12 @@ void generateStagedChannelwise(ElementEmitter &emitter, CompositeOp op,
 void generateGatedContraction(ElementEmitter &emitter, CompositeOp op,
                               const Target &target);
 void generateWinogradInput(ElementEmitter &emitter, CompositeOp op);
+void generateWinogradFilter(ElementEmitter &emitter, CompositeOp op);
 void generateWinogradOutput(ElementEmitter &emitter, CompositeOp op);
 void generateWinograd(ElementEmitter &emitter, CompositeOp op,
                       const Target &target);
+void generateFilterGradient(ElementEmitter &emitter, CompositeOp op,
+                            const Target &target);
 void generateGroupByKey(ElementEmitter &emitter, CompositeOp op);
 void generateSegmentReduce(ElementEmitter &emitter, CompositeOp op,
                            const Target &target);
@@ -95,6 +118,8 @@ void generateFactorization(ElementEmitter &emitter, CpuFrame &frame,
                            CompositeOp op);
 void generateAttention(ElementEmitter &emitter, prim::AttentionOp op,
                        const Target &target);
+void generateTrainedAttention(ElementEmitter &emitter, CpuFrame &frame,
+                              CompositeOp op, const Target &target);
 
 // Each of these says whether it takes the kernel, and builds nothing if not.
 
@@ -107,9 +132,14 @@ bool generateMaps(ElementEmitter &emitter);
 bool isFusedAttention(prim::AttentionOp op);
 /// Whether `generateFactorization` takes the composite, which a rule has made.
 bool isFactorization(CompositeOp op);
+/// Whether `generateFilterGradient` does.
+bool isDirectFilterGradient(CompositeOp op);
+/// Whether `generateTrainedAttention` does.
+bool isTrainedAttention(CompositeOp op);
 /// The scratch memory that the generator of each of these needs.
 Size countOrderingScratch(prim::SortOp op);
 Size countFactorizationScratch(CompositeOp op);
+Size countTrainedAttentionScratch(CompositeOp op);
 /// The tiles that a task of `generateWinograd` takes; 0 if its stack would not
 /// hold enough of them.
 int64_t countTilesInTask(int64_t tile, int64_t channels, int64_t features,

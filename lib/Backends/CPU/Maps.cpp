@@ -8,6 +8,13 @@ using namespace braze::codegen;
 using namespace braze::cpu;
 using namespace braze::prim;
 
+/// Lanes up to this far apart are shuffled out of a few loads.
+static constexpr int64_t mostNear = 4;
+
+static bool isFar(Size stride) {
+  return !stride.isConstant() || std::abs(stride.getValue()) > mostNear;
+}
+
 namespace {
 /// Stores one part of the output, in vectors along its last axis. Where a large
 /// operand runs along another axis, the *cross* one, both are cut into blocks.
@@ -99,29 +106,42 @@ unsigned MapGenerator::chooseLanes() const {
 void MapGenerator::generateTransposed(int64_t cross, Size work) {
   constexpr int64_t crossTiles = 4, lastTiles = 8;
   int64_t side = std::min<int64_t>(2 * int64_t(emitter.getLanes()), 16);
-  int64_t rows = side, extent = emitter.guess(loops[cross]);
+  // A short run, such as a filter's taps, goes on in the loop that follows it
+  // in memory.
+  std::optional<int64_t> outer;
+  if (isKnownLess(loops[cross], side))
+    outer = findCross(isFar, loops[cross]);
+  // Another operand may have that stride along the run itself.
+  if (outer == cross)
+    outer.reset();
+  Size run = loops[cross] * (outer ? loops[*outer] : 1);
+  int64_t rows = side, extent = emitter.guess(run);
   while (rows > 4 && extent % rows * 4 > extent)
     rows /= 2;
-  Shape tasks = loops;
-  tasks[cross] = LoopNest::countBlocks(loops[cross], rows, crossTiles);
+  Shape tasks = outer ? withSize(loops, *outer, 1) : loops;
+  tasks[cross] = LoopNest::countBlocks(run, rows, crossTiles);
   tasks[last] = LoopNest::countBlocks(loops[last], side, lastTiles);
   emitter.getFrame().parallel(product(tasks), work, [&](Size task) {
     Index place = delinearize(task, tasks);
-    nest.vectorLoop(
-        loops[cross], rows, crossTiles, place[cross], [&](Size tile) {
-          int64_t count = nest.countLanes(tile);
-          Size first = nest.inLane(tile, 0);
-          nest.vectorLoop(
-              loops[last], side, lastTiles, place[last], [&](Size i) {
-                auto storeRow = [&](Size row) {
-                  store(withSize(withSize(place, cross, first + row), last, i));
-                };
-                if (count == rows)
-                  nest.tileLoop(rows, storeRow);
-                else
-                  nest.loop(count, storeRow);
-              });
-        });
+    nest.vectorLoop(run, rows, crossTiles, place[cross], [&](Size tile) {
+      int64_t count = nest.countLanes(tile);
+      Size first = nest.inLane(tile, 0);
+      nest.vectorLoop(loops[last], side, lastTiles, place[last], [&](Size i) {
+        auto storeRow = [&](Size row) {
+          Index position = withSize(place, last, i);
+          position[cross] = first + row;
+          if (outer) {
+            position[*outer] = floorDiv(first + row, loops[cross]);
+            position[cross] = mod(first + row, loops[cross]);
+          }
+          store(position);
+        };
+        if (count == rows)
+          nest.tileLoop(rows, storeRow);
+        else
+          nest.loop(count, storeRow);
+      });
+    });
   });
 }
 
@@ -162,14 +182,10 @@ void MapGenerator::generateRows(std::optional<int64_t> cross, Size work) {
 }
 
 void MapGenerator::generate(Size work) {
-  // Lanes up to this far apart are shuffled out of a few loads.
-  constexpr int64_t mostNear = 4, mostShortRow = 64;
+  constexpr int64_t mostShortRow = 64;
   if (product(shape) == 0)
     return;
   int64_t length = emitter.guess(loops[last]);
-  auto isFar = [&](Size stride) {
-    return !stride.isConstant() || std::abs(stride.getValue()) > mostNear;
-  };
   if (std::optional<int64_t> cross = findCross(isFar, 1);
       cross && length >= mostNear)
     return generateTransposed(*cross, work);

@@ -91,15 +91,19 @@ Value Packer::packRight() {
   // With many panels, it pays to copy a left side that is transposed.
   constexpr int64_t leastColumnsToCopy = 48;
   Value matrix = rhs;
-  Shape filter = shapeOf(rhs);
+  Shape filter = shapeOf(rhs), flat = filter;
+  int64_t depthRank = 1;
   // Halves are widened once on the left, and as they stream in on the right.
   Value left = builder.convert(lhs, dtype);
   auto convolution = dyn_cast<ConvolutionOp>(op);
   if (convolution) {
     left = padInput(convolution, left);
+    depthRank = std::ssize(problem.depthShape);
     matrix = builder.transpose(
-        builder.reshape(rhs, {problem.depth, problem.batches, problem.columns}),
-        {1, 0, 2});
+        builder.reshape(
+            rhs, join(problem.depthShape, {problem.batches, problem.columns})),
+        join(join({depthRank}, axisRange(0, depthRank)), {depthRank + 1}));
+    flat = {problem.batches, problem.depth, problem.columns};
   }
   int64_t width =
       target.choosePanelVectors(problem.rows, problem.columns, dtype) * lanes;
@@ -107,9 +111,8 @@ Value Packer::packRight() {
       packedContractionName,
       ranges.guess(problem.columns) >= leastColumnsToCopy ? Fusion::Contiguous
                                                           : Fusion::Anchor,
-      {left, packPanels(builder, matrix, width)}, [&](ValueRange x) {
-        Value right = builder.convert(
-            unpackPanels(builder, x[1], shapeOf(matrix)), dtype);
+      {left, packPanels(builder, matrix, width, depthRank)}, [&](ValueRange x) {
+        Value right = builder.convert(unpackPanels(builder, x[1], flat), dtype);
         if (convolution)
           right = builder.reshape(builder.transpose(right, {1, 0, 2}), filter);
         return rebuild(x[0], right);
@@ -173,7 +176,7 @@ Value Packer::rewrite(MatmulOp) {
   constexpr int64_t leastToChoose = int64_t(1) << 16;
   if (Value thin = takeFewColumns())
     return thin;
-  if (dependsOnWeightsAlone(rhs))
+  if (dependsOnWeightsAlone(rhs) || isLoopInvariant(rhs, op))
     return packRight();
 
   // Packing costs two passes over the right side, which few rows do not repay.
@@ -235,6 +238,11 @@ struct PackOperandsPass : cpu::impl::PackOperandsPassBase<PackOperandsPass> {
             if (Value replacement = Packer(op, *target).rewrite(op))
               op.replaceAllUsesWith(replacement);
           });
+    });
+    getOperation().walk([&](CompositeOp op) {
+      if (op.getName() == packedContractionName ||
+          op.getName() == gatedContractionName)
+        hoistFromLoops(op.getInputs()[1]);
     });
   }
 };

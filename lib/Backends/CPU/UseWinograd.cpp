@@ -45,8 +45,7 @@ static int64_t chooseTile(ConvolutionOp op, const Target &target) {
       op.getStrides().vec() != ones || op.getDilations().vec() != ones ||
       op.getGroups() != 1 || dtypeOf(op.getInput()) != DType::Float32 ||
       product(result) == 0 ||
-      isKnownLess(min(filter[2], filter[3]), leastChannels) ||
-      !dependsOnWeightsAlone(op.getFilter()))
+      isKnownLess(min(filter[2], filter[3]), leastChannels))
     return 0;
 
   // In cycles. Weights come from memory, partly while the products run, and a
@@ -55,6 +54,8 @@ static int64_t chooseTile(ConvolutionOp op, const Target &target) {
        features = double(filter[3].getValue());
   double productsPerCycle = 1.7 * double(target.getLanes(DType::Float32));
   constexpr double cyclesPerWeight = 1.2, cyclesPerTransformed = 0.9;
+  // A filter that is being trained is transformed and packed in each call.
+  double cyclesToPrepare = dependsOnWeightsAlone(op.getFilter()) ? 0 : 1.5;
   auto cost = [&](int64_t tile) {
     int64_t side = std::max<int64_t>(tile, 1);
     auto tiles = double(countTiles(guessImages(op), side));
@@ -63,7 +64,8 @@ static int64_t chooseTile(ConvolutionOp op, const Target &target) {
     return points *
            (channels * features *
                 (std::max(compute, cyclesPerWeight) +
-                 0.3 * std::min(compute, cyclesPerWeight)) +
+                 0.3 * std::min(compute, cyclesPerWeight) +
+                 (tile ? cyclesToPrepare : 0)) +
             (tile ? tiles * (channels + features) * cyclesPerTransformed : 0));
   };
   return std::ranges::min({0, 2, 4}, {}, cost);
@@ -151,12 +153,26 @@ static Value rewrite(Builder &builder, ConvolutionOp op, int64_t tile,
                                        op.getStrides(), op.getDilations(),
                                        op.getPadding(), op.getGroups());
   };
-  Value filter =
-      builder.reshape(transform(builder, matrices.filter, op.getFilter()),
-                      {side * side, channels, features});
-  if (isWorthFusing(op, tile, target)) {
-    Value panels =
-        packPanels(builder, filter, 2 * target.getLanes(DType::Float32));
+  // In the panels that the product will want, so that its packing folds away.
+  bool isFused = isWorthFusing(op, tile, target);
+  int64_t lanes = target.getLanes(DType::Float32),
+          wanted = lanes * (isFused ? 2
+                                    : target.choosePanelVectors(
+                                          rows, features, DType::Float32));
+  int64_t width = mod(features, wanted) == 0 ? wanted : features.getValue();
+  Shape matrixShape{side * side, channels, features};
+  Value filter = unpackPanels(
+      builder,
+      keep(builder.composite(
+          winogradFilterName, op.getFilter(),
+          [&](ValueRange x) {
+            Value transformed = transform(builder, matrices.filter, x[0]);
+            return packPanels(builder,
+                              builder.reshape(transformed, matrixShape), width);
+          })),
+      matrixShape);
+  if (isFused) {
+    Value panels = packPanels(builder, filter, wanted);
     return keep(
         builder.composite(winogradName, {op.getInput(), panels, op.getFilter()},
                           [&](ValueRange x) { return convolve(x[0], x[2]); }));

@@ -60,6 +60,13 @@ static Vals applyOutput(const Matrix &matrix, ArrayRef<Val> x) {
   return y;
 }
 
+static Vals applyFilter(const Matrix &matrix, ArrayRef<Val> x) {
+  Vals y;
+  for (const std::vector<double> &row : matrix)
+    y.push_back(combine(row, x));
+  return y;
+}
+
 /// Applies a matrix along both axes of a square, and hands `store` each result.
 static void transform(const Matrix &matrix,
                       Vals (*apply)(const Matrix &, ArrayRef<Val>),
@@ -131,6 +138,37 @@ void cpu::generateWinogradInput(ElementEmitter &emitter, CompositeOp op) {
                          emitter.finishAnchor(op, {point, task, channel}, y);
                        });
       });
+}
+
+/// A task for a few channels of one panel.
+void cpu::generateWinogradFilter(ElementEmitter &emitter, CompositeOp op) {
+  constexpr int64_t blockChannels = 16;
+  LoopNest &nest = emitter.getNest();
+  int64_t tile = getTile(op);
+  Shape result = shapeOf(op),
+        tasks{result[1], ceilDiv(result[2], blockChannels)};
+  auto transformVector = [&](Size panel, Size channel, Size column) {
+    transform(
+        ToomCook(tile).filter, applyFilter,
+        [&](int64_t i, int64_t j) {
+          return emitter.element(op.getInputs()[0],
+                                 {i, j, channel, panel * result[3] + column});
+        },
+        [&](int64_t i, int64_t j, Val y) {
+          emitter.finishAnchor(op, {i * (tile + 2) + j, panel, channel, column},
+                               y);
+        });
+  };
+  emitter.getFrame().parallel(product(tasks), product(result), [&](Size task) {
+    Index place = delinearize(task, tasks);
+    Size first = place[1] * blockChannels;
+    nest.loop(first, min(first + blockChannels, result[2]), result[2],
+              [&](Size channel) {
+                nest.vectorLoop(result[3], emitter.getLanes(), [&](Size i) {
+                  transformVector(place[0], channel, i);
+                });
+              });
+  });
 }
 
 namespace {

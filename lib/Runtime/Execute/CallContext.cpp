@@ -273,10 +273,12 @@ void CallContext::callOut(int64_t key, const int64_t *tensors, int64_t count) {
   stream.finish();
   if (failed)
     return;
-  if (!owner.program.callOut)
+  const CallOut &callee = owner.program.callOut;
+  if (!callee)
     throw Error(Error::Kind::Execution,
                 "the model calls out, and nobody answers");
   bool isOnDevice = !owner.connection->driver.sharesHostMemory;
+  bool stays = callee.takesDeviceTensors && callee.takesDeviceTensors(key);
   std::deque<HostMirror> mirrors;
   std::vector<TensorView> views;
   for (int64_t i = 0; i < count; ++i, tensors += 3 + tensors[2]) {
@@ -284,10 +286,11 @@ void CallContext::callOut(int64_t key, const int64_t *tensors, int64_t count) {
                     DType(tensors[1]),
                     {tensors + 3, size_t(tensors[2])}};
     view.isOnDevice = isOnDevice && countBytes(view) > 0;
-    views.push_back(mirrors.emplace_back(stream, view).get());
+    views.push_back(stays ? view : mirrors.emplace_back(stream, view).get());
   }
-  owner.program.callOut(key, std::span(views).first(count - 1), views.back());
-  mirrors.back().flush();
+  callee.answer(key, std::span(views).first(count - 1), views.back());
+  if (!stays)
+    mirrors.back().flush();
 }
 
 void CallContext::require(int64_t value, int64_t site, int64_t first,

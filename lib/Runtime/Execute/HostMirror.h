@@ -16,6 +16,8 @@ public:
       : stream(stream), view(tensor) {
     if (!tensor.isOnDevice)
       return;
+    isCopy = true;
+    view.isOnDevice = false;
     auto [low, high] = getExtent(tensor);
     origin = low;
     copy = HostMemory(high - low);
@@ -34,7 +36,7 @@ public:
 
   /// Gives the tensor what has been written to its mirror.
   void flush() {
-    if (!view.isOnDevice)
+    if (!isCopy)
       return;
     stream.copyToDevice(origin, copy.data(), copy.size());
     stream.finish();
@@ -45,6 +47,7 @@ private:
   TensorView view;
   HostMemory copy;
   int64_t origin = 0;
+  bool isCopy = false;
 };
 
 } // namespace braze::runtime

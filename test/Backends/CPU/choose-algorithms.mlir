@@ -29,3 +29,19 @@ func.func @one_of_each_line(%x: !keys, %places: !one) -> !one {
   %1 = prim.gather %0[%lines, %places] : (!order, !one, !one) -> !one
   return %1 : !one
 }
+
+// Each thread keeps the scores of a few queries.
+!heads = !prim.tensor<[2, 4, n, 8], f32>
+!number = !prim.tensor<[], f32>
+!counter = !prim.tensor<[], i64>
+
+// CHECK-LABEL: @trained_attention
+// CHECK-NEXT: prim.composite "dropped_attention"{{.*}} scratch =
+func.func @trained_attention(%x: !heads, %number: !number, %draws: !counter) -> !heads {
+  %0 = prim.composite "dropped_attention"(%x, %x, %x, %number, %draws, %number) {causal = array<i64: 0>, drops = array<i64: 1>}
+      : (!heads, !heads, !heads, !number, !counter, !number) -> !heads {
+  ^bb0(%query: !heads, %key: !heads, %value: !heads, %scale: !number, %first: !counter, %chance: !number):
+    prim.yield %value : !heads
+  }
+  return %0 : !heads
+}

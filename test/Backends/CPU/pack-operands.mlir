@@ -64,3 +64,18 @@ func.func @filter(%x: !prim.tensor<[1, 64, 3], f32>, %w: !prim.tensor<[5, 3, 2],
       : (!prim.tensor<[1, 64, 3], f32>, !prim.tensor<[5, 3, 2], f32>) -> !prim.tensor<[1, 64, 2], f32>
   return %0 : !prim.tensor<[1, 64, 2], f32>
 }
+
+// A right side that no round changes is packed before the loop, however few the rows.
+// CHECK-LABEL: @recurrent
+// CHECK: %[[PANELS:.*]] = prim.transpose {{.*}} [1, 0, 2]
+// CHECK: prim.loop
+// CHECK-NOT: prim.transpose
+// CHECK: prim.composite "packed_contraction"(%{{.*}}, %[[PANELS]])
+func.func @recurrent(%first: !prim.tensor<[4, 256], f32>, %w: !prim.tensor<[256, 256], f32>) -> !prim.tensor<[4, 256], f32> {
+  %0 = prim.loop <9-t> binds <[t]> = <[0]>(%first) : (!prim.tensor<[4, 256], f32>) -> !prim.tensor<[4, 256], f32> {
+  ^bb0(%state: !prim.tensor<[4, 256], f32>):
+    %1 = prim.matmul %state, %w : (!prim.tensor<[4, 256], f32>, !prim.tensor<[256, 256], f32>) -> !prim.tensor<[4, 256], f32>
+    prim.yield sizes <[t+1]> %1 : !prim.tensor<[4, 256], f32>
+  }
+  return %0 : !prim.tensor<[4, 256], f32>
+}

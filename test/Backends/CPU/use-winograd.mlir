@@ -31,3 +31,12 @@ func.func @small(%x: !prim.tensor<[1, 2, 2, 512], f32>) -> !prim.tensor<[1, 2, 2
   %0 = prim.convolution %x, %w strides [1, 1] dilations [1, 1] padding [1, 1] groups 1 : (!prim.tensor<[1, 2, 2, 512], f32>, !prim.tensor<[3, 3, 512, 512], f32>) -> !prim.tensor<[1, 2, 2, 512], f32>
   return %0 : !prim.tensor<[1, 2, 2, 512], f32>
 }
+
+// A filter that is an argument is transformed in each call, where that pays.
+// CHECK-LABEL: @trained
+// CHECK: prim.composite "winograd_filter"(%arg1) fusion contiguous
+// CHECK: prim.composite "winograd"(%arg0,
+func.func @trained(%x: !prim.tensor<[8, 64, 64, 32], f32>, %w: !prim.tensor<[3, 3, 32, 32], f32>) -> !prim.tensor<[8, 64, 64, 32], f32> {
+  %0 = prim.convolution %x, %w strides [1, 1] dilations [1, 1] padding [1, 1] groups 1 : (!prim.tensor<[8, 64, 64, 32], f32>, !prim.tensor<[3, 3, 32, 32], f32>) -> !prim.tensor<[8, 64, 64, 32], f32>
+  return %0 : !prim.tensor<[8, 64, 64, 32], f32>
+}

@@ -124,6 +124,48 @@ func.func @causal(%arg: !prim.tensor<[1, 2, n, 4], f32>) -> !aten.value {
   return %y : !aten.value
 }
 
+// The three gradients are parts of one result.
+// CHECK-LABEL: func.func @attention_gradient
+// CHECK: prim.composite "attention_gradient"{{.*}} {causal = array<i64: 1>, drops = array<i64: 1>} {{.*}} -> !prim.tensor<[24*n], f32>
+func.func @attention_gradient(%arg: !prim.tensor<[1, 2, n, 4], f32>, %counter: !prim.tensor<[], i64>) -> !aten.value {
+  %x = aten.tensor %arg : !prim.tensor<[1, 2, n, 4], f32>
+  %end = aten.tensor %counter : !prim.tensor<[], i64>
+  %none = aten.constant unit
+  %half = aten.constant 0.5
+  %true = aten.constant true
+  %y = aten.call "_scaled_dot_product_attention_backward"(%x, %x, %end, %x, %x, %x, %none, %half, %true, %none, %true)
+  return %y : !aten.value
+}
+
+// CHECK-LABEL: func.func @layer_norm_gradient
+// CHECK: prim.composite "standardize_gradient"{{.*}} -> !prim.tensor<[n, 4], f32>
+func.func @layer_norm_gradient(%rows: !prim.tensor<[n, 4], f32>, %column: !prim.tensor<[n, 1], f32>) -> !aten.value {
+  %x = aten.tensor %rows : !prim.tensor<[n, 4], f32>
+  %moment = aten.tensor %column : !prim.tensor<[n, 1], f32>
+  %none = aten.constant unit
+  %four = aten.constant 4
+  %true = aten.constant true
+  %false = aten.constant false
+  %shape = aten.list[%four]
+  %wanted = aten.list[%true, %false, %false]
+  %y = aten.call "native_layer_norm_backward"(%x, %x, %shape, %moment, %moment, %none, %none, %wanted)
+  return %y : !aten.value
+}
+
+// A filter whose channels vary multiplies the patches.
+// CHECK-LABEL: func.func @varying_channels
+// CHECK: prim.gather
+// CHECK: prim.matmul {{.*}} -> !prim.tensor<[{{.*}}], f32>
+func.func @varying_channels(%image: !prim.tensor<[2, n, 5], f32>, %weight: !prim.tensor<[4, n, 3], f32>) -> !aten.value {
+  %x = aten.tensor %image : !prim.tensor<[2, n, 5], f32>
+  %filter = aten.tensor %weight : !prim.tensor<[4, n, 3], f32>
+  %none = aten.constant unit
+  %one = aten.constant 1
+  %ones = aten.list[%one]
+  %y = aten.call "conv1d"(%x, %filter, %none, %ones, %ones, %ones, %one)
+  return %y : !aten.value
+}
+
 // A size needs no tensor to be read from.
 // CHECK-LABEL: @identity_matrix
 // CHECK-SAME: -> !prim.tensor<[n+1, n+1], f32>

@@ -24,3 +24,29 @@ func.func @backward(%first: !row, %second: !row, %x: !row)
   %1 = exec.dispatch @add <[]>(%second, %ofSecond) : (!row, !row) -> !row
   return %0, %1 : !row, !row
 }
+
+exec.kernel @test <[]> {
+^bb0(%x: !prim.tensor<[], i1>):
+  prim.assert execution %x, "" : !prim.tensor<[], i1>
+  prim.yield
+}
+
+// The checks keep their order, and the update then follows the last of them. A
+// call out whose result is used stays where it is.
+// CHECK-LABEL: @checked
+// CHECK-NEXT: exec.dispatch @add
+// CHECK-NEXT: %[[SUM:.*]] = prim.call_out "" 1()
+// CHECK-NEXT: exec.dispatch @test {{.*}} "first"
+// CHECK-NEXT: prim.call_out "" 2()
+// CHECK-NEXT: exec.dispatch @add <[]>(%arg0, %[[SUM]])
+// CHECK-NEXT: exec.dispatch @add <[]>(%[[SUM]], %[[SUM]])
+func.func @checked(%weight: !row, %x: !row, %holds: !prim.tensor<[], i1>)
+    -> (!row {prim.writes = 0}, !row, !row) {
+  %early = exec.dispatch @add <[]>(%x, %x) : (!row, !row) -> !row
+  %sum = prim.call_out "" 1() : () -> !row
+  %late = exec.dispatch @add <[]>(%sum, %sum) : (!row, !row) -> !row
+  %0 = exec.dispatch @add <[]>(%weight, %sum) : (!row, !row) -> !row
+  exec.dispatch @test <[]>(%holds) blame execution "first" : (!prim.tensor<[], i1>) -> ()
+  %verdict = prim.call_out "" 2() : () -> !row
+  return %0, %early, %late : !row, !row, !row
+}

@@ -47,6 +47,16 @@ func.func @slices_compose(%x: !prim.tensor<[20], f32>) -> !prim.tensor<[3], f32>
   return %1 : !prim.tensor<[3], f32>
 }
 
+// CHECK-LABEL: @a_slice_finds_its_part
+// CHECK: %[[ACROSS:.*]] = prim.slice
+// CHECK-NEXT: return %arg1, %[[ACROSS]]
+func.func @a_slice_finds_its_part(%x: !row, %y: !row) -> (!row, !row) {
+  %0 = prim.concat %x, %y axis 0 : (!row, !row) -> !prim.tensor<[2*n], f32>
+  %1 = prim.slice %0 starts <[n]> steps [1] : (!prim.tensor<[2*n], f32>) -> !row
+  %2 = prim.slice %0 starts <[0]> steps [2] : (!prim.tensor<[2*n], f32>) -> !row
+  return %1, %2 : !row, !row
+}
+
 // CHECK-LABEL: @an_empty_slice_reads_nothing
 // CHECK-NOT: prim.slice
 // CHECK: return

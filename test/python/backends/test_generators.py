@@ -396,3 +396,11 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
     results = [braze.compile(model, inputs, threads=threads)(*inputs) for threads in (1, 2, 7)]
     torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+def test_an_update_in_place_from_two_transposed_operands():
+    def model(x, a, b):
+        x.add_(a.t()).add_(b[:, :, 0].t())
+        return a * 2
+
+    agree(model, (sample(2, 9, 256), sample(256, 9), sample(256, 9, 9)))

@@ -313,8 +313,10 @@ Tensor rules::attention(Tensor query, Tensor key, Tensor value, Tensor scale,
   return transpose(wrapLike(query, op), 1, 2);
 }
 
-Tensor rules::composite(std::string_view name, const Tensors &inputs,
-                        const std::function<Tensor(const Tensors &)> &body) {
+Tensor rules::composite(
+    std::string_view name, const Tensors &inputs,
+    const std::function<Tensor(const Tensors &)> &body,
+    const std::vector<std::pair<std::string_view, Axes>> &attributes) {
   DType dtype{};
   Value result = emitter().composite(
       name, llvm::map_to_vector(inputs, peek), [&](ValueRange values) {
@@ -325,6 +327,9 @@ Tensor rules::composite(std::string_view name, const Tensors &inputs,
         dtype = output.dtype();
         return peek(output);
       });
+  for (const auto &[key, values] : attributes)
+    result.getDefiningOp()->setAttr(key,
+                                    emitter().getDenseI64ArrayAttr(values));
   return Emitter::wrapAs(result, dtype);
 }
 

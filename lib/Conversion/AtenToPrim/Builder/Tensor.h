@@ -237,9 +237,12 @@ Tensor matmul(Tensor lhs, Tensor rhs);
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor scale,
                  std::optional<Tensor> mask, bool isCausal, bool isSafe);
 
-/// Names a function for the back ends. `body` may use only its arguments.
-Tensor composite(std::string_view name, const Tensors &inputs,
-                 const std::function<Tensor(const Tensors &)> &body);
+/// Names a function for the back ends. `body` may use only its arguments, and
+/// `attributes` tell a back end's own kernel what else it depends on.
+Tensor composite(
+    std::string_view name, const Tensors &inputs,
+    const std::function<Tensor(const Tensors &)> &body,
+    const std::vector<std::pair<std::string_view, Axes>> &attributes = {});
 /// Has the model's owner compute a tensor; see `prim.call_out`.
 Tensor callOut(std::string_view name, int64_t key, const Tensors &inputs,
                const Shape &shape, DType dtype);

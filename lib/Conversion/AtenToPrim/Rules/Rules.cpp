@@ -30,6 +30,7 @@ const RuleSet &RuleSet::get() {
     addLinearAlgebraRules(rules);
     addLogicRules(rules);
     addLossRules(rules);
+    addLossScalingRules(rules);
     addMetadataRules(rules);
     addNormRules(rules);
     addNormalizationRules(rules);
@@ -52,6 +53,7 @@ const RuleSet &RuleSet::get() {
     addSparseRules(rules);
     addStrideRules(rules);
     addStringRules(rules);
+    addTrainedAttentionRules(rules);
     addTrigonometryRules(rules);
     addViewRules(rules);
     return rules;

@@ -30,6 +30,7 @@ void addJoiningRules(RuleSet &rules);
 void addLinearAlgebraRules(RuleSet &rules);
 void addLogicRules(RuleSet &rules);
 void addLossRules(RuleSet &rules);
+void addLossScalingRules(RuleSet &rules);
 void addMetadataRules(RuleSet &rules);
 void addNormRules(RuleSet &rules);
 void addNormalizationRules(RuleSet &rules);
@@ -52,6 +53,7 @@ void addSortingRules(RuleSet &rules);
 void addSparseRules(RuleSet &rules);
 void addStrideRules(RuleSet &rules);
 void addStringRules(RuleSet &rules);
+void addTrainedAttentionRules(RuleSet &rules);
 void addTrigonometryRules(RuleSet &rules);
 void addViewRules(RuleSet &rules);
 
@@ -94,7 +96,7 @@ TensorRef dropout(const TensorRef &x, double chance, bool isTraining);
 /// Sets `count` random numbers aside, and gives the int64 that names them.
 Tensor reserveDraws(Size count);
 /// What dropout multiplies by, from the numbers that have been set aside.
-Tensor getDropoutFactors(Tensor draws, const Shape &shape, double chance,
+Tensor getDropoutFactors(Tensor draws, const Shape &shape, Tensor keepChance,
                          DType dtype);
 /// The transpose of `convolve`, with a result whose spatial sizes are the
 /// window's counts. The filter is `[channels, features / groups, ...]`.

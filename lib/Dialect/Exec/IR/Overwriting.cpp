@@ -24,12 +24,15 @@ bool exec::mayOverwrite(KernelOp kernel, unsigned argument) {
   return true;
 }
 
-Operation *exec::findLastFallible(Block &body) {
-  for (Operation &op : llvm::reverse(body.without_terminator())) {
-    auto dispatch = dyn_cast<DispatchOp>(op);
-    if (dispatch ? dispatch.getBlame().has_value() : !isa<PreparedOp>(op))
+bool exec::isFallible(Operation *op) {
+  auto dispatch = dyn_cast<DispatchOp>(op);
+  return dispatch ? dispatch.getBlame().has_value() : !isa<PreparedOp>(op);
+}
+
+static Operation *findLastFallible(Block &body) {
+  for (Operation &op : llvm::reverse(body.without_terminator()))
+    if (exec::isFallible(&op))
       return &op;
-  }
   return nullptr;
 }
 

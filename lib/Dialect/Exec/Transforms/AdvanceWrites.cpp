@@ -18,32 +18,31 @@ static bool isTiny(DispatchOp op) {
                        bufferAlignment);
 }
 
-namespace {
-struct AdvanceWritesPass
-    : exec::impl::AdvanceWritesPassBase<AdvanceWritesPass> {
-  void runOnOperation() override;
-};
-} // namespace
+/// Whether the op only decides if the call fails. A call-out that takes and
+/// gives nothing asks the other processes whether theirs has.
+static bool isCheck(Operation *op) {
+  if (auto dispatch = dyn_cast<DispatchOp>(op))
+    return dispatch.getBlame().has_value();
+  if (auto call = dyn_cast<prim::CallOutOp>(op))
+    return call.getInputs().empty() && call->use_empty();
+  return isa<prim::RequireOp>(op);
+}
 
-void AdvanceWritesPass::runOnOperation() {
-  if (!getOperation().getBody().hasOneBlock())
-    return;
-  auto writes = findLateWrites(getOperation());
-  if (writes.empty())
-    return;
-
+/// Moves the checks, the tiny kernels and `writes` up to their dependencies.
+/// None passes an op that can fail, so the first failure stays the first.
+static void advance(Block &body,
+                    const DenseMap<Operation *, mlir::BlockArgument> &writes) {
   // An op that advances takes the place of its latest dependency, and is sorted
   // just behind that.
-  Block &body = getOperation().front();
-  Operation *lastFallible = findLastFallible(body);
   DenseMap<Operation *, int64_t> places;
   SmallVector<Operation *> ops;
+  int64_t barrier = 0;
   for (Operation &op : body) {
     int64_t place = std::ssize(ops);
     auto dispatch = dyn_cast<DispatchOp>(op);
-    bool isLate = !lastFallible || lastFallible->isBeforeInBlock(&op);
-    if (dispatch && isLate && (writes.contains(&op) || isTiny(dispatch))) {
-      place = places.lookup(lastFallible);
+    if (isCheck(&op) || writes.contains(&op) ||
+        (dispatch && isTiny(dispatch))) {
+      place = barrier;
       for (Value operand : op.getOperands())
         place = std::max(place, places.lookup(operand.getDefiningOp()));
       if (Value argument = writes.lookup(&op))
@@ -51,6 +50,8 @@ void AdvanceWritesPass::runOnOperation() {
           place = std::max(place,
                            places.lookup(body.findAncestorOpInBlock(*reader)));
     }
+    if (isFallible(&op))
+      barrier = place;
     places[&op] = place;
     ops.push_back(&op);
   }
@@ -60,4 +61,24 @@ void AdvanceWritesPass::runOnOperation() {
   });
   for (Operation *op : ops)
     op->moveBefore(&body, body.end());
+}
+
+namespace {
+struct AdvanceWritesPass
+    : exec::impl::AdvanceWritesPassBase<AdvanceWritesPass> {
+  void runOnOperation() override;
+};
+} // namespace
+
+void AdvanceWritesPass::runOnOperation() {
+  mlir::func::FuncOp function = getOperation();
+  auto isWrite = [&](unsigned result) {
+    return function.getResultAttr(result, prim::writesAttrName) != nullptr;
+  };
+  if (!function.getBody().hasOneBlock() ||
+      llvm::none_of(llvm::seq(function.getNumResults()), isWrite))
+    return;
+  // Once the checks have moved up, more writes come after the last of them.
+  for (int round = 0; round < 2; ++round)
+    advance(function.front(), findLateWrites(function));
 }

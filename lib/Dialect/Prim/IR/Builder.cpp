@@ -249,6 +249,13 @@ void Builder::assertAll(Blame blame, Value condition, StringRef message,
     if (isKnownLess(0, repeats))
       operands = narrowed->operands;
   }
+  // The first check of a condition fails the call, so a second never would.
+  Block *block = getInsertionBlock();
+  if (getInsertionPoint() == block->end() &&
+      llvm::any_of(operands.front().getUsers(), [&](Operation *user) {
+        return isa<AssertOp>(user) && user->getBlock() == block;
+      }))
+    return;
   emit<AssertOp>(blame, operands.front(), message,
                  ArrayRef(operands).drop_front());
 }

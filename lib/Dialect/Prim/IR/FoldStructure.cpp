@@ -79,6 +79,19 @@ OpFoldResult SliceOp::fold(FoldAdaptor) {
                                                              : Value();
 }
 
+/// The operand of `concat` that is all of the slice, if there is one.
+static Value findPart(SliceOp op, ConcatOp concat) {
+  auto axis = int64_t(concat.getAxis());
+  Shape starts(op.getType().getRank(), 0);
+  for (Value part : concat.getInputs()) {
+    if (part.getType() == op.getType() && op.getStarts() == ArrayRef(starts) &&
+        op.getSteps()[axis] == 1)
+      return part;
+    starts[axis] = starts[axis] + shapeOf(part)[axis];
+  }
+  return {};
+}
+
 Value SliceOp::simplify(Builder &builder) {
   ArrayRef<Size> sizes = getType().getDims();
   if (product(sizes) == 0)
@@ -90,6 +103,8 @@ Value SliceOp::simplify(Builder &builder) {
                       pick(sizes, axes), pick(getSteps(), axes)),
         sizes, axes);
   }
+  if (auto concat = getInput().getDefiningOp<ConcatOp>())
+    return findPart(*this, concat);
   auto inner = getInput().getDefiningOp<SliceOp>();
   if (!inner)
     return {};

@@ -12,8 +12,8 @@ namespace braze::exec {
 /// the output's element at the same place.
 bool mayOverwrite(KernelOp kernel, unsigned argument);
 
-/// The last op of a function on tensors that can fail; null if none can.
-Operation *findLastFallible(Block &body);
+/// Whether an op of a function on tensors can fail the call.
+bool isFallible(Operation *op);
 
 /// By its producer, each new value of an argument that can take the argument's
 /// place at once: nothing after it can fail, or reads the old value.

@@ -6,7 +6,8 @@ def AdvanceWritesPass : Pass<"exec-advance-writes", "::mlir::func::FuncOp"> {
   let summary = "Compute each argument's new value as early as is safe";
   let description = [{
     A training step then updates a weight as soon as it has the gradient, which
-    is still in the cache and need not be kept.
+    is still in the cache and need not be kept. Checks move up first, since no
+    argument is overwritten before the last of them.
   }];
 }
 

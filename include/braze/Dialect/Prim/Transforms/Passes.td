@@ -27,6 +27,14 @@ def NarrowSlicesPass : Pass<"prim-narrow-slices", "::mlir::func::FuncOp"> {
   }];
 }
 
+def UpdateRowsPass : Pass<"prim-update-rows", "::mlir::func::FuncOp"> {
+  let summary = "Add a few scattered rows to a table without a pass over all of it";
+  let description = [{
+    An embedding's gradient is a scatter into zeros. Where it is only added to
+    an input in place, as in plain SGD, the other rows are left alone.
+  }];
+}
+
 def SplitReductionsPass : Pass<"prim-split-reductions", "::mlir::func::FuncOp"> {
   let summary = "Reduce in two steps, where that gives more tasks or longer vectors";
 }

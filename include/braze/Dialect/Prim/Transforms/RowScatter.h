@@ -21,6 +21,11 @@ public:
     return restore(matrix, updatesShape, updatesOrder);
   }
 
+  /// Whether the rows and the columns are those of a base of rank 2.
+  bool isOfPlainRows() const {
+    return baseOrder == Axes{0, 1} && Shape{targets, width} == baseShape;
+  }
+
   Size targets, count, width;
   /// Of the shapes `[targets, width]`, `[count]` and `[count, width]`.
   Value base, keys, updates;

@@ -50,6 +50,31 @@ static Tensor addBias(Tensor y, OptionalTensor bias) {
   return y + broadcastAt(matchShape(*bias, {y.size(1)}), y.shape(), 1);
 }
 
+/// For a filter whose channels or features vary. In a second derivative, they
+/// are the examples of the batch.
+static Tensor convolvePatches(Tensor x, Tensor filter, const Geometry &geometry,
+                              const Shape &counts) {
+  requireAtMost(1, min(filter.size(0), filter.size(1)),
+                "a filter cannot be empty");
+  x = matchSize(x, 1, filter.size(1));
+  Shape each = pick(filter.shape(), axisRange(1, x.rank())),
+        patches = join(join({x.size(0)}, each), counts), padded = x.shape(),
+        starts(x.rank(), 0);
+  Tensors indices{iota(patches, 0), iota(patches, 1)};
+  for (int64_t i = 0; i < geometry.rank; ++i) {
+    starts[i + 2] = geometry.before[i];
+    padded[i + 2] = padded[i + 2] + geometry.before[i] + geometry.after[i];
+    indices.push_back(iota(patches, i + 2) * geometry.dilations[i] +
+                      iota(patches, x.rank() + i) * geometry.strides[i]);
+  }
+  Tensor right = reshape(
+      gather(updateSlice(full(padded, 0, x.dtype()), x, starts), indices),
+      {x.size(0), product(each), product(counts)});
+  return reshape(
+      matmul(reshape(filter, {filter.size(0), product(each)}), right),
+      join({x.size(0), filter.size(0)}, counts));
+}
+
 static Tensor convolution(Tensor x, Tensor filter, OptionalTensor bias,
                           const Geometry &geometry, int64_t groups) {
   Window window = geometry.toWindow({});
@@ -62,7 +87,10 @@ static Tensor convolution(Tensor x, Tensor filter, OptionalTensor bias,
                   {needed, padded});
     window.counts.push_back(floorDiv(padded - needed, geometry.strides[i]) + 1);
   }
-  return addBias(convolve(x, filter, window, groups), bias);
+  return addBias(groups == 1 && !isStatic(filter.shape())
+                     ? convolvePatches(x, filter, geometry, window.counts)
+                     : convolve(x, filter, window, groups),
+                 bias);
 }
 
 Tensor rules::withBatch(Tensor x, int64_t rank,
@@ -102,24 +130,13 @@ static Tensor general(Tensor x, Tensor filter, OptionalTensor bias,
   });
 }
 
-/// The gradient of the filter that convolves `x`: the product of the patches of
-/// `x` with the gradient of the result.
-static Tensor filterGradient(Tensor x, Tensor gradient, const Shape &filter,
-                             const Geometry &geometry, int64_t groups) {
-  Axes spatial = axisRange(2, x.rank()),
-       channelsLast = join(join({0}, spatial), {1});
-  Shape taps = pick(filter, spatial), counts = pick(gradient.shape(), spatial);
-  x = permute(x, channelsLast);
-  Shape padded = x.shape(), starts(x.rank(), 0);
-  for (int64_t i = 0; i < geometry.rank; ++i) {
-    starts[i + 1] = geometry.before[i];
-    padded[i + 1] =
-        max(padded[i + 1] + geometry.before[i],
-            (counts[i] - 1) * geometry.strides[i] + geometry.reach[i] + 1);
-  }
-  x = updateSlice(full(padded, 0, x.dtype()), x, starts);
-
-  Shape patches = join(join(join({x.size(0)}, counts), taps), {x.size(-1)});
+/// The product of the patches of `x` with the gradient of the result. Both have
+/// their channels last, and `x` is padded.
+static Tensor multiplyPatches(Tensor gradient, Tensor x, const Shape &filter,
+                              const Geometry &geometry, int64_t groups) {
+  Shape taps = pick(filter, axisRange(2, x.rank())),
+        pixels = pick(gradient.shape(), axisRange(0, x.rank() - 1)),
+        patches = join(join(pixels, taps), {x.size(-1)});
   Tensors indices{iota(patches, 0)};
   for (int64_t i = 0; i < geometry.rank; ++i)
     indices.push_back(iota(patches, i + 1) * geometry.strides[i] +
@@ -127,18 +144,47 @@ static Tensor filterGradient(Tensor x, Tensor gradient, const Shape &filter,
                           geometry.dilations[i]);
   indices.push_back(iota(patches, -1));
 
-  Size pixels = x.size(0) * product(counts),
-       features = floorDiv(filter[0], groups);
+  Size depth = product(pixels), weights = product(taps) * filter[1];
   Tensor right = permute(
-      reshape(gather(x, indices), {pixels, product(taps), groups, filter[1]}),
+      reshape(gather(x, indices), {depth, product(taps), groups, filter[1]}),
       {2, 0, 1, 3});
-  Tensor left = permute(
-      reshape(permute(gradient, channelsLast), {pixels, groups, features}),
-      {1, 2, 0});
-  Tensor result =
-      matmul(left, reshape(right, {groups, pixels, product(taps) * filter[1]}));
-  return permute(reshape(result, join(join({filter[0]}, taps), {filter[1]})),
-                 invertPermutation(channelsLast));
+  Tensor left =
+      permute(reshape(gradient, {depth, groups, floorDiv(filter[0], groups)}),
+              {1, 2, 0});
+  Tensor sums = reshape(matmul(left, reshape(right, {groups, depth, weights})),
+                        {filter[0], product(taps), filter[1]});
+  return reshape(transpose(sums, 1, 2), {1, filter[0], weights});
+}
+
+/// The gradient of the filter that convolves `x`.
+static Tensor filterGradient(Tensor x, Tensor gradient, const Shape &filter,
+                             const Geometry &geometry, int64_t groups) {
+  Axes channelsLast = join(join({0}, axisRange(2, x.rank())), {1}), taps;
+  expectSameType(x, gradient);
+  x = permute(matchSize(x, 1, filter[1] * groups), channelsLast);
+  gradient = permute(matchSize(matchSize(gradient, 0, x.size(0)), 1, filter[0]),
+                     channelsLast);
+  Shape padded = x.shape(), starts(x.rank(), 0);
+  for (int64_t i = 0; i < geometry.rank; ++i) {
+    taps.push_back(getStatic(filter[i + 2]));
+    starts[i + 1] = geometry.before[i];
+    padded[i + 1] = max(padded[i + 1] + geometry.before[i],
+                        (gradient.size(i + 1) - 1) * geometry.strides[i] +
+                            geometry.reach[i] + 1);
+  }
+  Tensors operands{gradient,
+                   updateSlice(full(padded, 0, x.dtype()), x, starts)};
+  auto multiply = [&](const Tensors &in) {
+    return multiplyPatches(in[0], in[1], filter, geometry, groups);
+  };
+  // A back end's own kernel would not round the operands of a half.
+  if (!isFloat(x.dtype()) || isHalf(x.dtype()))
+    return reshape(multiply(operands), filter);
+  return reshape(composite("filter_gradient", operands, multiply,
+                           {{"taps", taps},
+                            {"strides", geometry.strides},
+                            {"dilations", geometry.dilations}}),
+                 filter);
 }
 
 static std::tuple<Object, Object, Object>

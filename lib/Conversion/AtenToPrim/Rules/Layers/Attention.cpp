@@ -35,23 +35,6 @@ Tensor Scoring::score(Tensor query, Tensor key) const {
   return where(iota(pairs, 1) <= iota(pairs, 0), scores, -HUGE_VAL);
 }
 
-Tensor Scoring::mix(Tensor weights, Tensor value) const {
-  if (!isCausal)
-    return matmul(weights, value);
-  // A weight of zero would let a later infinity or NaN through. So those stay
-  // out of the product, and are added from their position on. A NaN counts as
-  // both infinities.
-  Tensor mixed = matmul(weights, where(abs(value) < HUGE_VAL, value, 0));
-  for (double infinity : {HUGE_VAL, -HUGE_VAL}) {
-    Tensor first = reduce(Combine::Min,
-                          where(eq(value, infinity) | ne(value, value),
-                                iota(value.shape(), -2), INT64_MAX),
-                          {-2}, /*keepDims=*/true);
-    mixed = where(iota(mixed.shape(), -2) < first, mixed, mixed + infinity);
-  }
-  return mixed;
-}
-
 Tensor rules::shareHeads(Tensor x, Size heads) {
   Size own = x.size(-3);
   if (own == heads)
@@ -70,11 +53,9 @@ static Shape getLeadingSizes(Tensor x, int64_t trailing) {
               axisRange(0, std::max<int64_t>(x.rank() - trailing, 0)));
 }
 
-/// Brings the operands to `[batch, heads, length, width]`. With `sharesHeads`,
-/// the key and the value have one number of heads, which divides the query's.
-static Tensor attend(Tensor query, Tensor key, Tensor value,
-                     const Scoring &scoring, bool isSafe,
-                     bool sharesHeads = false) {
+Heads::Heads(Tensor givenQuery, Tensor givenKey, Tensor givenValue,
+             bool sharesHeads)
+    : query(givenQuery), key(givenKey), value(givenValue) {
   for (Tensor x : {query, key, value}) {
     expectSameType(query, x);
     expect(x.rank() >= 2, "expected ranks of 2 or more");
@@ -87,29 +68,35 @@ static Tensor attend(Tensor query, Tensor key, Tensor value,
                                ? join(getLeadingSizes(x, 3), {query.size(-3)})
                                : getLeadingSizes(x, 2),
                            0, DType::Bool));
-  Shape batch = broadcastShapes(batches);
-  auto toHeads = [&](Tensor x, Size rows, Size columns, bool mayShare) {
-    Shape own = batch.empty() ? Shape{1} : batch;
-    if (mayShare)
-      own.back() = x.size(-3);
-    Size images = product(withSize(own, std::ssize(own) - 1, 1));
-    return reshape(broadcastTo(x, join(own, {rows, columns})),
-                   {images, own.back(), rows, columns});
-  };
+  batch = broadcastShapes(batches);
+  query = fold(query, query.size(-2), query.size(-1));
+  for (Tensor *x : {&key, &value})
+    *x = fold(*x, x->size(-2), x->size(-1), sharesHeads);
+}
 
-  Size queries = query.size(-2), keys = key.size(-2), width = value.size(-1);
+Tensor Heads::fold(Tensor x, Size rows, Size columns, bool mayShare) const {
+  Shape own = batch;
+  if (mayShare)
+    own.back() = x.size(-3);
+  x = broadcastTo(x, join(own, {rows, columns}));
+  Size heads = own.empty() ? Size(1) : own.back();
+  return reshape(x, {product(getLeadingSizes(x, 3)), heads, rows, columns});
+}
+
+static Tensor attend(Tensor query, Tensor key, Tensor value,
+                     const Scoring &scoring, bool isSafe,
+                     bool sharesHeads = false) {
+  auto hasOneHead = [](Tensor x) { return x.rank() > 2 && x.size(-3) == 1; };
+  Heads heads(query, key, value,
+              sharesHeads ||
+                  (query.rank() > 2 && hasOneHead(key) && hasOneHead(value)));
   std::optional<Tensor> mask =
       scoring.isVisible && !scoring.isCausal ? scoring.isVisible : scoring.bias;
   if (mask)
-    mask = toHeads(broadcastTo(*mask, join(batch, {queries, keys})), queries,
-                   keys, false);
-  sharesHeads |= key.rank() > 2 && key.size(-3) == 1 && value.rank() > 2 &&
-                 value.size(-3) == 1;
-  Tensor mixed = attention(toHeads(query, queries, query.size(-1), false),
-                           toHeads(key, keys, query.size(-1), sharesHeads),
-                           toHeads(value, keys, width, sharesHeads),
-                           scoring.factor, mask, scoring.isCausal, isSafe);
-  return reshape(mixed, join(batch, {queries, width}));
+    mask = heads.foldMask(*mask);
+  return heads.unfold(attention(heads.query, heads.key, heads.value,
+                                scoring.factor, mask, scoring.isCausal,
+                                isSafe));
 }
 
 TensorRef rules::dotProductAttention(Tensor query, Tensor key, Tensor value,
@@ -118,22 +105,23 @@ TensorRef rules::dotProductAttention(Tensor query, Tensor key, Tensor value,
                                      std::optional<Scalar> scale,
                                      std::optional<bool> sharesHeads) {
   Scoring scoring(query, mask, scale, isCausal);
+  if (dropChance != 0) {
+    TrainedAttention call(query, key, value, scoring, dropChance,
+                          sharesHeads.value_or(false));
+    return {call.attend(reserveDraws(call.countDraws())), std::nullopt};
+  }
   if (sharesHeads.value_or(false)) {
     // Repeating the heads checks them.
     Tensor keys = shareHeads(key, query.size(-3)),
            values = shareHeads(value, query.size(-3));
     Size heads = query.size(-3), own = key.size(-3);
-    if (dropChance == 0 && own == value.size(-3) &&
+    if (own == value.size(-3) &&
         (own == heads || (own.isConstant() && heads.isConstant())))
       return {attend(query, key, value, scoring, true, true), std::nullopt};
     key = keys;
     value = values;
   }
-  if (dropChance == 0)
-    return {attend(query, key, value, scoring, true), std::nullopt};
-  TensorRef weights(scoring.weigh(query, key, true));
-  return {scoring.mix(dropout(weights, dropChance, true).read(), value),
-          std::nullopt};
+  return {attend(query, key, value, scoring, true), std::nullopt};
 }
 
 /// The fused path of `nn.MultiheadAttention`. Its mask says which keys to skip.

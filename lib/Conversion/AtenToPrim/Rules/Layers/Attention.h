@@ -18,7 +18,6 @@ struct Scoring {
   Tensor weigh(Tensor query, Tensor key, bool isSafe) const {
     return softmax(score(query, key), -1, isSafe);
   }
-  Tensor mix(Tensor weights, Tensor value) const;
 
   Tensor factor;
   std::optional<Tensor> bias;
@@ -30,6 +29,63 @@ struct Scoring {
 
 /// Repeats each head of `x` until there are `heads`.
 Tensor shareHeads(Tensor x, Size heads);
+
+/// The operands of one call, as `[batch, heads, length, width]`.
+struct Heads {
+  /// With `sharesHeads`, the key and the value keep their own number of heads,
+  /// which divides the query's.
+  Heads(Tensor query, Tensor key, Tensor value, bool sharesHeads = false);
+
+  Tensor fold(Tensor x, Size rows, Size columns, bool mayShare = false) const;
+  Tensor foldMask(Tensor x) const {
+    return fold(x, query.size(2), key.size(2));
+  }
+  Tensor foldResult(Tensor x) const {
+    return fold(x, query.size(2), value.size(3));
+  }
+  Tensor unfold(Tensor x) const {
+    return reshape(x, join(batch, {x.size(2), x.size(3)}));
+  }
+
+  /// The sizes that the given operands broadcast to, before their last two.
+  Shape batch;
+  Tensor query, key, value;
+};
+
+/// Attention whose weights may be dropped. Its backward pass computes them, and
+/// draws their random numbers, again.
+class TrainedAttention {
+public:
+  TrainedAttention(Tensor query, Tensor key, Tensor value, const Scoring &given,
+                   double dropChance, bool sharesHeads);
+
+  /// Each `draws` below names this many numbers; see `reserveDraws`.
+  Size countDraws() const {
+    return product(withSize(heads.query.shape(), 3, heads.key.size(2)));
+  }
+  Tensor attend(Tensor draws) const;
+  /// The gradients of the query, the key and the value, as they are broadcast.
+  std::tuple<Tensor, Tensor, Tensor>
+  differentiate(Tensor gradient, Tensor result, Tensor draws) const;
+  Tensor differentiateScores(Tensor gradient, Tensor result,
+                             Tensor draws) const;
+
+private:
+  using Body = std::function<Tensor(const Tensors &inputs, Tensor weights)>;
+
+  /// The inputs are the query, the key, the value, the scale, `draws`, the
+  /// chance that a weight is kept, `more`, and any bias.
+  Tensor compose(std::string_view name, Tensor draws, const Tensors &more,
+                 const Body &body) const;
+  Tensor getKeepChance() const;
+  Tensor drop(Tensor x, Tensor draws, Tensor keepChance) const;
+
+  Heads heads;
+  Scoring scoring;
+  double dropChance;
+  /// Those of the key and the value, if the query's heads share them.
+  Shape ownHeads;
+};
 
 TensorRef dotProductAttention(Tensor query, Tensor key, Tensor value,
                               std::optional<Tensor> mask, double dropChance,

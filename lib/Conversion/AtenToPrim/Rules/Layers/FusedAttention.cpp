@@ -20,16 +20,13 @@ struct FusedAttention {
   std::pair<TensorRef, Tensor> attend() const;
   /// The logarithm of each query's sum of weights.
   Tensor findNormalizer() const;
-  struct Gradients {
-    Tensor query, key, value, scores;
-  };
-  Gradients differentiate(Tensor gradient, Tensor result, Tensor draws) const;
-
+  TrainedAttention forTraining() const {
+    return {query, key, value, getScoring(), dropChance, /*sharesHeads=*/true};
+  }
   Scoring getScoring() const {
     expect(query.rank() == 4, "expected a rank of 4");
     return {query, mask, scale, isCausal};
   }
-  Tensor share(Tensor x) const { return shareHeads(x, query.size(1)); }
 
   Tensor query, key, value;
   OptionalTensor mask;
@@ -52,50 +49,17 @@ std::pair<TensorRef, Tensor> FusedAttention::attend() const {
     return {
         dotProductAttention(query, key, value, mask, 0, isCausal, scale, true),
         full({}, 0, DType::Int64)};
-  Scoring scoring = getScoring();
-  Tensor weights = scoring.weigh(query, share(key), true),
-         draws = reserveDraws(weights.numel());
-  weights = weights * getDropoutFactors(draws, weights.shape(), dropChance,
-                                        weights.dtype());
-  return {{scoring.mix(weights, share(value)), std::nullopt}, draws};
+  TrainedAttention call = forTraining();
+  Tensor draws = reserveDraws(call.countDraws());
+  return {{call.attend(draws), std::nullopt}, draws};
 }
 
 Tensor FusedAttention::findNormalizer() const {
-  Tensor scores = toComputeType(getScoring().score(query, share(key)));
+  Tensor scores =
+      toComputeType(getScoring().score(query, shareHeads(key, query.size(1))));
   Tensor top = reduce(Combine::Max, scores, {-1});
   return where(eq(top, -HUGE_VAL), 0,
                top + log(sum(exp(scores - unsqueeze(top, -1)), {-1})));
-}
-
-FusedAttention::Gradients FusedAttention::differentiate(Tensor gradient,
-                                                        Tensor result,
-                                                        Tensor draws) const {
-  Scoring scoring = getScoring();
-  Tensor weights = scoring.weigh(query, share(key), true), kept = weights,
-         ofWeights = matmul(gradient, transpose(share(value), -1, -2));
-  if (dropChance != 0) {
-    Tensor factors =
-        getDropoutFactors(draws, weights.shape(), dropChance, weights.dtype());
-    kept = weights * factors;
-    ofWeights = ofWeights * factors;
-  }
-  Tensor ofScores = weights * (ofWeights - sum(gradient * result, {-1}, true)),
-         ofProducts = ofScores * scoring.factor;
-  auto gatherHeads = [](Tensor x, Tensor like) {
-    return sum(
-        reshape(x, {x.size(0), like.size(1), floorDiv(x.size(1), like.size(1)),
-                    x.size(2), x.size(3)}),
-        {2});
-  };
-  return {matmul(ofProducts, share(key)),
-          gatherHeads(matmul(transpose(ofProducts, -1, -2), query), key),
-          gatherHeads(matmul(transpose(kept, -1, -2), gradient), value),
-          ofScores};
-}
-
-static std::tuple<Tensor, Tensor, Tensor>
-toTuple(const FusedAttention::Gradients &gradients) {
-  return {gradients.query, gradients.key, gradients.value};
 }
 
 static void addCpuRules(RuleSet &rules) {
@@ -112,7 +76,8 @@ static void addCpuRules(RuleSet &rules) {
                bool isCausal, OptionalTensor mask, OptionalScalar scale) {
               expect(dropChance == 0, "expected no dropout");
               FusedAttention call{query, key, value, mask, 0, isCausal, scale};
-              return toTuple(call.differentiate(gradient, result, 0));
+              return call.forTraining().differentiate(
+                  gradient, result, full({}, 0, DType::Int64));
             });
 }
 
@@ -146,8 +111,8 @@ static void addFlashRules(RuleSet &rules) {
          Ignored /*queries*/, Ignored /*keys*/, double dropChance,
          bool isCausal, Ignored /*seed*/, Tensor draws, OptionalScalar scale) {
         FusedAttention call{query, key, value, {}, dropChance, isCausal, scale};
-        return toTuple(
-            call.alignedAtEnds().differentiate(gradient, result, draws));
+        return call.alignedAtEnds().forTraining().differentiate(gradient,
+                                                                result, draws);
       });
 }
 
@@ -170,21 +135,24 @@ static void addEfficientRules(RuleSet &rules) {
               normalizer, call.findNormalizer().to(DType::Float32), {0, 0, 0});
         return std::tuple{result, normalizer, draws, draws};
       });
-  rules.add("_scaled_dot_product_efficient_attention_backward",
-            [](Tensor gradient, Tensor query, Tensor key, Tensor value,
-               OptionalTensor bias, Tensor result, Ignored /*normalizer*/,
-               Ignored /*seed*/, Tensor draws, double dropChance,
-               const std::vector<bool> &isWanted, bool isCausal,
-               OptionalScalar scale) {
-              expect(isWanted.size() == 4, "expected four flags");
-              FusedAttention call{query,      key,      value, bias,
-                                  dropChance, isCausal, scale};
-              auto all = call.differentiate(gradient, result, draws);
-              Object ofBias;
-              if (bias && isWanted[3])
-                ofBias = matchShape(all.scores, bias->shape());
-              return std::tuple_cat(toTuple(all), std::tuple{ofBias});
-            });
+  rules.add(
+      "_scaled_dot_product_efficient_attention_backward",
+      [](Tensor gradient, Tensor query, Tensor key, Tensor value,
+         OptionalTensor bias, Tensor result, Ignored /*normalizer*/,
+         Ignored /*seed*/, Tensor draws, double dropChance,
+         const std::vector<bool> &isWanted, bool isCausal,
+         OptionalScalar scale) {
+        expect(isWanted.size() == 4, "expected four flags");
+        TrainedAttention call =
+            FusedAttention{query, key, value, bias, dropChance, isCausal, scale}
+                .forTraining();
+        Object ofBias;
+        if (bias && isWanted[3])
+          ofBias = matchShape(call.differentiateScores(gradient, result, draws),
+                              bias->shape());
+        return std::tuple_cat(call.differentiate(gradient, result, draws),
+                              std::tuple{ofBias});
+      });
 }
 
 static void addCudnnRules(RuleSet &rules) {
@@ -208,7 +176,7 @@ static void addCudnnRules(RuleSet &rules) {
                double dropChance, bool isCausal, OptionalScalar scale) {
               FusedAttention call{query,      key,      value, bias,
                                   dropChance, isCausal, scale};
-              return toTuple(call.differentiate(gradient, result, draws));
+              return call.forTraining().differentiate(gradient, result, draws);
             });
 }
 

@@ -28,18 +28,29 @@ static Object toBiasGradient(Tensor ofGates, bool hasBias) {
   return hasBias ? Object(sum(ofGates, {0})) : Object();
 }
 
-std::tuple<Tensor, Tensor, Tensor> rules::lstmCell(Tensor driven, Tensor fed,
+Tensor rules::lstmGates(Tensor sums, Size width) {
+  Tensors parts = splitColumns(sums, 4, width);
+  return concat(
+      {sigmoid(parts[0]), sigmoid(parts[1]), tanh(parts[2]), sigmoid(parts[3])},
+      1);
+}
+
+std::pair<Tensor, Tensor> rules::advanceLstm(Tensor workspace, Tensor cell) {
+  Tensors gates = splitColumns(workspace, 4, cell.size(1));
+  cell = gates[1] * matchShape(cell, gates[1].shape()) + gates[0] * gates[2];
+  return {gates[3] * tanh(cell), cell};
+}
+
+static std::tuple<Tensor, Tensor, Tensor> lstmCell(Tensor driven, Tensor fed,
                                                    Tensor cell,
                                                    OptionalTensor inputBias,
                                                    OptionalTensor hiddenBias) {
-  Tensors gates =
-      splitColumns(addBias(driven, inputBias) +
-                       addBias(matchShape(fed, driven.shape()), hiddenBias),
-                   4, cell.size(1));
-  gates = {sigmoid(gates[0]), sigmoid(gates[1]), tanh(gates[2]),
-           sigmoid(gates[3])};
-  cell = gates[1] * matchShape(cell, gates[1].shape()) + gates[0] * gates[2];
-  return {gates[3] * tanh(cell), cell, concat(gates, 1)};
+  Tensor gates =
+      lstmGates(addBias(driven, inputBias) +
+                    addBias(matchShape(fed, driven.shape()), hiddenBias),
+                cell.size(1));
+  auto [hidden, next] = advanceLstm(gates, cell);
+  return {hidden, next, gates};
 }
 
 std::tuple<Tensor, Tensor, Object>

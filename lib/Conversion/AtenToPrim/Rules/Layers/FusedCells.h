@@ -9,11 +9,10 @@
 // weights. Its last result is a *workspace* with what its gradient needs.
 namespace braze::rules {
 
-/// Gives the next hidden state and the next cell.
-std::tuple<Tensor, Tensor, Tensor> lstmCell(Tensor driven, Tensor fed,
-                                            Tensor cell,
-                                            std::optional<Tensor> inputBias,
-                                            std::optional<Tensor> hiddenBias);
+/// An LSTM's workspace: its gates, from the sums of their two products.
+Tensor lstmGates(Tensor sums, Size width);
+/// The next hidden state and the next cell.
+std::pair<Tensor, Tensor> advanceLstm(Tensor workspace, Tensor cell);
 /// Gives the gradients of either product, of the cell and of either bias.
 std::tuple<Tensor, Tensor, Object>
 lstmCellGradients(std::optional<Tensor> ofNextHidden,

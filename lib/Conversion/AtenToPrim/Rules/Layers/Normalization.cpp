@@ -193,12 +193,26 @@ static Gradients normGradients(Tensor gradient, Tensor x, Tensor center,
                                const std::vector<bool> &isWanted) {
   expect(isWanted.size() == 3, "expected three flags");
   DType ofParameters = weight.value_or(x).dtype();
-  gradient = toComputeType(matchShape(gradient, x.shape()));
-  Tensor unit = (toComputeType(x) - center) * scale;
-  Tensor inner = gradient * weight.value_or(1);
-  Tensor ofInput = (inner - mean(inner, normalized, true) -
-                    unit * mean(inner * unit, normalized, true)) *
-                   scale;
+  Tensors inputs{matchShape(gradient, x.shape()), x, center, scale};
+  if (weight)
+    inputs.push_back(*weight);
+  auto getUnit = [](const Tensors &in) {
+    return (toComputeType(in[1]) - in[2]) * in[3];
+  };
+  auto differentiate = [&](const Tensors &in) {
+    Tensor unit = getUnit(in),
+           inner = toComputeType(in[0]) * (weight ? in[4] : 1);
+    return (inner - mean(inner, normalized, true) -
+            unit * mean(inner * unit, normalized, true)) *
+           in[3];
+  };
+  // Transposes cannot pass a composite, and a group norm's must.
+  bool isOfRows = shared == axisRange(0, x.rank() - std::ssize(normalized));
+  Tensor ofInput =
+      isOfRows ? composite("standardize_gradient", inputs, differentiate)
+               : differentiate(inputs);
+  Tensor unit = getUnit(inputs);
+  gradient = toComputeType(inputs[0]);
   auto total = [&](Tensor terms) {
     return sum(terms, shared).to(ofParameters);
   };

@@ -50,7 +50,8 @@ private:
   Size steps;
   /// For every step: the state before it, and its two products.
   Tensor before, driven, fed;
-  Tensor cells = 0;
+  /// For an LSTM, these too.
+  Tensor gates = 0, cells = 0;
 };
 } // namespace
 
@@ -66,16 +67,18 @@ Direction::Direction(Unit unit, Tensor x, Tensor outputs, Tensor isPresent,
                     0)),
       driven(linear(x, weights.input, weights.inputBias)),
       fed(linear(before, weights.hidden, weights.hiddenBias)) {
-  if (unit == Unit::Lstm)
-    cells = findCells(initial[1]);
+  if (unit != Unit::Lstm)
+    return;
+  gates = reshape(lstmGates(flatten(driven + fed), initial[1].size(1)),
+                  driven.shape());
+  cells = findCells(initial[1]);
 }
 
 Tensor Direction::findCells(Tensor first) const {
   Tensor all = full(join({steps}, first.shape()), 0, first.dtype());
   return repeat(steps, {first, all}, [&](Size number, const Tensors &in) {
     Size time = getTime(number);
-    Tensor next = std::get<1>(
-        lstmCell(getStep(driven, time), getStep(fed, time), in[0], {}, {}));
+    Tensor next = advanceLstm(getStep(gates, time), in[0]).second;
     return Tensors{where(getStep(isPresent, time), next, in[0]),
                    setStep(in[1], time, in[0])};
   })[1];
@@ -85,9 +88,8 @@ Direction::StepGradients Direction::stepBack(Size time, Tensors ofNext) const {
   if (unit == Unit::Lstm) {
     if (weights.projection)
       ofNext[0] = matmul(ofNext[0], *weights.projection);
-    Tensor cell = getStep(cells, time);
-    auto [hidden, next, workspace] =
-        lstmCell(getStep(driven, time), getStep(fed, time), cell, {}, {});
+    Tensor cell = getStep(cells, time), workspace = getStep(gates, time),
+           next = advanceLstm(workspace, cell).second;
     auto [ofGates, ofCell, none] =
         lstmCellGradients(ofNext[0], ofNext[1], cell, next, workspace, false);
     return {ofGates, ofGates, {0, ofCell}};
@@ -141,9 +143,9 @@ Tensors Direction::differentiate(Tensor ofOutputs,
   if (weights.inputBias)
     results = join(results, {sum(ofDriven, {0, 1}), sum(ofFed, {0, 1})});
   if (weights.projection)
-    results.push_back(matmul(transpose(flatten(carried.back()), 0, 1),
-                             std::get<0>(lstmCell(flatten(driven), flatten(fed),
-                                                  flatten(cells), {}, {}))));
+    results.push_back(
+        matmul(transpose(flatten(carried.back()), 0, 1),
+               advanceLstm(flatten(gates), flatten(cells)).first));
   return results;
 }
 

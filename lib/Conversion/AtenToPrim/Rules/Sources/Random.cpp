@@ -101,11 +101,10 @@ static std::tuple<Tensor, Tensor> dropOut(Tensor x, double chance) {
           isKept};
 }
 
-Tensor rules::getDropoutFactors(Tensor draws, const Shape &shape, double chance,
-                                DType dtype) {
-  expect(0 <= chance && chance <= 1, "a probability cannot be {}", chance);
-  Tensor isKept = toUniform(getBits(draws, shape), DType::Float32) < 1 - chance;
-  return isKept.to(dtype) * (chance < 1 ? 1 / (1 - chance) : 0.0);
+Tensor rules::getDropoutFactors(Tensor draws, const Shape &shape,
+                                Tensor keepChance, DType dtype) {
+  Tensor isKept = toUniform(getBits(draws, shape), DType::Float32) < keepChance;
+  return where(isKept, 1 / keepChance, 0).toUnrounded(dtype);
 }
 
 TensorRef rules::dropout(const TensorRef &x, double chance, bool isTraining) {
@@ -223,6 +222,7 @@ static void addNormalRules(RuleSet &rules) {
 void rules::addRandomRules(RuleSet &rules) {
   // The counter itself, which a training step rewinds to repeat its draws.
   rules.add("braze::random_state", [] { return getRandomState(); });
+  rules.add("braze::count_draws", [] { return getRandomState().read(); });
   addFactory(rules, "rand", drawUniform);
   addFactory(rules, "randn", drawNormal);
   addIntegerRules(rules);
