@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
+import gc
 import multiprocessing
 import re
 import statistics
@@ -133,6 +135,9 @@ def _serve(pipe: Any, engine: str, name: str) -> None:
     # Brings in the libraries, whose code is no part of a step's memory.
     MODELS[name][0]()
     _make_step(engine, "mlp")(*MODELS["mlp"][1]())
+    # What that has freed would otherwise serve the next model, uncounted.
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     before = read_megabytes("VmRSS")
     step = _make_step(engine, name)
     for batch in batches:

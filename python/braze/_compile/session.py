@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from braze.reporting import Fallback, Guard, Report
 if TYPE_CHECKING:
     from braze import _compiler
     from braze._torch.resolve.resolver import Resolver
+    from braze._torch.train.replicas import Team
 
 STAGES = ("aten", "prim", "legal", "exec", "llvm", "asm", "ptx", "linalg")
 
@@ -98,7 +99,10 @@ class Session:
         return self._resolver.to_native() if self._resolver else _compiler.Resolver()
 
     def _options(
-        self, on_stage: Callable[[str], None] | None = None, constants: Sequence[str] = ()
+        self,
+        on_stage: Callable[[str], None] | None = None,
+        constants: Sequence[str] = (),
+        exchanges: Team | None = None,
     ) -> _compiler.Options:
         from braze import _compiler
 
@@ -121,8 +125,16 @@ class Session:
         if self._uses_cache:
             options.cache_directory = os.fsencode(code_cache.find_directory())
             options.cache_bytes = code_cache.find_size()
-        if self._resolver and self._resolver.fallbacks:
-            options.answer_calls(self._resolver.fallbacks.answer)
+        fallbacks = self._resolver and self._resolver.fallbacks
+
+        def answer(key: int, tensors: list[Any]) -> None:
+            if exchanges and exchanges.serves(key):
+                exchanges.answer(key, tensors)
+            elif fallbacks:
+                fallbacks.answer(key, tensors)
+
+        if fallbacks or exchanges:
+            options.answer_calls(answer, exchanges.takes_addresses if exchanges else None)
         return options
 
     @contextlib.contextmanager
@@ -166,15 +178,15 @@ class Session:
         programs: Sequence[Source],
         sources: WeightSources | None = None,
         on_stage: Callable[[str], None] | None = None,
+        exchanges: Team | None = None,
     ) -> tuple[Executable, Report]:
         """The report is the executable's own, and the caller may add to it."""
         from braze import _compiler
 
         constants = sources.constants if sources else ()
         with self._advising():
-            artifact, found = _compiler.compile(
-                _sources(programs), _weights(programs), self._options(on_stage, constants)
-            )
+            options = self._options(on_stage, constants, exchanges)
+            artifact, found = _compiler.compile(_sources(programs), _weights(programs), options)
         artifact.record_keys(sources.keys if sources else [])
         model, report = self._placement.place(artifact), _to_report(found)
         if self._resolver and any(program.repeats_draws for program in programs):

@@ -105,7 +105,7 @@ def split(value: Any, *, any_object: bool = False) -> Parts | None:
             "tuple", None, list(children), lambda x: node.unflatten_fn(x, context), repr(context)
         )
     if any_object and hasattr(value, "__dict__") and not callable(value):
-        return _by_attributes(value, [name for name, x in vars(value).items() if _holds_tensor(x)])
+        return _by_attributes(value, [name for name, x in vars(value).items() if holds_tensor(x)])
     return None
 
 
@@ -121,8 +121,8 @@ def edit(container: Any, items: dict[Any, Any], removed: list[Any]) -> None:
             (operator.setitem if has_items else setattr)(container, key, value)
 
 
-def _holds_tensor(value: Any) -> bool:
+def holds_tensor(value: Any) -> bool:
     if hasattr(value, "__dlpack__"):
         return not isinstance(value, type)
     parts = split(value, any_object=True)
-    return parts is not None and any(map(_holds_tensor, parts.children))
+    return parts is not None and any(map(holds_tensor, parts.children))

@@ -13,8 +13,8 @@ from types import FrameType
 Retry = Callable[[], object]
 """Lets a Ctrl-C that has been held back take effect, if it now may."""
 
-# PyTorch calls the last from C++ that aborts the process on an exception.
-_DELICATE = {"__enter__", "__exit__", "__torch_dispatch__"}
+# PyTorch calls the last two from C++ that crashes on an exception.
+_DELICATE = {"__enter__", "__exit__", "__instancecheck__", "__torch_dispatch__"}
 
 
 @contextlib.contextmanager
@@ -52,5 +52,5 @@ def _is_safe(frame: FrameType | None) -> bool:
 
 
 def cleanly_interrupted() -> AbstractContextManager[Retry]:
-    """Lets Ctrl-C end the block, but not within a dispatch mode or a context manager's methods."""
+    """Lets Ctrl-C end the block, but not within a context manager's methods or PyTorch's C++."""
     return _holding_back(_is_safe)

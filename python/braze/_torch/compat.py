@@ -81,6 +81,7 @@ ASSERT = aten._assert_async.msg
 CAN_TAKE_DATA = aten._has_compatible_shallow_copy_type.default
 """PyTorch asks this before it assigns to a tensor's `data`."""
 EMBEDDING_BAG_WITH_GRADIENT = aten._embedding_bag.default
+READING_A_NUMBER = aten._local_scalar_dense.default, aten.item.default, aten.is_nonzero.default
 FOURIER_TRANSFORMS = aten._fft_r2c.default, aten._fft_c2c.default, aten._fft_c2r.default
 PACK_PADDED_SEQUENCE, PAD_PACKED_SEQUENCE = torch._pack_padded_sequence, torch._pad_packed_sequence
 PACKING_OPERATORS = aten._pack_padded_sequence.default, aten._pad_packed_sequence.default
@@ -170,10 +171,6 @@ def get_coo_parts(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return matrix._indices(), matrix._values()
 
 
-def has_accumulation_hooks(tensor: Tensor) -> bool:
-    return bool(tensor._post_accumulate_grad_hooks)
-
-
 # Autograd
 
 replaying_views = torch.autograd.grad_mode._force_original_view_tracking
@@ -219,14 +216,32 @@ def list_backward_hooks(module: Module | None) -> list[Table]:
     return [module._backward_pre_hooks, module._backward_hooks]
 
 
-def list_step_hooks(optimizer: torch.optim.Optimizer) -> dict[str, Table]:
-    """By the function that registers them."""
-    return {
-        "register_step_pre_hook": optimizer._optimizer_step_pre_hooks,
-        "register_step_post_hook": optimizer._optimizer_step_post_hooks,
-        "register_optimizer_step_pre_hook": _every_optimizer._global_optimizer_pre_hooks,
-        "register_optimizer_step_post_hook": _every_optimizer._global_optimizer_post_hooks,
-    }
+def list_global_step_hooks() -> list[Table]:
+    return [
+        _every_optimizer._global_optimizer_pre_hooks,
+        _every_optimizer._global_optimizer_post_hooks,
+    ]
+
+
+def has_communication_hooks(module: Module) -> bool:
+    """For a `DistributedDataParallel`."""
+    return bool(module._comm_hooks)
+
+
+@contextlib.contextmanager
+def without_profiler() -> Iterator[None]:
+    """PyTorch's profiler does not hear of this thread's operators."""
+    torch._C._autograd._enable_record_function(False)
+    try:
+        yield
+    finally:
+        torch._C._autograd._enable_record_function(True)
+
+
+OPTIMIZER_MARKS = ("_opt_called",)
+"""The attributes that a step gives its optimizer, for a scheduler to see."""
+UNSCALES_GRADIENTS = "_step_supports_amp_scaling"
+"""The attribute by which a fused optimizer takes over a GradScaler's work."""
 
 
 def note_step(optimizer: torch.optim.Optimizer) -> None:

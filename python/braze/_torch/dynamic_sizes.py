@@ -116,6 +116,9 @@ class DynamicSizes:
             self._bounds[symbol] = dim.min, dim.max
         return symbol
 
+    def free(self, path: str, axis: int, symbol: str) -> None:
+        self.axes.setdefault(path, {})[axis] = symbol
+
     def fix(self, symbol: str) -> None:
         """Keeps the example's size for `symbol`."""
         self.optional.discard(symbol)

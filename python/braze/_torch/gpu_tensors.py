@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
 from braze._run.interrupts import uninterrupted
@@ -25,12 +27,12 @@ def find_gpu(values: Iterable[Any]) -> torch.device | None:
     return next((x.device for x in values if isinstance(x, Tensor) and x.is_cuda), None)
 
 
-def _list_gpu_tensors(*roots: Any) -> list[Tensor]:
+def _list_gpu_tensors(*roots: Any, excluded: Iterable[Any] = ()) -> list[Tensor]:
     if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         return []
     programs = [x for x in roots if isinstance(x, torch.export.ExportedProgram)]
     tables = [table for x in programs for table in (x.state_dict, x.constants, x.example_inputs)]
-    reached = [x for _, x in Reachable([*roots, *tables]).tensors.values()]
+    reached = [x for _, x in Reachable([*roots, *tables], excluded).tensors.values()]
     reached += [x.grad for x in reached if x.is_leaf and x.grad is not None]
     return list({id(x): x for x in reached if x.is_cuda}.values())
 
@@ -40,6 +42,12 @@ def choose_device(given: Any, model: Any, *arguments: Any) -> Any:
     if given is not None:
         return given
     return find_gpu(compat.tree_leaves(arguments)) or find_gpu(_list_gpu_tensors(model)) or "cpu"
+
+
+def view_gpu_bytes(address: int, count: int, gpu: torch.device | None) -> Tensor:
+    """A tensor over memory that it does not keep alive."""
+    interface = {"shape": (count,), "typestr": "|u1", "data": (address, False), "version": 2}
+    return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=gpu)
 
 
 def _view(storage: UntypedStorage, like: Tensor) -> Tensor:
@@ -76,25 +84,36 @@ def _is_accumulator_held(tensor: Tensor) -> bool:
     return bool(get_notes().pop("braze", False))
 
 
-def _expect_movable(tensors: list[Tensor]) -> None:
-    """A move replaces that node, and DistributedDataParallel would then reduce no gradient."""
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if is_distributed and any(map(_is_accumulator_held, tensors)):
+def _list_wrappers(tensors: list[Tensor], roots: Any, excluded: Iterable[Any]) -> list[Any]:
+    """Those of DistributedDataParallel that hold the nodes of `tensors`, which a move replaces."""
+    if not tensors or not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return []
+    modules = Reachable(roots, excluded).modules
+    wrappers = [x for x in modules if isinstance(x, DistributedDataParallel)]
+    # No other can be built again.
+    wrappers = [x for x in wrappers if x.process_group is torch.distributed.group.WORLD]
+    wrappers = [x for x in wrappers if not compat.has_communication_hooks(x)]
+    wrapped = {id(x) for each in wrappers for x in each.parameters()}
+    if any(_is_accumulator_held(x) for x in tensors if id(x) not in wrapped):
         raise CaptureError(
-            "the model is on a GPU, and DistributedDataParallel or a graph of autograd holds its "
-            "parameters; compile a copy.deepcopy() of it"
+            "the model is on a GPU, and a graph of autograd or a DistributedDataParallel holds its "
+            "parameters; pass that wrapper, with the default process group and no communication "
+            "hook, or compile a copy.deepcopy() of the model"
         )
+    return wrappers
 
 
 @contextlib.contextmanager
-def lending(*roots: Any, is_moved: bool = False) -> Iterator[Callable[[Tensor], Tensor]]:
+def lending(
+    *roots: Any, is_moved: bool = False, excluded: Iterable[Any] = ()
+) -> Iterator[Callable[[Tensor], Tensor]]:
     """Within this, each tensor on a GPU that `roots` reach is on the host.
 
     Unless `is_moved`, a recorded model still sees their GPU. What this yields turns a view of a
     copy into the same view of its original.
     """
-    tensors = _list_gpu_tensors(*roots)
-    _expect_movable(tensors)
+    tensors = _list_gpu_tensors(*roots, excluded=excluded)
+    wrappers = _list_wrappers(tensors, roots, excluded)
     copies: dict[int, UntypedStorage] = {}
     originals: list[tuple[Tensor, Tensor]] = []
     homes: dict[int, UntypedStorage] = {}
@@ -122,3 +141,6 @@ def lending(*roots: Any, is_moved: bool = False) -> Iterator[Callable[[Tensor], 
                 with torch.inference_mode(tensor.is_inference()):
                     tensor.data = original
                 LENT.pop(tensor, None)
+            # As unpickling does, this gives each a reducer for the new nodes.
+            for wrapper in wrappers:
+                wrapper.__setstate__(wrapper.__getstate__())

@@ -24,6 +24,7 @@ _PLUMBING = (
     _BRAZE,
     f"{_STANDARD}contextlib.py",
     *(_TORCH + x for x in ("_", "utils/", "autograd/", "overrides.py", "nn/modules/module.py")),
+    *(f"{_TORCH}optim/{x}.py" for x in ("optimizer", "lr_scheduler")),
 )
 
 
@@ -49,6 +50,11 @@ def is_models(file: str) -> bool:
     """Whether it is the user's or a library's, and not Python's, PyTorch's or Braze's."""
     is_standard = file.startswith((_STANDARD, "<frozen ")) and not is_installed(file)
     return not is_standard and not file.startswith((_BRAZE, _TORCH))
+
+
+def computes_with_numbers(file: str) -> bool:
+    """Whether it may hand a symbolic number to one of Python's built-in functions."""
+    return is_models(file) or file.startswith((f"{_TORCH}optim/", f"{_TORCH}nn/utils/clip_grad"))
 
 
 def checks_arguments(file: str) -> bool:

@@ -16,6 +16,7 @@ from processes import ROOT, run_python
 from torch import nn
 
 import braze
+from braze._run.interrupts import cleanly_interrupted
 from braze._torch.effects.saved_tensors import SavedTensors
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -187,6 +188,19 @@ def test_ctrl_c_while_restoring_takes_effect_afterwards(capture, end, monkeypatc
         CAPTURES[capture](model, x)
     assert describe(model, x) == before
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_waits_for_the_end_of_a_type_check():
+    class Interrupting(type):
+        def __instancecheck__(cls, value):
+            interrupt()
+            answered.append(value)
+            return True
+
+    answered = []
+    with pytest.raises(KeyboardInterrupt), cleanly_interrupted():
+        isinstance(1, Interrupting("Kind", (), {}))
+    assert answered == [1]
 
 
 def count_calls(action, interrupts_at=None):

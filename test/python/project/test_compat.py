@@ -17,6 +17,7 @@ PACKAGE = ROOT / "python" / "braze"
 STANDARD_NAMES = {"_asdict", "_fields", "_getframe", "_make", "_replace"}
 # The private names of other libraries stay in their adapters.
 ADAPTERS = {
+    "_current_fx_name",
     "_detect_anomaly",
     "_num_graphs",
     "_num_ready_batches_reached",
@@ -219,11 +220,9 @@ def test_the_parts_of_an_uncoalesced_matrix():
 
 def test_the_hooks_of_a_tensor():
     x = torch.ones(1, requires_grad=True)
-    assert not compat.has_accumulation_hooks(x)
     x.register_hook(torch.neg)
     x.register_post_accumulate_grad_hook(id)
     assert [list(getattr(x, name).values()) for name in compat.HOOK_TABLES] == [[torch.neg], [id]]
-    assert compat.has_accumulation_hooks(x)
 
 
 def test_a_gradient_knows_its_forward_node():
@@ -278,12 +277,44 @@ def test_the_hooks_and_the_mark_of_an_optimizer():
     from torch.optim import optimizer as every_optimizer
 
     optimizer = torch.optim.SGD([nn.Parameter(torch.ones(1))])
-    for name, table in compat.list_step_hooks(optimizer).items():
-        with getattr(every_optimizer if "optimizer" in name else optimizer, name)(print):
+    for moment, table in zip(("pre", "post"), compat.list_global_step_hooks(), strict=True):
+        with getattr(every_optimizer, f"register_optimizer_step_{moment}_hook")(print):
             assert list(table.values()) == [print]
-    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    scheduler, names = torch.optim.lr_scheduler.StepLR(optimizer, 1), set(vars(optimizer))
     compat.note_step(optimizer)
+    assert vars(optimizer).keys() - names == set(compat.OPTIMIZER_MARKS)
     scheduler.step()
+
+
+def test_a_fused_optimizer_unscales_its_own_gradients():
+    parameters = [nn.Parameter(torch.ones(1))]
+    assert vars(torch.optim.SGD(parameters, fused=True))[compat.UNSCALES_GRADIENTS]
+    assert compat.UNSCALES_GRADIENTS not in vars(torch.optim.SGD(parameters))
+
+
+def test_operators_can_be_kept_out_of_a_profile():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        with compat.without_profiler():
+            torch.ones(2).sin()
+        torch.ones(2).cos()
+    assert {x.name for x in profile.events()} & {"aten::sin", "aten::cos"} == {"aten::cos"}
+
+
+def test_the_operators_that_read_a_number():
+    assert [op(torch.tensor(2)) for op in compat.READING_A_NUMBER] == [2, 2, True]
+
+
+def test_the_communication_hooks_of_a_wrapper():
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        wrapper = nn.parallel.DistributedDataParallel(nn.Linear(1, 1))
+        assert not compat.has_communication_hooks(wrapper)
+        wrapper.register_comm_hook(None, lambda _, bucket: None)
+        assert compat.has_communication_hooks(wrapper)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_fake_tensors_with_unknown_sizes():

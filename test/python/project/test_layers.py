@@ -23,7 +23,8 @@ LAYERS = [
     ("_torch.record",),
     ("_torch.fx", "_torch.resolve", "_torch.torchscript"),
     ("_compile", "_torch.train"),
-    ("compilation", "training", "lightning", "_integrations.dynamo"),
+    ("_integrations.lightning_steps",),
+    ("compilation", "training", "lightning", "transformers", "_integrations.dynamo"),
     ("_cli", ""),
 ]
 # These imports happen within a function, when PyTorch is known to be loaded.
@@ -103,7 +104,11 @@ def test_only_the_adapters_name_other_libraries():
         return any(is_within(name, library) for name in names for library in LIBRARIES)
 
     users = {module for module, path in SOURCES.items() if names_a_library(path)}
-    assert {module.partition(".")[0] for module in users} == {"_integrations", "lightning"}
+    assert {module.partition(".")[0] for module in users} == {
+        "_integrations",
+        "lightning",
+        "transformers",
+    }
 
 
 def read_folder_dependencies():

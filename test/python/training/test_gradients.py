@@ -1,6 +1,5 @@
 """The gradients that Braze has rules of its own for, and a seeded slice of OpInfo's."""
 
-import copy
 import random
 
 import gradients
@@ -11,42 +10,11 @@ import torch.nn.functional as F
 from agreement import DEVICE, INF, sample
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-from torch.utils._pytree import tree_leaves
+from weighing import assert_gradients
 
 import braze
 
 SLICE = 16
-
-
-class Weighed(nn.Module):
-    """Its loss gives each element of each result another weight."""
-
-    def __init__(self, function, *parts):
-        super().__init__()
-        self.function = function
-        self.parts = nn.ParameterList(parts)
-
-    def forward(self, *args):
-        results = tree_leaves(self.function(*self.parts, *args))
-        return sum((y.reshape(-1) * torch.arange(y.numel()).cos()).sum() for y in results)
-
-
-def assert_gradients(function, parts, *calls, **options):
-    """`function` takes the modules and parameters in `parts`, and then a call's arguments."""
-    ours = Weighed(function, *parts)
-    theirs = copy.deepcopy(ours)
-    # With no momentum left of earlier steps, the buffer is the gradient.
-    optimizer = torch.optim.SGD(ours.parameters(), lr=0, momentum=0.5)
-    step = braze.compile_training(ours, calls[0], optimizer, device=DEVICE, **options)
-    for args in calls:
-        optimizer.state.clear()
-        loss = theirs(*args)
-        expected = loss.detach(), torch.autograd.grad(loss, list(theirs.parameters()))
-        actual = step(*args), [optimizer.state[x]["momentum_buffer"] for x in ours.parameters()]
-        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
-    return step
-
-
 NETWORKS = [
     (nn.RNN, {"nonlinearity": "relu", "bias": False}),
     (nn.RNN, {"batch_first": True, "bidirectional": True}),
@@ -74,7 +42,7 @@ def test_a_recurrent_layer_is_compiled_once_for_any_length(kind, options):
 
     calls = [(sample(length, 3, 3),) for length in (5, 2, 19)]
     step = assert_gradients(run, make_parts(kind, options), *calls, dynamic_shapes=({0: "t"},))
-    assert len(step._engine._executables) == 1
+    assert len(step._engine._variants.executables) == 1
 
 
 @each_network
@@ -180,10 +148,10 @@ def test_a_mean_of_bags_with_rows_past_the_last_is_an_error():
         step(*calls[1])
 
 
-def test_a_sparse_embedding_bag_is_refused_with_advice():
-    parts = [nn.EmbeddingBag(5, 3, sparse=True)]
-    with pytest.raises(braze.CaptureError, match=r"sparse=False.*test_gradients\.py"):
-        assert_gradients(lambda bags, x: bags(x), parts, (torch.tensor([[0, 1]]),))
+def test_an_embedding_bag_that_scales_by_frequency_is_refused():
+    parts = [nn.EmbeddingBag(5, 3, scale_grad_by_freq=True)]
+    with pytest.raises(braze.CaptureError, match=r"scale_grad_by_freq.*test_gradients\.py"):
+        assert_gradients(lambda bags, x: bags(x), parts, (torch.tensor([[1, 2]]),))
 
 
 @pytest.mark.parametrize(
@@ -248,3 +216,54 @@ def test_an_entry_passes_unless_it_is_a_known_gap(position):
     expected = "refused" if name in opinfo.load_gaps("gradient") else "pass"
     verdict = gradients.judge(name)
     assert verdict.kind in (expected, "skipped"), f"{name}: {verdict.detail}"
+
+
+def draw_convolution():
+    rank, groups = random.choice([1, 2, 2, 3]), random.choice([1, 1, 2, random.randint(3, 40)])
+    channels, features = (
+        groups * random.choice([1, random.randint(1, 150 // groups)]) for _ in "ab"
+    )
+    kind = getattr(nn, f"Conv{random.choice(['', '', 'Transpose'])}{rank}d")
+    taps, strides, dilations, padding = (
+        [random.randint(least, most) for _ in range(rank)]
+        for least, most in ((1, 4), (1, 2), (1, 2), (0, 1))
+    )
+    layer = kind(channels, features, taps, strides, padding, dilation=dilations, groups=groups)
+    return layer, [random.randint(8, (600, 30, 10)[rank - 1]) for _ in range(rank)]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_both_gradients_of_a_convolution(seed):
+    random.seed(seed)
+    layer, sizes = draw_convolution()
+    dtype = torch.float64 if seed % 6 == 5 else torch.float32
+    calls = [
+        (sample(2 + i, layer.in_channels, sizes[0] + 3 * i, *sizes[1:]).to(dtype),)
+        for i in range(1 + seed % 2)
+    ]
+    parts = [layer.to(dtype), sample(layer.in_channels, *[1] * len(sizes)).to(dtype)]
+    shapes = ({0: "batch", 2: "side"},) if len(calls) > 1 else None
+    assert_gradients(
+        lambda layer, scale, x: layer(x * scale) / 30,
+        parts,
+        *calls,
+        dynamic_shapes=shapes,
+        **({"arch": "native:x86-64-v3"} if seed % 4 == 2 and DEVICE == "cpu" else {}),
+    )
+
+
+@pytest.mark.parametrize(("channels", "side"), [(32, 64), (96, 18)])
+def test_a_trained_filter_goes_through_winograds_transforms(channels, side):
+    parts = [nn.Conv2d(channels, channels + 8, 3, padding=1), sample(channels, side, side)]
+    assert_gradients(
+        lambda layer, x, scale: layer(x[None] * scale) / 10, parts, (sample(3, 1, 1, 1),)
+    )
+
+
+def test_a_filters_gradient_with_any_number_of_features():
+    def find(x, gradient):
+        return nn.grad.conv2d_weight(x, (gradient.shape[1], 5, 3, 3), gradient)
+
+    calls = [(sample(2, 5, 8, 8), sample(2, n, 6, 6)) for n in (19, 7)]
+    fast = braze.compile(find, calls[0], dynamic_shapes=(None, {1: "n"}), device=DEVICE)
+    torch.testing.assert_close(fast(*calls[1]), find(*calls[1]), rtol=1e-4, atol=1e-4)

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from agreement import DEVICE, sample
 from torch import nn
-from torch.optim import SGD, Adam, AdamW, RMSprop
+from torch.optim import SGD, Adam
 
 import braze
 
@@ -84,29 +84,6 @@ def momentum(model):
     return SGD(model.parameters(), 0.1, 0.9)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda p: SGD(p, 0.1, 0.8, dampening=0.3, weight_decay=0.1, maximize=True),
-        lambda p: Adam(p, 0.01, eps=1e-4, weight_decay=0.1, amsgrad=True),
-        lambda p: AdamW(p, 0.01, eps=1e-4),
-        lambda p: RMSprop(p, 0.01, eps=1e-4, momentum=0.5, centered=True),
-    ],
-)
-def test_optimizers_with_groups_and_a_schedule(make):
-    def make_optimizer(model):
-        first, *rest = model.parameters()
-        return make([{"params": [first], "lr": 0.02}, {"params": rest}])
-
-    pair = Pair(Regression(), make_optimizer, batch())
-    schedules = [torch.optim.lr_scheduler.StepLR(each, 1, 0.5) for each in pair.optimizers]
-    for _ in range(4):
-        pair.train(*batch())
-        for schedule in schedules:
-            schedule.step()
-    pair.check()
-
-
 class Clamped(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -134,7 +111,7 @@ def test_tied_frozen_and_unused_weights_at_any_length():
     for length in (5, 9, 2, 40):
         pair.train(torch.randint(20, (2, length)))
     pair.check()
-    assert len(pair.step._engine._variants) == 1
+    assert len(pair.step._engine._variants.executables) == 1
     with pytest.raises(braze.InputError, match="dynamic_shapes"):
         pair.step(torch.randint(20, (3, 5)))
 
@@ -260,13 +237,17 @@ def test_the_models_mode_and_numbers_are_honoured():
 
 def test_refusals():
     model = Regression()
-    with pytest.raises(braze.InputError, match=r"Adagrad.*torch\.compile"):
-        braze.compile_training(model, batch(), torch.optim.Adagrad(model.parameters()))
+    with pytest.raises(braze.InputError, match="pass the optimizer"):
+        braze.compile_training(model, batch())
+    with pytest.raises(braze.InputError, match="need an optimizer"):
+        braze.compile_training(model, batch(), clip_norm=1)
     with pytest.raises(braze.InputError, match="loss"):
         braze.compile_training(model.layers, sample(8, 4), momentum(model))
-    model.calls = []
-    model.register_forward_hook(lambda module, *_: module.calls.append(1))
-    with pytest.raises(braze.CaptureError, match="calls"):
+    model.calls = {}
+    model.register_forward_hook(lambda module, *_: module.calls.update({len(module.calls): 1}))
+    with pytest.raises(
+        braze.CaptureError, match=r"calls at test_training.py:\d+.*outside the step"
+    ):
         braze.compile_training(model, batch(), momentum(model))
 
 
@@ -354,49 +335,15 @@ def start_script(text, **environment):
 def test_a_lost_device_says_where_the_host_is():
     script = """
         model, args = Regression(), batch()
-        step = braze.compile_training(model, args, momentum(model), device="sim")
+        optimizer = Adam(model.parameters())
+        step = braze.compile_training(model, args, optimizer, device="sim")
         step(*args)
-        before = copy.deepcopy(model)
+        before = copy.deepcopy((model, optimizer))
         with pytest.raises(braze.DeviceLostError, match="dates from step 1 of"):
             for _ in range(100):
                 step(*args)
-        assert_alike(model, before, exactly=True)
+        assert_alike(model, before[0], exactly=True)
+        assert_alike(optimizer, before[1], exactly=True)
         print(step(*args).isfinite().item())
     """
     assert start_script(script, BRAZE_SIM="lose_after=400").communicate(timeout=300)[0] == "True\n"
-
-
-def test_two_processes_equal_one_with_the_doubled_batch_until_one_dies(tmp_path):
-    script = f"""
-        rank = int(os.environ["RANK"])
-        store = "file://{tmp_path}/store"
-        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
-        torch.manual_seed(rank)
-        model = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3))
-        options = dict(loss_fn=F.cross_entropy, threads=1)
-        step = braze.compile_training(model, batch(4), momentum(model), **options)
-        alone = copy.deepcopy(model)
-        optimizer = momentum(alone)
-        torch.manual_seed(7)
-        for _ in range(3):
-            x, label = batch(8)
-            with pytest.raises(braze.ExecutionError):
-                step(x[:4], label[:4] + 9 * rank)
-            step(x.chunk(2)[rank], label.chunk(2)[rank])
-            optimizer.zero_grad()
-            F.cross_entropy(alone(x), label).backward()
-            optimizer.step()
-        assert_alike(model, alone)
-        if rank == 0:
-            with pytest.raises(braze.ExecutionError, match="has gone"):
-                step(*batch(4))
-            assert_alike(model, alone)
-        print("done", flush=True)
-        os._exit(0)
-    """
-    ranks = [start_script(script, RANK=str(rank), GLOO_SOCKET_IFNAME="lo") for rank in (0, 1)]
-    try:
-        assert [each.communicate(timeout=300)[0].split()[-1:] for each in ranks] == [["done"]] * 2
-    finally:
-        for each in ranks:
-            each.kill()

@@ -208,7 +208,7 @@ def test_a_checkpoint_saves_memory(reentrant):
         layers = nn.Sequential(nn.Linear(8, 8), nn.Sequential(*blocks))
         model, args = Custom(layers, make_loss(run, use_reentrant=reentrant)), (sample(512, 8),)
         step = braze.compile_training(model, args, momentum(model), device=DEVICE)
-        (executable,) = step._engine._executables.values()
+        (executable,) = step._engine._variants.executables.values()
         return int(executable.report().arena_bytes)
 
     assert measure(one_by_one) < measure(plainly) / 4

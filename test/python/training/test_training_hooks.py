@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 
 import pytest
 import torch
@@ -77,65 +76,94 @@ def test_a_hook_for_every_module_is_followed():
     pair.check()
 
 
-def watch(seen):
-    def count(gradient):
-        seen.append(1)
-        return gradient * 2
-
-    def keep(gradient):
-        seen[0] = gradient
-        return gradient * 2
-
-    return {
-        "show": (lambda m: m[0].weight.register_hook(lambda x: print("seen")), "lambda"),
-        "module": (lambda m: m[1].register_full_backward_hook(lambda *_: print("seen")), "lambda"),
-        "append": (lambda m: m[0].weight.register_hook(seen.append), "append"),
-        "count": (lambda m: m[0].weight.register_hook(count), "seen"),
-        "keep": (lambda m: m[0].weight.register_hook(keep), "seen"),
-    }
-
-
-@pytest.mark.parametrize("name", watch([]))
-def test_a_gradient_hook_with_effects_in_python_is_refused(name):
-    seen = [torch.zeros(())]
-    model, before, (register, reason) = make_model(), list(seen), watch(seen)[name]
+@pytest.mark.parametrize(
+    ("register", "name"),
+    [
+        (lambda m: m[0].weight.register_hook(lambda x: print("seen")), "lambda"),
+        (lambda m: m[1].register_full_backward_hook(lambda *_: print("seen")), "lambda"),
+    ],
+)
+def test_a_gradient_hook_that_only_observes_is_refused(register, name):
+    model = make_model()
     step = braze.compile_training(model, sample(6, 4), momentum(model))
     register(model.layers)
-    with pytest.raises(braze.CaptureError, match=f"hook.*{reason}"):
+    with pytest.raises(braze.CaptureError, match=f"hook.*{name}.*copy what it needs"):
         step(sample(6, 4))
-    assert [id(x) for x in seen if torch.is_tensor(x)] == list(map(id, before))
 
 
-def test_a_hook_on_accumulated_gradients_is_refused_with_accumulation():
-    model = make_model()
-    HOOKS["accumulated in place"](model.layers)
-    with pytest.raises(braze.InputError, match="post_accumulate_grad_hook"):
-        braze.compile_training(model, sample(6, 4), momentum(model), accumulate=2)
+def test_a_gradient_hook_may_keep_what_it_sees():
+    def watch(layers):
+        norms, last = [], [torch.zeros(4, 4)]
+
+        def keep(gradient):
+            norms.append(gradient.norm())
+            last[0] = gradient * 1
+
+        layers[0].weight.register_hook(keep)
+        return norms, last
+
+    pair = Pair(make_model(), momentum, sample(6, 4))
+    ours, theirs = watch(pair.ours.layers), watch(pair.theirs.layers)
+    for _ in range(3):
+        pair.train(sample(6, 4))
+    torch.testing.assert_close(ours, theirs)
 
 
-def wrap_step(optimizer, _):
-    optimizer.step = functools.wraps(optimizer.step)(lambda: None)
+def test_a_hook_on_accumulated_gradients_sees_the_sum_so_far():
+    ours = make_model()
+    theirs = copy.deepcopy(ours)
+    for model in (ours, theirs):
+        HOOKS["accumulated in place"](model.layers)
+    step, optimizer = (
+        braze.compile_training(ours, sample(6, 4), momentum(ours), accumulate=3),
+        momentum(theirs),
+    )
+    for i in range(6):
+        step(x := sample(6, 4))
+        (theirs(x) / 3).backward()
+        if i % 3 == 2:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_alike(ours, theirs)
+
+
+def shrink(optimizer, *_):
+    for weight in optimizer.param_groups[0]["params"]:
+        weight.data.mul_(0.9)
+
+
+def wrap_step(optimizer, hook):
+    original = optimizer.step
+    optimizer.step = lambda: (hook(optimizer), original())
     return contextlib.nullcontext()
 
 
-OPTIMIZER_HOOKS = {
-    "register_step_pre_hook": torch.optim.Optimizer.register_step_pre_hook,
-    "register_step_post_hook": torch.optim.Optimizer.register_step_post_hook,
-    "register_optimizer_step_pre_hook": lambda _, hook: register_optimizer_step_pre_hook(hook),
-    "register_optimizer_step_post_hook": lambda _, hook: register_optimizer_step_post_hook(hook),
-    "optimizer.step": wrap_step,
-}
+@pytest.mark.parametrize(
+    "register",
+    [
+        torch.optim.Optimizer.register_step_pre_hook,
+        torch.optim.Optimizer.register_step_post_hook,
+        wrap_step,
+    ],
+)
+def test_an_optimizers_hook_runs_whenever_it_is_registered(register):
+    pair = Pair(make_model(), momentum, sample(6, 4))
+    for _ in range(2):
+        pair.train(sample(6, 4))
+    with register(pair.optimizers[0], shrink), register(pair.optimizers[1], shrink):
+        pair.train(sample(6, 4))
+    pair.train(sample(6, 4))
+    pair.check()
 
 
-@pytest.mark.parametrize("name", OPTIMIZER_HOOKS)
-def test_an_optimizers_hook_is_refused_whenever_it_is_registered(name):
-    model, x = make_model(), sample(6, 4)
-    optimizer, before = momentum(model), copy.deepcopy(model)
-    torch.optim.lr_scheduler.StepLR(optimizer, 1)
-    step = braze.compile_training(model, x, optimizer)
-    with OPTIMIZER_HOOKS[name](optimizer, print):
-        with pytest.raises(braze.InputError, match=name):
-            step(x)
-        with pytest.raises(braze.InputError, match=name):
-            braze.compile_training(model, x, optimizer)
-    assert_alike(model, before, exactly=True)
+@pytest.mark.parametrize(
+    "register", [register_optimizer_step_pre_hook, register_optimizer_step_post_hook]
+)
+def test_a_hook_for_every_optimizer_runs(register):
+    pair = Pair(make_model(), momentum, sample(6, 4))
+    for _ in range(2):
+        pair.train(sample(6, 4))
+    with register(shrink):
+        pair.train(sample(6, 4))
+    pair.train(sample(6, 4))
+    pair.check()

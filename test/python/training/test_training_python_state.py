@@ -37,7 +37,7 @@ class Model(nn.Module):
 @pytest.fixture
 def compilations(monkeypatch):
     seen, original = [], Session.compile
-    monkeypatch.setattr(Session, "compile", lambda *args: seen.append(1) or original(*args))
+    monkeypatch.setattr(Session, "compile", lambda *x, **y: seen.append(1) or original(*x, **y))
     return seen
 
 
@@ -203,7 +203,7 @@ def test_what_the_model_assigns_is_assigned_at_each_step(compilations):
     pair.check()
     assert (type(pair.ours.steps), pair.ours.steps) == (int, 8)
     torch.testing.assert_close(pair.ours.hidden, pair.theirs.hidden)
-    assert len(compilations) == 2
+    assert len(compilations) == 1
 
 
 def test_text_that_keeps_changing_is_named_at_the_limit():
@@ -221,3 +221,74 @@ def test_text_that_keeps_changing_is_named_at_the_limit():
     model.label += "a"
     with pytest.raises(braze.InputError, match=r"32 times.*such as label"):
         step(x)
+
+
+def rebind(state, x):
+    state.mean = x if state.mean is None else (state.mean + x) / 2
+    return state.mean
+
+
+def add_an_attribute(state, x):
+    if not hasattr(state, "total"):
+        state.total = torch.zeros(3)
+    return state.total.add_(x)
+
+
+def add_an_item(state, x):
+    return state.table.setdefault("total", torch.zeros(3)).add_(x)
+
+
+def count_from_none(state, x):
+    if state.mean is None:
+        state.total, state.mean = torch.zeros(3), 0
+    state.total, state.mean = state.total + x, state.mean + 1
+    return state.total / state.mean
+
+
+def keep_scratch(state, x):
+    state.table[0] = torch.distributions.Normal(x, 1.0, validate_args=False)
+    return state.table[0].mean
+
+
+def read_an_object(state, x):
+    last, state.mean = state.mean, torch.distributions.Normal(x, 1.0, validate_args=False)
+    return x if last is None else last.mean
+
+
+def add_by_number(state, x):
+    return state.table.setdefault(0, torch.zeros(3)).add_(x)
+
+
+class Tracker:
+    """It passes for a library's."""
+
+    __module__ = "torch.library"
+
+    def __init__(self):
+        self.mean, self.table = None, {}
+
+
+class Centered(nn.Module):
+    def __init__(self, track):
+        super().__init__()
+        self.layer, self.state, self.track = nn.Linear(3, 3), Tracker(), track
+
+    def forward(self, x):
+        y = self.layer(x)
+        return (y - self.track(self.state, y.detach().mean(0))).square().mean()
+
+
+@pytest.mark.parametrize(
+    "track", [rebind, add_an_attribute, add_an_item, count_from_none, keep_scratch]
+)
+def test_a_librarys_object_keeps_the_tensors_that_a_step_gives_it(track):
+    pair = Pair(Centered(track), momentum, sample(5, 3))
+    for _ in range(4):
+        pair.train(sample(5, 3))
+    pair.check()
+
+
+@pytest.mark.parametrize("track", [add_by_number, read_an_object])
+def test_tensors_that_a_librarys_object_would_lose_are_refused(track):
+    with pytest.raises(braze.CaptureError, match=r"state\.(table|mean)"):
+        Pair(Centered(track), momentum, sample(5, 3))

@@ -40,6 +40,8 @@ class Holder:
 
     read: Callable[[], Table]
     write: Callable[[Table], object]
+    list_sources: Callable[[], list[Any]] | None = None
+    """If given, `read` depends on nothing but the items of these containers."""
 
     def __post_init__(self) -> None:
         self.saved = self.read()
@@ -77,7 +79,7 @@ def hold_items(container: Any) -> Holder | None:
         else:
             (kind.update if kind is set else kind.extend)(container, table.values())
 
-    return Holder(read, write)
+    return Holder(read, write, lambda: [container])
 
 
 def _hold_named(

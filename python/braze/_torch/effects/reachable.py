@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from braze._torch import compat
-from braze._torch.effects import bytecode, holders
+from braze._torch.effects import bytecode, holders, optimizer_tables
 from braze._torch.effects.holders import Holder
 
 _MODULE_INTERNALS = set(vars(torch.nn.Module()))
@@ -48,7 +48,7 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
 
 
 class Distance(NamedTuple):
-    """What lies between an object and the last module on the way to it."""
+    """What lies between an object and the last module or optimizer on the way to it."""
 
     is_outside: bool = False
     """Whether there is no such module, or the way leads through a closure, a global or a hook."""
@@ -67,6 +67,8 @@ class Place:
     distance: Distance = field(compare=False)
     has_attributes: bool = field(compare=False)
     """Whether the keys are names of attributes or variables, and not the items of a container."""
+    optimizer_part: str | None = field(default=None, compare=False)
+    """Which kind of an optimizer's tables it is, if any."""
 
 
 def join(path: str, key: object) -> str:
@@ -76,6 +78,12 @@ def join(path: str, key: object) -> str:
 def _is_standard(module: str) -> bool:
     package = module.partition(".")[0]
     return package in sys.stdlib_module_names or package == "braze"
+
+
+def _is_standard_class(kind: type) -> bool:
+    """Braze's subclass of a library's class counts as that library's."""
+    is_brazes = kind.__module__.partition(".")[0] == "braze"
+    return _is_standard((kind.__mro__[1] if is_brazes else kind).__module__)
 
 
 @functools.cache
@@ -96,10 +104,16 @@ def _find_referent(reference: Any) -> Any:
 class Reachable:
     """Each place holds its contents as they are when this is made."""
 
-    def __init__(self, roots: Iterable[Any], excluded: Iterable[Any] = ()) -> None:
+    def __init__(
+        self, roots: Iterable[Any], excluded: Iterable[Any] = (), *, is_strict: bool = False
+    ) -> None:
+        """With `is_strict`, it also holds the NumPy arrays of closures and globals."""
+        self._is_strict = is_strict
         self.places: dict[tuple[int, object], Place] = {}
         self.tensors: dict[int, tuple[str, torch.Tensor]] = {}
         self.modules: list[torch.nn.Module] = []
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self.schedulers: dict[int, torch.optim.lr_scheduler.LRScheduler] = {}
         self.functions: list[types.FunctionType] = []
         """The user's own."""
         self.generators: list[tuple[str, Holder]] = []
@@ -125,7 +139,7 @@ class Reachable:
         self._waiting.append((root, "", Distance(is_outside=True)))
         while self._waiting:
             value, path, distance = self._waiting.popleft()
-            if issubclass(type(value), torch.nn.Module):
+            if issubclass(type(value), torch.nn.Module) or optimizer_tables.has_own_tables(value):
                 distance = Distance()
             if id(value) not in self._seen or distance < self._seen[id(value)][0]:
                 self._seen[id(value)] = distance, value
@@ -165,6 +179,8 @@ class Reachable:
             self._add_items(vars(value), path, distance, named=False)
             for name in compat.HOOK_TABLES:
                 self._visit_hooks(getattr(value, name), path)
+        elif optimizer_tables.has_own_tables(value):
+            self._visit_optimizer(value, path or kind.__name__)
         elif kind is compat.ScriptMethod:
             self._visit_script(value.owner, path)
         elif kind is types.FunctionType:
@@ -202,6 +218,14 @@ class Reachable:
                 self._visit_hooks(value, join(path, name))
             else:
                 self._follow([(name, value)], path, own)
+
+    def _visit_optimizer(self, optimizer: torch.optim.Optimizer, path: str) -> None:
+        """Whoever has written it, all that it keeps bears on the next step."""
+        self.optimizers.append(optimizer)
+        self._follow([(None, type(optimizer))], path, Distance(is_outside=True))
+        for role, name, holder in optimizer_tables.hold_tables(optimizer):
+            own = join(path, name) if name else path
+            self._add(optimizer, role, holder, own, Distance(), False, role[0])
 
     def _visit_script(self, compiled: Any, path: str) -> None:
         attributes, modules = compat.list_script_members(compiled)
@@ -251,15 +275,18 @@ class Reachable:
         if issubclass(kind, (tuple, frozenset)):
             self._follow(enumerate(value), path, distance)
         self.arrays += [value] if kind is np.ndarray else []
+        if issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
+            self.schedulers[id(value)] = value
         self.has_iterators |= hasattr(kind, "__next__")
-        if distance == Distance() and (holder := holders.hold_array(value)):
+        is_own = not distance.library_objects and (self._is_strict or not distance.is_outside)
+        if is_own and (holder := holders.hold_array(value)):
             self._add(value, "numbers", holder, path, distance, False)
         if not distance.library_objects and (holder := holders.hold_generator(value)):
             self.generators.append((path, holder))
         if _is_users(kind.__module__):
             self._follow([(None, kind)], path, distance)
         elif not issubclass(kind, _NAMESPACES):
-            if _is_standard(kind.__module__) or distance.library_objects == _MOST_LIBRARY_OBJECTS:
+            if _is_standard_class(kind) or distance.library_objects == _MOST_LIBRARY_OBJECTS:
                 return
             distance = distance._replace(library_objects=distance.library_objects + 1)
         self._add(value, "slots", holders.hold_slots(value), path, distance, True)

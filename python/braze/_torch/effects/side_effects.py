@@ -72,8 +72,12 @@ class SideEffects:
         self.read: set[int] = set()
         """The ids of the tensors that the model has read."""
 
+    def walk(self) -> Reachable:
+        """What can be reached now. `reachable` is as of the start."""
+        return Reachable(self._roots, self._excluded, is_strict=self._is_strict)
+
     def __enter__(self) -> None:
-        self.reachable = Reachable(self._roots, self._excluded)
+        self.reachable = self.walk()
         self._tensors = SavedTensors(self._written)
         for path, tensor in self.reachable.tensors.values():
             if torch.nn.parameter.is_lazy(tensor):
@@ -98,7 +102,7 @@ class SideEffects:
         del self.reachable, self._tensors
 
     def borrow(self, tensor: torch.Tensor) -> None:
-        """Saves a tensor before its first use, however it is reached, and clears its gradient."""
+        """As `note_use`, and clears the tensor's gradient unless this run has done so."""
         if id(tensor) not in self._borrowed:
             self._borrowed.add(id(tensor))
             with without_modes():
@@ -140,6 +144,7 @@ class SideEffects:
     def _blame(self, deed: str, path: str) -> str:
         """Finds the first line of the model's code that uses the last name in `path`."""
         functions = [*self._roots, *(type(m).forward for m in self.reachable.modules)]
+        functions += (x for x in self.reachable.functions if x.__name__ != "__init__")
         codes = [function.__code__ for function in functions if hasattr(function, "__code__")]
         for name in reversed(path.split(".")):
             for code in codes:
@@ -154,6 +159,8 @@ class SideEffects:
         return self._is_strict or not place.distance.is_outside
 
     def _is_lost(self, place: Place, old: Any, new: Any) -> bool:
+        if place.optimizer_part:
+            return True
         olds, news = tree_leaves(old), tree_leaves(new)
         pairs = [pair for pair in zip(olds, news, strict=False) if not holders.is_same(*pair)]
         if any(isinstance(x, torch.Tensor) and id(x) in self.read for x, _ in pairs):
@@ -216,13 +223,15 @@ class SideEffects:
         for place in self.reachable.places.values():
             changes = (pair for _, *pair in place.holder.list_changes())
             leaves = (leaf for pair in changes for leaf in take_apart(pair).leaves)
-            if not place.distance.is_outside or any(map(self._is_used, leaves)):
+            is_own = self._is_strict and not place.distance.library_objects
+            if is_own or not place.distance.is_outside or any(map(self._is_used, leaves)):
                 place.holder.restore()
         for tensor in self._paused:
             tensor.requires_grad = True
         self._paused.clear()
         self._tensors.restore(lambda x: self._is_used(x) or not self.reachable.is_outside(x))
         self.read.clear()
+        self._borrowed.clear()
         self._own_generator.restore()
         for _, generator in self._generators:
             generator.restore()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -59,6 +60,19 @@ class Leaf:
         return leaves[self.index] if self.index < len(leaves) else ABSENT
 
 
+@contextlib.contextmanager
+def replacing(table: dict[Any, Any], items: Mapping[Any, Any]) -> Iterator[None]:
+    """Unlike `mock.patch.dict`, this leaves changes to other items for the capture to find."""
+    originals = {key: table[key] for key in items if key in table}
+    try:
+        table.update(items)
+        yield
+    finally:
+        for key in items.keys() - originals.keys():
+            table.pop(key, None)
+        table.update(originals)
+
+
 class Contents(NamedTuple):
     form: Hashable
     """Equal for values that differ only in their leaves."""
@@ -68,7 +82,7 @@ class Contents(NamedTuple):
     containers: list[Any]
 
 
-def _find_container(value: Any) -> Any:
+def find_container(value: Any) -> Any:
     """The container that has the parts of `value`. None for a leaf."""
     kind = type(value)
     is_record = dataclasses.is_dataclass(kind) and not issubclass(kind, torch.nn.Module)
@@ -86,7 +100,7 @@ def take_apart(value: Any, path: str = "") -> Contents:
     found = Contents(None, [], [], [])
 
     def visit(part: Any, path: str, depth: int) -> Hashable:
-        if depth == _MOST_DEPTH or (container := _find_container(part)) is None:
+        if depth == _MOST_DEPTH or (container := find_container(part)) is None:
             found.leaves.append(part)
             found.paths.append(path)
             return None
@@ -101,7 +115,7 @@ def replace_leaves(value: Any, leaves: Iterable[Any], *, in_place: bool = False)
     """`value` with other leaves. With `in_place`, only tuples are copied."""
 
     def visit(part: Any, remaining: Iterator[Any], depth: int) -> Any:
-        if depth == _MOST_DEPTH or (container := _find_container(part)) is None:
+        if depth == _MOST_DEPTH or (container := find_container(part)) is None:
             return next(remaining)
         items = _list_items(container)
         children = [visit(child, remaining, depth + 1) for _, child in items]
@@ -111,7 +125,7 @@ def replace_leaves(value: Any, leaves: Iterable[Any], *, in_place: bool = False)
         if any(changed) and not in_place:
             part = copy.copy(part)
         for (key, _), child in itertools.compress(zip(items, children, strict=True), changed):
-            _find_container(part)[key] = child
+            find_container(part)[key] = child
         return part
 
     return visit(value, iter(leaves), 0)

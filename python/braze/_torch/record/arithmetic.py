@@ -94,6 +94,7 @@ OPERATORS = {
     "Float": _Operator(float, kind=float),
     "floor.float": _Operator(math.floor, kind=int),
     "ceil.float": _Operator(math.ceil, kind=int),
+    "where": _Operator(lambda truth, x, y: x if truth else y, kind=float),
     "round": _Operator(lambda x: float(round(x)), kind=float),
     **{x: _Operator(getattr(math, x), kind=float) for x in FUNCTIONS},
 }
@@ -268,6 +269,13 @@ def compute(callee: str, *operands: Any) -> Any:
     if callee in FUNCTIONS:
         return _apply_function(callee, x)
     return _apply(callee, x, *rest)
+
+
+def choose_float(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Unlike a branch, this needs no decision."""
+    if type(condition) is not Number or condition.recorder.has_ended:
+        return if_true if decide(condition) else if_false
+    return _apply("where", condition, if_true, if_false)
 
 
 def compute_as_numpy(callee: str, ufunc: np.ufunc, *operands: Any) -> Any:

@@ -23,7 +23,8 @@ import torch
 from braze._torch import compat, locations
 from braze._torch.effects.bytecode import list_names
 from braze._torch.record import numbers
-from braze._torch.record.arithmetic import FUNCTIONS, Number, compute, get_kind
+from braze._torch.record.arithmetic import FUNCTIONS, Number, choose_float, compute, get_kind
+from braze._torch.record.recorder import find_running
 from braze._torch.record.sym_node import unwrap
 from braze._torch.record.tensors import RecordedTensor
 
@@ -31,7 +32,9 @@ from braze._torch.record.tensors import RecordedTensor
 def _converting(original: Callable[..., Any], callee: str) -> Callable[..., Any]:
     def convert(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs:
-            number = unwrap(args[0].item() if type(args[0]) is RecordedTensor else args[0])
+            is_held = isinstance(args[0], torch.Tensor) and find_running() and args[0].dim() <= 1
+            is_read = type(args[0]) is RecordedTensor or (is_held and args[0].numel() == 1)
+            number = unwrap(args[0].item() if is_read else args[0])
             if type(number) is Number:
                 return numbers.wrap(compute(callee, number))
         return original(*args, **kwargs)
@@ -39,14 +42,20 @@ def _converting(original: Callable[..., Any], callee: str) -> Callable[..., Any]
     return convert
 
 
-def _choosing(original: Callable[..., Any], callee: str) -> Callable[..., Any]:
+def _choosing(original: Callable[..., Any], callee: str, beats: str) -> Callable[..., Any]:
+    def keep_better(best: Any, other: Any) -> Any:
+        """As in Python, the answer depends on the order if one is NaN."""
+        return choose_float(compute(beats, other, best), other, best)
+
     def choose(*args: Any, **kwargs: Any) -> Any:
         values = args[0] if len(args) == 1 else args
         if not kwargs and isinstance(values, (list, tuple)) and values:
             operands = list(map(unwrap, values))
-            # With floats, the answer depends on their order if one is NaN.
-            if all(get_kind(x) is int for x in operands):
+            kinds = set(map(get_kind, operands))
+            if kinds == {int}:
                 return numbers.wrap(functools.reduce(functools.partial(compute, callee), operands))
+            if kinds == {float} and not any(map(numbers.is_numpys, values)):
+                return numbers.wrap(functools.reduce(keep_better, operands))
         return original(*args, **kwargs)
 
     return choose
@@ -69,13 +78,31 @@ def _raise_to(base: Any, exponent: Any) -> Any:
     return (base * 1.0) ** exponent if is_symbolic else math.pow(base, exponent)
 
 
-_MATH = {name: _converting(getattr(math, name), name) for name in FUNCTIONS} | {"pow": _raise_to}
+def _testing(original: Callable[[Any], bool], test: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(value: Any) -> Any:
+        is_read = type(value) is RecordedTensor
+        number = unwrap(value.item() if is_read else value)
+        return (
+            numbers.wrap(test(compute("Float", number)))
+            if type(number) is Number
+            else original(value)
+        )
+
+    return apply
+
+
+_MATH = {name: _converting(getattr(math, name), name) for name in FUNCTIONS} | {
+    "pow": _raise_to,
+    "isnan": _testing(math.isnan, lambda x: compute("ne", x, x)),
+    "isinf": _testing(math.isinf, lambda x: compute("eq", compute("abs", x), math.inf)),
+    "isfinite": _testing(math.isfinite, lambda x: compute("lt", compute("abs", x), math.inf)),
+}
 # By the id of the original.
 _REPLACEMENTS = {
     id(int): _converting(int, "Int"),
     id(float): _converting(float, "Float"),
-    id(min): _choosing(min, "minimum"),
-    id(max): _choosing(max, "maximum"),
+    id(min): _choosing(min, "minimum", "lt"),
+    id(max): _choosing(max, "maximum", "gt"),
     id(len): _measure,
     id(type): _find_type,
     id(math): SimpleNamespace(**vars(math) | _MATH),
@@ -128,9 +155,8 @@ class BuiltinCalls:
 
     def note(self, root: FrameType | None) -> None:
         """The model has just needed a plain value, perhaps for one of these calls."""
-        frames = [
-            x for x in locations.walk_frames(root) if locations.is_models(x.f_code.co_filename)
-        ]
+        frames = list(locations.walk_frames(root))
+        frames = [x for x in frames if locations.computes_with_numbers(x.f_code.co_filename)]
         if not frames or (line := (frames[0].f_code.co_filename, frames[0].f_lineno)) in self._seen:
             return
         self._seen.add(line)

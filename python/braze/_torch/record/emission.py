@@ -142,22 +142,22 @@ class _Emitter:
         return results
 
 
-def _list_inputs(tree: Tree) -> list[Input]:
-    """Those that the runs use, in the order of their first use."""
-    seen: dict[Term, None] = {}
+def list_inputs(tree: Tree, is_given: Callable[[Formula], bool] = lambda _: False) -> list[Any]:
+    """Those that the runs use, in the order of their first use. A given formula counts as one."""
+    seen: dict[Term, bool] = {}
 
     def visit(operand: Any) -> None:
         if isinstance(operand, (list, tuple)):
             for element in operand:
                 visit(element)
         elif type(operand) in (Input, Formula) and operand not in seen:
-            seen[operand] = None
-            visit(getattr(operand, "operands", None))
+            seen[operand] = type(operand) is Input or is_given(operand)
+            visit(None if seen[operand] else operand.operands)
 
     for run in tree.runs:
         visit([step.call.operands for step in run.steps])
         visit([decision.condition for decision in run.path.decisions])
-    return [term for term in seen if type(term) is Input]
+    return [term for term, is_input in seen.items() if is_input]
 
 
 def write_tree(builder: Builder, tree: Tree, inputs: Mapping[Any, Value]) -> list[Any]:
@@ -165,13 +165,17 @@ def write_tree(builder: Builder, tree: Tree, inputs: Mapping[Any, Value]) -> lis
     return _Emitter(builder, tree, inputs).write(tree.runs, 0)
 
 
+def write_arguments(builder: Builder, arguments: Sequence[Input]) -> dict[Term, Value]:
+    return {
+        x: builder.argument(x.source.name, str(tensor_type(x.source.shape, x.source.dtype)))
+        for x in arguments
+    }
+
+
 def write_runs(
     builder: Builder, tree: Tree, arguments: Sequence[Input], write_input: Callable[[Any], Value]
 ) -> list[Any]:
     """As `write_tree`, with the inputs. `write_input` takes the source of any but `arguments`."""
-    inputs: dict[Term, Value] = {
-        x: builder.argument(x.source.name, str(tensor_type(x.source.shape, x.source.dtype)))
-        for x in arguments
-    }
-    inputs |= {x: write_input(x.source) for x in _list_inputs(tree) if x not in inputs}
+    inputs = write_arguments(builder, arguments)
+    inputs |= {x: write_input(x.source) for x in list_inputs(tree) if x not in inputs}
     return write_tree(builder, tree, inputs)

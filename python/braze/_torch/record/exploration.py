@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import warnings
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -141,8 +142,10 @@ def explore(first: Run, record: Callable[[Plan], Run], settled: Container[Decisi
     while any(waiting) and to_record > 0:
         parent, index, plan = next(filter(None, waiting)).popleft()
         try:
-            run = record(plan)
-        except Refusal:
+            # What the model warns of on that side is not true of the example.
+            with warnings.catch_warnings(record=True):
+                run = record(plan)
+        except (Refusal, SystemExit):
             to_record -= len(first.steps) + 100
             continue
         # Even a run of few steps has the cost of saving and restoring the model.

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from braze._torch import compat, locations
 from braze._torch.record import (
     arithmetic,
+    foreach,
     numbers,
     plain_parameters,
     statements,
@@ -313,8 +314,8 @@ class Interceptor(TorchFunctionMode):
         recorder.side_effects.retry_interrupt()
         self.is_in_call += 1
         try:
-            run = functools.partial(self._handle, types)
-            return _present(recorder.places.call(run, func, recorder.intercept(func, args), kwargs))
+            run = functools.partial(recorder.places.call, functools.partial(self._handle, types))
+            return _present(recorder.intercept(run, func, args, kwargs))
         finally:
             self.is_in_call -= 1
 
@@ -324,8 +325,13 @@ class Interceptor(TorchFunctionMode):
             args = (*subscripts.rewrite(*args[:2]), *args[2:])
         elif func in _HANDLERS:
             result = _HANDLERS[func](recorder, func, *args, **kwargs)
+        elif foreach.is_foreach(func):
+            with self:
+                result = foreach.unroll(func, args, kwargs)
         elif func in whole_gradients.FUNCTIONS and _needs_autograd(args, list(kwargs.values())):
-            result = whole_gradients.FUNCTIONS[func](recorder, args, kwargs)
+            # A subclass, such as a causal bias, may stand for something else than its elements.
+            if all(x is Tensor or _only_marks_results(x) for x in types):
+                result = whole_gradients.FUNCTIONS[func](recorder, args, kwargs)
         elif func in plain_parameters.REWRITES:
             result = plain_parameters.REWRITES[func](*args, **kwargs)
         elif call := plain_parameters.bind_call(func, args, kwargs):

@@ -22,7 +22,7 @@ from braze._torch.builder import Call, bind_operator, tensor_type
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.example import Example
 from braze._torch.locations import Locator, Site, locate_error
-from braze._torch.places import Places
+from braze._torch.places import Places, Run
 from braze._torch.record import arithmetic, statements
 from braze._torch.record.arithmetic import Number, Origin
 from braze._torch.record.builtin_calls import BuiltinCalls
@@ -84,6 +84,8 @@ class Setting:
     model: torch.nn.Module | None
     has_device: bool = False
     """Whether the program is for a device with memory of its own."""
+    differentiates_twice: bool = False
+    """Whether a run has asked for attention's gradient with `create_graph=True`."""
 
     def add_argument(self, source: Argument) -> Input:
         if not tensor_type((), source.dtype):
@@ -113,7 +115,7 @@ class ModelRecorder(Recorder):
     def __init__(self, setting: Setting, plan: Plan, effects: SideEffects, root: Any) -> None:
         """`root` is the frame that calls the model."""
         super().__init__(setting.terms, plan, setting.resolver, Locator(root, setting.model))
-        self.side_effects, self._builtins = effects, setting.builtins
+        self.setting, self.side_effects, self.builtins = setting, effects, setting.builtins
         self.examples = Examples()
         self.generator = GeneratorFollower(self.append)
         self.interceptor, self.places = Interceptor(self), Places(has_device=setting.has_device)
@@ -137,7 +139,7 @@ class ModelRecorder(Recorder):
     def running(self) -> Iterator[None]:
         """The model runs in this. Raises Refusal at the end, if the recording cannot be used."""
         with (
-            self._builtins.redirecting(self.side_effects.reachable.functions),
+            self.builtins.redirecting(self.side_effects.reachable.functions),
             compat.without_script_optimizer(),
             compat.replaying_views(True),
             self.recording(),
@@ -199,12 +201,12 @@ class ModelRecorder(Recorder):
             ),
         )
 
-    def intercept(self, function: Any, args: Any) -> Any:
-        """Hears of each call into PyTorch, and gives the arguments to make it with."""
-        return args
+    def intercept(self, run: Run, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Hears of each call into PyTorch, and has `run` make it."""
+        return run(function, args, kwargs)
 
     def hold_to(self, condition: Number, outcome: bool, **details: Any) -> None:
-        self._builtins.note(self.locator.root)
+        self.builtins.note(self.locator.root)
         super().hold_to(condition, outcome, **details)
 
     # Inputs.
@@ -445,6 +447,9 @@ class ModelRecorder(Recorder):
         example = self.run_example(op, args, kwargs, written)
         if example is NO_EXAMPLE:
             self.refuse(f"{schema.name} cannot be compiled, since {reason},")
+        if self.is_compilable:
+            site = self.locator.locate().describe()
+            self.obstacle = f"{schema.name} cannot be compiled{site}, since {reason}"
         self.is_compilable = False
         self.append(call._replace(operands=map_operands(self.to_term, values)))
         step = self.steps[-1]

@@ -39,6 +39,11 @@ NO_EXAMPLE = object()
 _running = threading.local()
 
 
+def find_running() -> Recorder | None:
+    """The recorder of this thread."""
+    return getattr(_running, "recorder", None)
+
+
 def name_dtype(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -78,6 +83,8 @@ class Recorder:
         """The value numbers of the checks, and of the calls that write."""
         self.is_compilable = True
         """False after an operator that the compiler will report. The run then only goes on."""
+        self.obstacle = _OPAQUE
+        """The first such operator, for a refusal that its results lead to."""
         self.has_ended, self.thread = False, threading.get_ident()
         self.examples: Examples | None = None
         self.evaluator = _compiler.CallEvaluator(resolver, name_dtype(torch.get_default_dtype()))
@@ -100,7 +107,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        outer, _running.recorder = getattr(_running, "recorder", None), self
+        outer, _running.recorder = find_running(), self
         try:
             with _DispatchMode(self):
                 yield
@@ -177,7 +184,7 @@ class Recorder:
 
     def _expect_current(self, number: Number) -> bool:
         """False if it was left by a run that has ended, and now just acts as its hint."""
-        if self.has_ended and (running := getattr(_running, "recorder", None)):
+        if self.has_ended and (running := find_running()):
             running.refuse("it depends on a number that an earlier call has left")
         return not self.has_ended
 
@@ -302,7 +309,7 @@ class Recorder:
     ) -> RecordedTensor:
         """Autograd's views and copies follow the strides, so they are PyTorch's where known."""
         if strides is None:
-            strides = self._guess_strides(value)
+            strides, value.has_guessed_strides = self._guess_strides(value), True
         steps = [to_symbolic(self.get_size(stride)) for stride in strides]
         shape = map_operands(to_symbolic, value.shape)
         # PyTorch cannot make an inference tensor a view of an ordinary one.
@@ -511,7 +518,7 @@ class Recorder:
         with compat.without_modes():
             outcome, call = self.evaluate(Call(callee, operands))
             if outcome is None or outcome.kind != OutcomeKind.done:
-                self.refuse(outcome.reason if outcome else _OPAQUE)
+                self.refuse(outcome.reason if outcome else self.obstacle)
             made, _ = self._accept(call, outcome)
             return self._make_result(
                 outcome.results[0], self.terms.get_output(self.steps[-1]), made, None
@@ -537,7 +544,7 @@ class Recorder:
         # An operator from elsewhere may draw numbers without saying so.
         is_foreign = bool(op) and op.namespace not in ("aten", "prims", "braze")
         draws = outcome.draws_random_numbers
-        draws |= outcome.falls_back and torch.Tag.nondeterministic_seeded in op.tags
+        draws |= bool(op) and outcome.falls_back and torch.Tag.nondeterministic_seeded in op.tags
         if is_unique := draws or is_foreign:
             origin, parts = Origin.DATA, [*parts, len(self.effects)]
         made = _Made(call, self.terms.number(*parts), origin, tensors)

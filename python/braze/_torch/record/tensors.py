@@ -48,6 +48,8 @@ class TensorValue:
     real: torch.Tensor | None
     view_depth: int = 0
     """How many views lie between it and the tensor that its memory was made for."""
+    has_guessed_strides: bool = False
+    """Whether PyTorch's kernels choose them. The guess follows the example, if there is one."""
 
     @property
     def origin(self) -> Origin:

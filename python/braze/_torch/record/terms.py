@@ -42,7 +42,8 @@ class Input(Term):
 class Formula(Term):
     """A call without effects, which is written down only where its value is needed."""
 
-    callee: str
+    callee: Any
+    """An operator's name. A formula that is never written down may have a function instead."""
     operands: tuple[Any, ...]
 
 
@@ -89,7 +90,7 @@ class TermTable:
     def get_input(self, key: Hashable, source: Any) -> Input:
         return self.inputs.setdefault(key, Input(source))
 
-    def get_formula(self, callee: str, *operands: Any) -> Formula:
+    def get_formula(self, callee: Hashable, *operands: Any) -> Formula:
         return self._intern((callee, make_key(operands)), lambda: Formula(callee, operands))
 
     def get_step(self, previous: Step | None, call: Call, site: Site) -> Step:

@@ -1,7 +1,7 @@
 """Gives autograd one node for an operator whose gradient PyTorch cannot record.
 
-PyTorch would unroll a recurrent layer or a packed sequence, and keeps its own kernel's tables for
-an embedding bag. Braze has a rule for the whole gradient of each.
+PyTorch would unroll a recurrent layer or a packed sequence, keeps its own kernel's tables for an
+embedding bag, and may store attention's scores. Braze has a rule for the whole gradient of each.
 """
 
 from __future__ import annotations
@@ -9,14 +9,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from braze._torch import compat
 from braze._torch.builder import bind_operator
+from braze._torch.record.exploration import Restart
 from braze._torch.record.recorder import Recorder
+
+if TYPE_CHECKING:
+    from braze._torch.record.model_recorder import ModelRecorder
 
 aten = compat.aten
 _MAX_MODE = 2
@@ -173,7 +178,45 @@ def _run_bags(recorder: Recorder, args: Any, kwargs: Any) -> Any:
     return *_apply(recorder, "an embedding bag", run, differentiate, table, weights), *bookkeeping
 
 
-FUNCTIONS: dict[Any, Callable[[Recorder, Any, Any], Any]] = {
+def _attend(recorder: ModelRecorder, args: Any, kwargs: Any) -> Any:
+    """PyTorch's own steps serve where more than a first gradient of the operands is wanted."""
+    op = aten.scaled_dot_product_attention.default
+    names = (each.name for each in compat.find_schema(op).arguments)
+    given = dict(zip(names, args, strict=False)) | kwargs
+    tensors = [given.get(name) for name in ("query", "key", "value", "attn_mask")]
+    chance, is_causal = given.get("dropout_p", 0.0), bool(given.get("is_causal"))
+    scale, shares_heads = given.get("scale"), bool(given.get("enable_gqa"))
+    is_plain = type(chance) in (int, float) and not isinstance(scale, (Tensor, np.generic))
+    needs_more = getattr(tensors[-1], "requires_grad", False) or compat.is_transforming()
+    if not is_plain or needs_more or recorder.setting.differentiates_twice:
+        return NotImplemented
+    if torch.is_autocast_enabled("cpu"):
+        tensors = [_cast_as_autocast(x) for x in tensors]
+
+    def run(*operands: Any) -> Any:
+        options = {"scale": scale, "enable_gqa": shares_heads}
+        result = recorder.call(op, *operands, chance, is_causal, **options)
+        saved = [result, recorder.record_rule("braze::count_draws"), *operands]
+        # The model may write to any of them.
+        return [result], [x if x is None else recorder.call(aten.clone.default, x) for x in saved]
+
+    def differentiate(saved: Tensors, gradients: Tensors) -> Any:
+        if torch.is_grad_enabled():
+            recorder.setting.differentiates_twice = True
+            raise Restart
+        arguments = *gradients, *saved, chance, is_causal, scale, shares_heads
+        return *recorder.record_rule("_scaled_dot_product_attention_backward", *arguments), None
+
+    return _Node.apply(run, differentiate, *tensors)[0]
+
+
+def _cast_as_autocast(x: Any) -> Any:
+    is_cast = x is not None and x.is_floating_point() and x.dtype != torch.float64
+    return x.to(torch.get_autocast_dtype("cpu")) if is_cast else x
+
+
+FUNCTIONS: dict[Any, Callable[[ModelRecorder, Any, Any], Any]] = {
+    torch.nn.functional.scaled_dot_product_attention: _attend,
     torch.embedding_bag: _run_bags,
     compat.PACK_PADDED_SEQUENCE: _pack_padded,
     compat.PAD_PACKED_SEQUENCE: _pad_packed,

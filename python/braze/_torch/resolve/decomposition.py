@@ -148,7 +148,12 @@ def _find_functional(op: Any) -> Any:
     namespace, name = compat.find_schema(op).name.split("::")
     packet: Any = getattr(getattr(torch.ops, namespace), name.removesuffix("_"), None)
     overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
-    alike = (x for x in overloads if describe(x) == describe(op))
+    count = max(sum(each.is_out for each in compat.find_schema(op).arguments), 1)
+    alike = (
+        x
+        for x in overloads
+        if describe(x) == describe(op) and len(compat.find_schema(x).returns) == count
+    )
     return next((x for x in alike if not compat.find_schema(x).is_mutable), None)
 
 

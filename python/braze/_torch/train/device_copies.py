@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -77,6 +77,14 @@ class DeviceCopies:
         self._copies: dict[int, tuple[weakref.ref[Tensor], DeviceTensor]] = {}
         self._steps = self._fetched_steps = 0
         self._is_host_current = True
+        self._device: str | None = None
+        self._undos: dict[Hashable, Callable[[], object]] = {}
+        """They take what steps have changed on the host back to the date of the host's copy."""
+
+    def _hold(self, tensor: Tensor, copy: DeviceTensor) -> None:
+        self._copies[id(tensor)] = weakref.ref(tensor), copy
+        _RESIDENCES[tensor] = self
+        tensor.__class__ = _make_watched(type(tensor))
 
     def _release(self, tensor: Tensor) -> None:
         if _RESIDENCES.pop(tensor, None):
@@ -91,6 +99,8 @@ class DeviceCopies:
         """Goes back to the host's copy, and gives the error that says so."""
         for tensor, _ in self._list_tensors():
             self._release(tensor)
+        while self._undos:
+            self._undos.popitem()[1]()
         taken, self._steps, self._is_host_current = self._steps, self._fetched_steps, True
         return DeviceLostError(
             f"{error}. The model and the optimizer are back at the host's copy, which dates from "
@@ -109,6 +119,12 @@ class DeviceCopies:
             for tensor, value in values:
                 tensor.copy_(value)
         self._fetched_steps, self._is_host_current = self._steps, True
+        self._undos.clear()
+
+    def prepare_undo(self, key: Hashable, save: Callable[[], Callable[[], object]]) -> None:
+        """Comes before a step's change on the host. `save` gives what would take it back."""
+        if not self._is_host_current and self._copies and key not in self._undos:
+            self._undos[key] = save()
 
     def hand_back(self, tensor: Tensor) -> None:
         with uninterrupted():
@@ -121,6 +137,21 @@ class DeviceCopies:
             for tensor, _ in self._list_tensors():
                 self._release(tensor)
 
+    def join(self, tensors: Sequence[Tensor], device: str) -> DeviceCopies:
+        """The copies to go on with. Steps that have a tensor in common share theirs."""
+        self._device = device
+        for tensor in (x for x in tensors if id(x) not in self._copies):
+            if (other := _RESIDENCES.get(tensor)) and other._device == device:
+                self.vacate()
+                return other  # type: ignore[no-any-return]
+        return self
+
+    def adopt(self, result: DeviceTensor) -> Tensor:
+        """A tensor for a step's result, whose values come to the host when it is first used."""
+        tensor = torch.empty(result.shape, dtype=getattr(torch, result.dtype), device="cpu")
+        self._hold(tensor, result)
+        return tensor
+
     def place(self, tensors: Sequence[Tensor], executable: Executable) -> list[Any]:
         """The device's copies, which the caller may then have a step write.
 
@@ -129,10 +160,7 @@ class DeviceCopies:
         self._copies = {key: x for key, x in self._copies.items() if x[0]() is not None}
         for tensor in tensors:
             if _RESIDENCES.get(tensor) is not self and not _reclaim(tensor).is_cuda:
-                copy = executable.to_device(tensor)
-                self._copies[id(tensor)] = weakref.ref(tensor), copy
-                _RESIDENCES[tensor] = self
-                tensor.__class__ = _make_watched(type(tensor))
+                self._hold(tensor, executable.to_device(tensor))
         return [self._copies[id(x)][1] if id(x) in self._copies else x for x in tensors]
 
     def settle(self, *, has_stepped: bool) -> None:

@@ -36,8 +36,9 @@ def describe(parameters: Iterable[Tensor]) -> tuple[int, ...]:
 
 
 def list_global_tables() -> list[Table]:
-    """They hold the hooks that run for every module."""
-    return [*compat.list_forward_hooks(None), *compat.list_backward_hooks(None)]
+    """They hold the hooks that run for every module or optimizer."""
+    of_modules = *compat.list_forward_hooks(None), *compat.list_backward_hooks(None)
+    return [*of_modules, *compat.list_global_step_hooks()]
 
 
 @contextlib.contextmanager

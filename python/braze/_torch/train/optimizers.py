@@ -1,135 +1,175 @@
-"""The updates of PyTorch's optimizers, with their settings as tensors."""
+"""Readies optimizers, whose own code is recorded as part of a step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from types import SimpleNamespace
+import collections
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from braze._torch import compat
-from braze.errors import InputError
+from braze._torch import compat, locations
+from braze._torch.effects import optimizer_tables
+from braze._torch.effects.slots import replacing
+from braze._torch.gpu_tensors import LENT
+from braze._torch.places import Run
+from braze._torch.record import numbers
+from braze._torch.train.host_numbers import Constant
+from braze._torch.train.step_recorder import StepRecorder
+from braze._torch.train.watching import is_number
 
-Group = Mapping[str, Any]
-State = dict[str, Any]
-# `s` has a float64 tensor of rank 0 for each setting.
-Update = Callable[[Tensor, Tensor, State, Group, SimpleNamespace], None]
+# In PyTorch's optimizers, these only choose the kernels that compute an update.
+_KERNEL_OPTIONS = ("foreach", "fused", "capturable")
+_EMBEDDINGS = (torch.nn.functional.embedding, torch.nn.functional.embedding_bag)
+# These update a weight alike for a sparse gradient and for its dense form.
+_TAKING_EITHER = (torch.optim.SGD, torch.optim.Adagrad)
 
-SETTINGS = ("lr", "weight_decay", "momentum", "dampening", "eps", "alpha", "beta1", "beta2")
-_FLAGS = ("maximize", "nesterov", "amsgrad", "centered", "decoupled_weight_decay")
-
-
-def _decay(p: Tensor, gradient: Tensor, s: SimpleNamespace) -> Tensor:
-    return torch.where(s.weight_decay == 0, gradient, gradient + p * s.weight_decay)
-
-
-def _sgd(p: Tensor, gradient: Tensor, state: State, group: Group, s: SimpleNamespace) -> None:
-    gradient = _decay(p, gradient, s)
-    if group["momentum"]:
-        velocity = state["momentum_buffer"]
-        damped = velocity * s.momentum + gradient * (1 - s.dampening)
-        velocity.copy_(torch.where(s.is_first, gradient, damped))
-        gradient = gradient + velocity * s.momentum if group["nesterov"] else velocity
-    p.sub_(gradient * s.lr)
+Created = dict[Any, tuple[Tensor, Any]]
+"""The state that a first step makes from constants, each with the GPU that it belongs on."""
 
 
-def _adam(p: Tensor, gradient: Tensor, state: State, group: Group, s: SimpleNamespace) -> None:
-    if group["decoupled_weight_decay"]:
-        p.mul_(1 - s.lr * s.weight_decay)
-    else:
-        gradient = _decay(p, gradient, s)
-    step, mean, square = state["step"].add_(1).double(), state["exp_avg"], state["exp_avg_sq"]
-    mean.add_((gradient - mean) * (1 - s.beta1))
-    square.mul_(s.beta2).add_(gradient * (1 - s.beta2) * gradient)
-    if group["amsgrad"]:
-        square = state["max_exp_avg_sq"].copy_(torch.maximum(state["max_exp_avg_sq"], square))
-    scale = square.sqrt() / (1 - s.beta2**step).sqrt() + s.eps
-    p.sub_(mean * (s.lr / (1 - s.beta1**step)) / scale)
+class _NewState(dict[Any, Any]):
+    """That of a parameter which had none.
+
+    What it gets from constants becomes an input, as it is in all later steps. The first step then
+    has the same program as those.
+    """
+
+    def __init__(self, run: OptimizerRun, parameter: Tensor) -> None:
+        self._run, self._parameter = run, parameter
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        is_new = key not in self
+        super().__setitem__(key, self._run.lift(self._parameter, key, value) if is_new else value)
+
+    def __reduce__(self) -> Any:
+        return dict, (list(self.items()),)
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        if key == "momentum_buffer" and key not in self and self._run.may_rest(self._parameter):
+            self[key] = torch.zeros_like(self._parameter)
+        return super().get(key, default)
 
 
-def _rmsprop(p: Tensor, gradient: Tensor, state: State, group: Group, s: SimpleNamespace) -> None:
-    gradient = _decay(p, gradient, s)
-    state["step"].add_(1)
-    square = state["square_avg"].mul_(s.alpha).add_(gradient * (1 - s.alpha) * gradient)
-    if group["centered"]:
-        mean = state["grad_avg"].add_((gradient - state["grad_avg"]) * (1 - s.alpha))
-        square = square - mean * mean
-    gradient = gradient / (square.sqrt() + s.eps)
-    if group["momentum"]:
-        gradient = state["momentum_buffer"].mul_(s.momentum).add_(gradient)
-    p.sub_(gradient * s.lr)
+class _States(collections.defaultdict[Any, Any]):
+    def __init__(self, run: OptimizerRun, original: dict[Any, Any]) -> None:
+        super().__init__(dict, {k: x for k, x in original.items() if type(x) is not dict or x})
+        self._run = run
+
+    def __missing__(self, key: Any) -> Any:
+        self[key] = _NewState(self._run, key) if isinstance(key, Tensor) else {}
+        return self[key]
 
 
-@dataclass(frozen=True)
-class Algorithm:
-    update: Update
-    state: Mapping[str, str | None]
-    """The names of its state, each with the option that turns it on, if it needs one."""
-
-    def list_state(self, group: Group) -> list[str]:
-        return [name for name, option in self.state.items() if option is None or group[option]]
+def _is_pytorchs(optimizer: Optimizer) -> bool:
+    bases = (x for x in type(optimizer).__mro__ if x is not Optimizer)
+    return any(x.__module__.startswith("torch.optim.") for x in bases)
 
 
-_ADAM = Algorithm(
-    _adam, {"step": None, "exp_avg": None, "exp_avg_sq": None, "max_exp_avg_sq": "amsgrad"}
-)
-_ALGORITHMS = {
-    torch.optim.SGD: Algorithm(_sgd, {"momentum_buffer": "momentum"}),
-    torch.optim.Adam: _ADAM,
-    torch.optim.AdamW: _ADAM,
-    torch.optim.RMSprop: Algorithm(
-        _rmsprop,
-        {"step": None, "square_avg": None, "momentum_buffer": "momentum", "grad_avg": "centered"},
-    ),
-}
+class OptimizerRun:
+    def __init__(self, recorder: StepRecorder, created: Created) -> None:
+        """The runs of one recording share `created`."""
+        self._recorder, self._created = recorder, created
+        self._reachable = recorder.side_effects.reachable
+        self._groups: dict[int, tuple[Optimizer, dict[str, Any]]] = {
+            id(parameter): (optimizer, group)
+            for optimizer in self._reachable.optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }
+        flagged = (k for k, (_, x) in self._groups.items() if x.get("fused") or x.get("capturable"))
+        self._counting_on_device = set(flagged)
+        self.stepped: list[Optimizer] = []
 
+    def may_rest(self, parameter: Tensor) -> bool:
+        """Without dampening, SGD's first step is its usual one from a velocity of 0."""
+        optimizer, group = self._groups.get(id(parameter), (None, {}))
+        is_asking = locations.is_pytorchs(next(locations.walk_frames()).f_code.co_filename)
+        return is_asking and isinstance(optimizer, torch.optim.SGD) and group["dampening"] == 0
 
-def find_algorithm(optimizer: Any) -> Algorithm:
-    """Raises InputError unless the algorithm is all that `optimizer.step()` would run."""
-    advice = 'Use torch.compile(model, backend="braze"), which trains with any optimizer'
-    if type(optimizer) not in _ALGORITHMS:
-        raise InputError(
-            f"a compiled step has SGD, Adam, AdamW and RMSprop, and not "
-            f"{type(optimizer).__name__}. {advice}"
-        )
-    # Each scheduler wraps `step`, only to note that it has been called.
-    step = vars(optimizer).get("step")
-    is_replaced = step and getattr(step, "__globals__", None) is not vars(torch.optim.lr_scheduler)
-    for found, what in (
-        *(
-            (table, f"the hook of {name}")
-            for name, table in compat.list_step_hooks(optimizer).items()
-        ),
-        (is_replaced, "a function that replaces optimizer.step"),
-    ):
-        if found:
-            raise InputError(f"a compiled step cannot run {what}. {advice}")
-    return _ALGORITHMS[type(optimizer)]
+    def intercept(self, run: Run, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Has an embedding give a dense gradient, where that makes the same update."""
+        if function in _EMBEDDINGS and kwargs.get("sparse") and torch.is_grad_enabled():
+            optimizer, _ = self._groups.get(id(args[1]), (None, None))
+            if args[1].requires_grad and type(optimizer) not in _TAKING_EITHER:
+                self._recorder.refuse(
+                    "an embedding has sparse=True, which needs SGD or Adagrad within the step; "
+                    "use one of those, or sparse=False,"
+                )
+            kwargs = kwargs | {"sparse": False}
+        return run(function, args, kwargs)
 
+    def lift(self, parameter: Tensor, name: Any, value: Any) -> Any:
+        """What stands for the first value of a piece of state."""
+        recorder = self._recorder
+        if is_number(value):
+            source = Constant(f"{name}: {value!r}", value)
+            return numbers.wrap(
+                recorder.add_number(recorder.terms.get_input(source, source), value)
+            )
+        if (fill := recorder.find_fill(value)) is None:
+            return value
+        with compat.without_modes():
+            key = id(parameter), name, value.shape, value.dtype, fill
+            if key not in self._created:
+                is_on_gpu = type(recorder.places.find(value)) is torch.device
+                is_on_gpu |= id(parameter) in self._counting_on_device
+                real = torch.full(value.shape, fill, dtype=value.dtype)
+                self._created[key] = real, LENT.get(parameter) if is_on_gpu else None
+        real = self._created[key][0]
+        recorder.scalar_inputs.names[id(real)] = str(name)
+        recorder.replace_fill(real)
+        return real
 
-def describe_form(group: Group) -> tuple[bool, ...]:
-    """What of a group's options the compiled update depends on."""
-    return tuple(bool(group.get(name)) for name in (*_FLAGS, "momentum"))
+    @contextlib.contextmanager
+    def _lifting_state(self, sharers: list[Optimizer]) -> Iterator[None]:
+        original = sharers[0].state
+        states = _States(self, original)
+        for optimizer in sharers:
+            optimizer.state = states
+        try:
+            yield
+        finally:
+            is_replaced = any(x.state is not states for x in sharers)
+            for optimizer in sharers:
+                optimizer.state = original
+            original.clear()
+            kept = ((k, x) for k, x in states.items() if type(x) is not _NewState or x)
+            original.update((k, dict(x) if type(x) is _NewState else x) for k, x in kept)
+        if is_replaced:
+            self._recorder.refuse("it replaces an optimizer's state; do that between steps")
 
+    def _note_step(self, optimizer: Optimizer, *_: Any) -> None:
+        if threading.get_ident() != self._recorder.thread:
+            return
+        if optimizer in self._reachable.optimizers:
+            self.stepped.append(optimizer)
+        elif optimizer_tables.has_own_tables(optimizer):
+            self._recorder.refuse(
+                "it steps an optimizer that it has made itself, or that only a library holds; "
+                "keep the optimizer in a variable that the step names"
+            )
 
-def read_settings(group: Group) -> list[float]:
-    given = {**group, **dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))}
-    return [float(given.get(name, 0)) for name in SETTINGS]
-
-
-def make_state(name: str, parameter: Tensor, optimizer: torch.optim.Optimizer) -> Tensor:
-    """A piece of state as it starts, on the device where PyTorch keeps it."""
-    placeholder = make_placeholder(name, parameter)
-    counts_on_device = any(optimizer.defaults.get(key) for key in ("fused", "capturable"))
-    device = "cpu" if name == "step" and not counts_on_device else parameter.device
-    return torch.zeros(placeholder.shape, dtype=placeholder.dtype, device=device)
-
-
-def make_placeholder(name: str, parameter: Tensor) -> Tensor:
-    """A piece of state as it starts, with all its elements in one place."""
-    if name == "step":
-        return torch.zeros((), dtype=torch.float32)
-    return torch.zeros((), dtype=parameter.dtype).expand(parameter.shape)
+    @contextlib.contextmanager
+    def preparing(self) -> Iterator[None]:
+        sharers = collections.defaultdict(list)
+        with contextlib.ExitStack() as stack:
+            for optimizer in self._reachable.optimizers:
+                if getattr(optimizer.state, "default_factory", None) is dict:
+                    sharers[id(optimizer.state)].append(optimizer)
+                marks = dict.fromkeys(compat.OPTIMIZER_MARKS, False)
+                if _is_pytorchs(optimizer) and compat.UNSCALES_GRADIENTS in vars(optimizer):
+                    marks[compat.UNSCALES_GRADIENTS] = False
+                stack.enter_context(replacing(vars(optimizer), marks))
+                for group in optimizer.param_groups if _is_pytorchs(optimizer) else ():
+                    options = {name: False for name in _KERNEL_OPTIONS if name in group}
+                    stack.enter_context(replacing(group, options))
+            for each in sharers.values():
+                stack.enter_context(self._lifting_state(each))
+            stack.enter_context(register_optimizer_step_pre_hook(self._note_step))
+            yield

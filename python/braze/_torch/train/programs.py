@@ -1,206 +1,228 @@
-"""The parts of a training step: its passes, its clipping and its update."""
+"""One program of a step: what it takes for granted, what it takes and gives, and its text."""
 
 from __future__ import annotations
 
-import contextlib
-import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from braze._torch.compat import without_modes
-from braze._torch.effects.side_effects import SideEffects
-from braze._torch.effects.slots import Slot
-from braze._torch.record.terms import Refusal
-from braze._torch.train import hooks, optimizers, replicas
-from braze.errors import InputError
+from braze._compile.source import SizeRange, Source
+from braze._run import pytrees
+from braze._run.containers import Rebuild
+from braze._torch import compat
+from braze._torch.builder import Builder, Call, Value, tensor_type
+from braze._torch.locations import Site
+from braze._torch.record import emission
+from braze._torch.record.exploration import Tree
+from braze._torch.record.model_recorder import Held
+from braze._torch.record.terms import Formula, Input, Refusal, Term, TermTable, make_key
+from braze._torch.train import gradients, host_numbers
+from braze._torch.train.deferring import Script
+from braze._torch.train.gradients import Gradient, GradientTable, Presence
+from braze._torch.train.host_numbers import HostProgram
+from braze._torch.train.replicas import Schedule
+from braze._torch.train.stores import Store
+from braze._torch.train.watching import Watch
 
-
-class Phase(enum.Enum):
-    WHOLE = enum.auto()
-    """Forward, backward and update."""
-    ACCUMULATE = enum.auto()
-    """Adds the gradients to those that are pending."""
-    # With other processes, the gradients are summed across them between these two.
-    SHARE = enum.auto()
-    UPDATE = enum.auto()
+VECTORS = (torch.float64, torch.int64)
+"""The dtypes of the two inputs that hold the host's numbers."""
 
 
 @dataclass(frozen=True)
-class Recipe:
-    model: torch.nn.Module
-    run: Callable[..., Any]
-    """Takes a step's arguments, and gives the loss or something that holds it."""
-    optimizer: torch.optim.Optimizer
-    accumulate: int = 1
-    clip_norm: float | None = None
-    clip_value: float | None = None
-    autocast: torch.dtype | None = None
-    loss_fn: Callable[..., Any] | None = None
-    """What `run` calls besides the model."""
-    around_backward: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
-    returns_gradients: bool = False
-    """Whether the result is paired with the gradients, by their place in `list_trainable`."""
-    unused: tuple[Any, ...] = ()
-    """Objects that the model holds, and that `run` makes sure not to read."""
-    counters: dict[str, int] = field(default_factory=dict)
-    """Numbers that `run` reads and that change between steps, so every program takes as inputs."""
+class Twin:
+    """A value that is the very tensor which an earlier one is."""
 
-    def list_trainable(self) -> list[tuple[int, Tensor]]:
-        """Each parameter, after the number of its group."""
-        groups = enumerate(self.optimizer.param_groups)
-        return [(i, p) for i, group in groups for p in group["params"] if p.requires_grad]
-
-    def list_parameters(self) -> list[Tensor]:
-        """The optimizer's, in its order."""
-        return [p for group in self.optimizer.param_groups for p in group["params"]]
-
-    def make_effects(self) -> SideEffects:
-        others = self.loss_fn, self.counters, self.list_parameters(), hooks.list_global_tables()
-        return SideEffects(self.model, *others, written=(), is_strict=True, excluded=self.unused)
+    position: int
 
 
-def _find_loss(result: Any) -> Tensor:
-    loss = result[0] if isinstance(result, (tuple, list)) and result else result
-    loss = loss.get("loss") if isinstance(loss, Mapping) else getattr(loss, "loss", loss)
-    if not isinstance(loss, Tensor) or loss.numel() != 1:
-        raise InputError(
-            "the model must return a loss of one element, a tuple that starts with it, or "
-            "something with a `loss`; or pass loss_fn"
+@dataclass
+class Findings:
+    """What one run has shown, besides its steps."""
+
+    structure: pytrees.Structure = None
+    """Of the script's values, those of each store, and the new gradients."""
+    rebuilds: list[Rebuild] = field(default_factory=list)
+    given: list[Tensor | Twin | None] = field(default_factory=list)
+    """For each leaf of `structure`, the input or the other leaf that it is, if any."""
+    shown: int = 0
+    """The number of leaves that are the script's."""
+    script: Script = field(default_factory=Script)
+    stores: list[Store] = field(default_factory=list)
+    gradients: gradients.Outcome = field(default_factory=gradients.Outcome)
+    scalars: dict[Term, Any] = field(default_factory=dict)
+    """As `ScalarFollower.list_written` gives them."""
+    conditions: list[tuple[Term, bool, Site]] = field(default_factory=list)
+    schedule: Schedule = field(default_factory=Schedule)
+    stepped: list[torch.optim.Optimizer] = field(default_factory=list)
+    repeats_draws: bool = False
+    is_compilable: bool = True
+    has_differentiated: bool = False
+
+    def describe(self) -> Hashable:
+        """Runs can be versions of one program only if this is equal."""
+        return (
+            pytrees.fingerprint(self.structure),
+            tuple(x if isinstance(x, Twin) else id(x) for x in self.given),
+            self.script.describe(),
+            tuple(self.stores),
+            tuple(self.gradients.left.items()),
+            tuple(self.gradients.requires_grad.items()),
+            tuple(self.schedule.exchanges),
         )
-    if not loss.requires_grad:
-        raise InputError("the loss depends on no parameter that needs a gradient")
-    return loss
 
 
-def _list_changed(effects: SideEffects) -> dict[Slot, Any]:
-    changes = effects.list_changes()
-    return {slot: new for slot, _, new in changes if not slot.place.distance.library_objects}
+class Program:
+    """Its code takes a vector for each of `VECTORS`, the arguments' tensors, and then `inputs`.
 
+    The values that a step needs afterwards are the leaves of `findings.structure`, and then one for
+    each of `scalars`.
+    """
 
-def _run_passes(recipe: Recipe, effects: SideEffects, args: Any, kwargs: Any) -> Any:
-    """Leaves the gradients in `grad`, which is where hooks and reentrant checkpoints have them."""
-    for parameter in (*recipe.model.parameters(), *recipe.list_parameters()):
-        effects.borrow(parameter)
-    with torch.enable_grad():
-        with torch.autocast("cpu", recipe.autocast, bool(recipe.autocast), False):
-            result = recipe.run(*args, **kwargs)
-        loss = _find_loss(result) / recipe.accumulate
-        changed = _list_changed(effects)
-        with recipe.around_backward():
-            # The graph may continue in that of a tensor which the model holds.
-            loss.backward(retain_graph=True)  # type: ignore[no-untyped-call]
-    for slot in _list_changed(effects).keys() - changed.keys():
-        raise Refusal(f"a hook or a gradient changes {slot.path} during the backward pass")
-    return result
+    def __init__(self, tree: Tree, watch: Watch, parameters: list[Tensor]) -> None:
+        self.watch, self.parameters = watch, parameters
+        self.findings: Findings = tree.runs[0].details
+        self.inputs: list[Any] = []
+        """Each is a tensor or a `Gradient`."""
+        self.scalars: list[Tensor] = []
+        """The tensors of rank 0 that the host writes."""
+        self.origins: list[Tensor | Twin | int | None] = []
+        """As `findings.given`, or a position in `numbers`. None is the code's next result."""
+        self.vectors: list[list[int]] = [[] for _ in VECTORS]
+        """The positions in `numbers` of their elements."""
+        self.numbers: list[Any] = []
+        """As of the last `prepare`."""
+        self.serves_once = any(isinstance(x, Tensor) for x in self.findings.given)
+        """Whether it hands its own inputs over as the optimizer's state."""
+        decisions = (x for run in tree.runs for x in run.path.decisions)
+        self.has_guards = not all(host_numbers.is_on_host(x.condition) for x in decisions)
+        self._host = HostProgram()
+        self._parameters_form = gradients.describe_parameters(parameters)
+        everyones: list[Findings] = [run.details for run in tree.runs]
+        self._expected: dict[int, Presence] = {
+            i: x for each in everyones for i, x in each.gradients.expected.items()
+        }
+        decided = [(x.condition, x.outcome, x.site) for x in tree.runs[0].path.decisions]
+        conditions = [x for x in decided if host_numbers.is_on_host(x[0])]
+        conditions += (x for each in everyones for x in each.conditions)
+        self._conditions = [(self._host.add(x), outcome, site) for x, outcome, site in conditions]
 
-
-class StepWriter:
-    """Does the parts of a step, while a recorder writes them down."""
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        pending: dict[int, Tensor],
-        effects: SideEffects,
-        shared: StepWriter | None,
-    ) -> None:
-        """`shared` has written the program that fills the buckets."""
-        self._recipe, self._pending, self._effects = recipe, pending, effects
-        self._parameters = recipe.list_trainable()
-        self._placeholders: dict[tuple[int, str], Tensor] = {}
-        self.state: dict[int, tuple[Tensor, str]] = {}
-        """By the id of a placeholder: the parameter, and the name of its optimizer state."""
-        self.buckets: list[Tensor] = shared.buckets if shared else []
-
-    def count_settings(self) -> int:
-        """Those of each group, whether it is each parameter's first update, and a 1."""
-        groups = self._recipe.optimizer.param_groups
-        return len(groups) * len(optimizers.SETTINGS) + len(self._parameters) + 1
-
-    @staticmethod
-    def _make_real(make: Callable[[], Tensor]) -> Tensor:
-        with without_modes():
-            return make()
-
-    def _get_placeholder(self, parameter: Tensor, name: str) -> Tensor:
-        """It has no memory, and each call looks the real state up."""
-        if (key := (id(parameter), name)) not in self._placeholders:
-            made = self._make_real(partial(optimizers.make_placeholder, name, parameter))
-            self._placeholders[key], self.state[id(made)] = made, (parameter, name)
-        return self._placeholders[key]
-
-    def _get_pending(self, parameter: Tensor) -> Tensor:
-        if id(parameter) not in self._pending:
-            self._pending[id(parameter)] = self._make_real(
-                lambda: torch.zeros(parameter.shape, dtype=parameter.dtype)
-            )
-        return self._pending[id(parameter)]
-
-    def differentiate(self, args: Any, kwargs: Any) -> tuple[Any, dict[int, Tensor]]:
-        recipe = self._recipe
-        result = _run_passes(recipe, self._effects, args, kwargs)
-        gradients = {i: p.grad for i, (_, p) in enumerate(self._parameters) if p.grad is not None}
-        if recipe.accumulate > 1:
-            for i in gradients:
-                gradients[i] = self._get_pending(self._parameters[i][1]) + gradients[i]
-        return result, gradients
-
-    def clip(self, gradients: dict[int, Tensor]) -> dict[int, Tensor]:
-        if (limit := self._recipe.clip_value) is not None:
-            return {i: each.clamp(-limit, limit) for i, each in gradients.items()}
-        if self._recipe.clip_norm is None or not gradients:
-            return gradients
-        norm = torch.stack([each.square().sum() for each in gradients.values()]).sum().sqrt()
-        scale = (self._recipe.clip_norm / (norm + 1e-6)).clamp(max=1)
-        return {i: each * scale for i, each in gradients.items()}
-
-    def _update(self, gradients: dict[int, Tensor], settings: Tensor) -> None:
-        optimizer = self._recipe.optimizer
-        method, width = optimizers.find_algorithm(optimizer), len(optimizers.SETTINGS)
-        by_group = [
-            {name: settings[number * width + i] for i, name in enumerate(optimizers.SETTINGS)}
-            for number in range(len(optimizer.param_groups))
+    def _choose_results(self, tree: Tree, terms: TermTable, by_value: Mapping[Term, Input]) -> None:
+        """Ends each run anew, with the values that the host cannot compute."""
+        written = list({x: None for run in tree.runs for x in run.details.scalars})
+        self.scalars = [x.source.tensor for x in written]
+        values = [[*run.steps[-1].call.operands, *written] for run in tree.runs]
+        formulas = [
+            [
+                *run.steps[-1].call.operands,
+                *(run.details.scalars.get(x, by_value[x]) for x in written),
+            ]
+            for run in tree.runs
         ]
-        for i, gradient in gradients.items():
-            number, parameter = self._parameters[i]
-            group = optimizer.param_groups[number]
-            state = {x: self._get_placeholder(parameter, x) for x in method.list_state(group)}
-            is_first = settings[len(by_group) * width + i] != 0
-            own = SimpleNamespace(**by_group[number], is_first=is_first)
-            method.update(
-                parameter, -gradient if group["maximize"] else gradient, state, group, own
+        origins: list[int | None] = []
+        for first, *others in zip(*formulas, strict=True):
+            is_known = first is not None and host_numbers.is_on_host(first)
+            is_known = is_known and all(make_key(x) == make_key(first) for x in others)
+            origins.append(self._host.add(first) if is_known else None)
+        for run, own in zip(tree.runs, values, strict=True):
+            kept = [x for x, origin in zip(own, origins, strict=True) if origin is None]
+            run.steps[-1] = terms.get_step(
+                run.steps[-2], Call("return", kept, 0), run.steps[-1].site
             )
-            if self._recipe.accumulate > 1:
-                self._get_pending(parameter).zero_()
+        remaining = iter(origins)
+        self.origins = [next(remaining) if x is None else x for x in self.findings.given]
+        self.origins += remaining
 
-    def _lay_out(self, trained: list[int]) -> Iterator[tuple[int, Tensor]]:
-        """Each parameter's part of the buckets."""
-        parameters = [self._parameters[i][1] for i in trained]
-        is_new = not self.buckets
-        for number, members in enumerate(replicas.fill_buckets(parameters)):
-            sizes = [parameters[i].numel() for i in members]
-            if is_new:
-                dtype = parameters[members[0]].dtype
-                self.buckets.append(self._make_real(lambda: torch.zeros(sum(sizes), dtype=dtype)))  # noqa: B023
-            for i, part in zip(members, self.buckets[number].split_with_sizes(sizes), strict=True):
-                yield trained[i], part.view(parameters[i].shape)
+    def _evaluate(self, term: Term) -> Any:
+        alone = HostProgram()
+        position = alone.add(term)
+        return alone.run({}, self.watch)[position]
 
-    def read_buckets(self, trained: list[int]) -> dict[int, Tensor]:
-        processes = replicas.count_processes()
-        return {i: total / processes for i, total in self._lay_out(trained)}
+    def _is_given(self, formula: Formula) -> bool:
+        """The code computes integers itself, since sizes may have to be proved equal."""
+        if not host_numbers.is_setting(formula):
+            return False
+        return callable(formula.callee) or isinstance(self._evaluate(formula), float)
 
-    def use_gradients(self, phase: Phase, gradients: dict[int, Tensor], settings: Tensor) -> None:
-        if phase is Phase.ACCUMULATE:
-            for i, gradient in gradients.items():
-                self._get_pending(self._parameters[i][1]).copy_(gradient)
-        elif phase is Phase.SHARE:
-            for i, part in self._lay_out(list(gradients)):
-                part.copy_(gradients[i])
-        else:
-            self._update(gradients, settings)
+    def write(
+        self,
+        tree: Tree,
+        terms: TermTable,
+        arguments: Sequence[Input],
+        by_value: Mapping[Term, Input],
+        ranges: list[SizeRange],
+    ) -> Source:
+        """`by_value` is as `ScalarInputs.terms`."""
+        self.watch.look()
+        if self.findings.is_compilable:
+            self._choose_results(tree, terms, by_value)
+        used = emission.list_inputs(tree, self._is_given)
+        elements: dict[Term, tuple[int, int, Any]] = {}
+        for term in (x for x in used if x in by_value or host_numbers.is_on_host(x)):
+            position, value = (
+                self._host.add(number := by_value.get(term, term)),
+                self._evaluate(number),
+            )
+            vector = self.vectors[which := int(not isinstance(value, float))]
+            vector += [] if position in vector else [position]
+            elements[term] = which, vector.index(position), value
+
+        builder = Builder()
+        vectors = [
+            builder.argument(f"numbers{i}", str(tensor_type([len(self.vectors[i])], dtype)))
+            for i, dtype in enumerate(VECTORS)
+        ]
+        values = emission.write_arguments(builder, arguments)
+
+        def write_element(term: Term) -> Value:
+            which, index, value = elements[term]
+            element = builder.call("select", vectors[which], 0, index)
+            if term in by_value:
+                return builder.call("_to_copy", element, term.source.tensor.dtype)  # type: ignore[attr-defined]
+            is_truth = isinstance(value, bool)
+            return builder.call("item", builder.call("ne", element, 0) if is_truth else element)
+
+        for term in (x for x in used if x not in values):
+            is_element = term in elements
+            values[term] = write_element(term) if is_element else self._write_input(builder, term)
+        text = builder.finish("forward", emission.write_tree(builder, tree, values))
+        repeats_draws = any(run.details.repeats_draws for run in tree.runs)
+        return Source(
+            text, "record", builder.constants, None, None, [], ranges, repeats_draws=repeats_draws
+        )
+
+    def _write_input(self, builder: Builder, term: Input) -> Value:
+        if not isinstance(term.source, (Held, Gradient)):
+            return builder.materialize(term.source.tensor)
+        value = term.source.tensor if isinstance(term.source, Held) else term.source
+        if not (mlir_type := tensor_type(value.shape, value.dtype)):
+            raise Refusal(f"the model has a tensor of {value.dtype}, which Braze lacks")
+        self.inputs.append(value)
+        return builder.argument(f"state{len(self.inputs) - 1}", mlir_type)
+
+    def describe_host_work(self) -> Hashable:
+        """Two programs with the same code do the same if this is equal too."""
+        conditions = tuple(x[:2] for x in self._conditions)
+        vectors = tuple(map(tuple, self.vectors))
+        return self._host.describe(), conditions, vectors, self.findings.describe()
+
+    def prepare(self, sizes: Mapping[str, int], table: GradientTable) -> str | None:
+        """Reads the state for the next step, or names what keeps the program from serving it."""
+        # A tensor that is on a device would otherwise be fetched.
+        with compat.without_torch_function():
+            if any(table.describe(self.parameters[i]) is not x for i, x in self._expected.items()):
+                return "which parameters have a gradient"
+            if gradients.describe_parameters(self.parameters) != self._parameters_form:
+                return "a parameter's hooks or its requires_grad"
+        for slot in self.watch.list_changes():
+            return slot.path
+        try:
+            self.numbers = self._host.run(sizes, self.watch)
+        except host_numbers.Divergence as error:
+            return str(error)
+        for position, outcome, site in self._conditions:
+            if self.numbers[position] != outcome:
+                return f"the number whose value is needed{site.describe()}"
+        return None

@@ -5,62 +5,91 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from braze._compiler import Role
 from braze._torch import compat
-from braze._torch.effects.slots import Leaf
-from braze._torch.record import numbers
+from braze._torch.locations import Site
+from braze._torch.places import Run
 from braze._torch.record.arithmetic import Number, Origin
-from braze._torch.record.model_recorder import ModelRecorder
+from braze._torch.record.model_recorder import Argument, ModelRecorder
 from braze._torch.record.recorder import flatten
 from braze._torch.record.tensors import RecordedTensor, TensorValue
+from braze._torch.record.terms import Term
+from braze._torch.train import host_numbers
+from braze._torch.train.deferring import Script
+from braze._torch.train.host_numbers import Constant
 from braze._torch.train.recomputation import Recomputation
-from braze._torch.train.stores import Assignments
+from braze._torch.train.scalars import ScalarFollower, ScalarInputs
 from braze._torch.weight_sources import is_dense
 
-_SET_GRAD = Tensor.grad.__set__  # type: ignore[union-attr]
+GET_GRAD, SET_GRAD = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
 _HOOK_REGISTRATIONS = (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook)
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_DETACHES = compat.aten.detach.default, compat.aten.detach_.default
+_ONE = Constant("one", 1.0)
 
 
-@dataclass(frozen=True)
-class Variable:
-    """The source of an input that is a number in the model's Python state."""
+def _find_fill(op: Any, args: Any) -> Any:
+    """The number with which the call fills a new tensor. None for any other call."""
+    name = op.overloadpacket.__name__.removeprefix("new_").removesuffix("_like")
+    if name == "lift_fresh" and type(args[0]) is not RecordedTensor and not args[0].dim():
+        with compat.without_modes():
+            return args[0].item()
+    fill = args[-1] if name in ("full", "scalar_tensor") else {"zeros": 0, "ones": 1}.get(name)
+    return fill if type(fill) in _DTYPES else None
 
-    leaf: Leaf
-    kind: type
 
-    @property
-    def dtype(self) -> torch.dtype:
-        return torch.int64 if self.kind is int else torch.float64
+class _Fill(NamedTuple):
+    """A new tensor with one number in each element, and the positions of the steps that made it."""
+
+    tensor: RecordedTensor
+    number: Any
+    start: int
+    end: int
 
 
 class StepRecorder(ModelRecorder):
     """Every real tensor that the step touches becomes an argument, so it is read at each call."""
 
-    def __init__(self, *arguments: Any, has_examples: bool) -> None:
+    def __init__(self, *arguments: Any, scalar_inputs: ScalarInputs, has_examples: bool) -> None:
         """Without examples, a step that needs a value is refused."""
         super().__init__(*arguments)
         self.examples = self.examples if has_examples else None
+        self.scalar_inputs, self.scalars = scalar_inputs, ScalarFollower(self, scalar_inputs)
+        self.script = Script()
         self.inspected: set[int] = set()
         """The ids of the real tensors that the step has used, if only for their sizes."""
+        self.conditions: list[tuple[Term, bool, Site]] = []
+        """The decisions on settings. The host checks them, and the program does not."""
+        self.interceptors: list[Callable[[Run, Any, Any, dict[str, Any]], Any]] = []
+        """Each is like `intercept`."""
+        self.has_differentiated = False
         self._gradients_set = 0
+        self._effective_hooks: set[Any] = set()
         self._recomputation: Recomputation | None = None
+        self._fill: _Fill | None = None
 
     @contextlib.contextmanager
-    def keeping_second_runs(self, one: Tensor) -> Iterator[None]:
-        """Has the program run each checkpoint twice. `one` is a 1 that only a call supplies."""
+    def keeping_second_runs(self) -> Iterator[None]:
+        """Has the program run each checkpoint twice."""
+        number = self.add_number(self.terms.get_input(_ONE, _ONE), 1.0)
+        with compat.without_modes():
+            one = self.record(
+                compat.aten.scalar_tensor.default, (number,), {"dtype": torch.float64}
+            )
         self._recomputation = Recomputation(self, one)
         self.generator.one = self.to_value(one.long()).term
         try:
             yield
         finally:
             # A view refers to its base where Python's collector cannot see it.
-            self._recomputation = None
+            self._recomputation = self._fill = None
+
+    # Tensors.
 
     def identify_held(self, tensor: Tensor) -> Hashable:
         return id(tensor)
@@ -78,64 +107,147 @@ class StepRecorder(ModelRecorder):
             self.side_effects.borrow(tensor)
         elif tensor.recorded.origin is not Origin.CONSTANT:
             self.refuse("it reads a tensor that an earlier call has left")
-        return super().adopt(tensor)
+        value = super().adopt(tensor)
+        is_held = self.held.get(id(tensor)) is value and not value.shape
+        return self.scalars.adopt(tensor, value) if is_held else value
 
-    def add_variable(self, leaf: Leaf, value: Any) -> Any:
-        source = Variable(leaf, int if isinstance(value, int) else float)
-        term = self.terms.get_input(source, source)
-        tensor = self.add_tensor(term, [], source.dtype, Role.argument, Origin.HOST)
+    def has_written(self, tensor: Tensor) -> bool:
+        value = tensor.recorded if type(tensor) is RecordedTensor else self.held.get(id(tensor))
+        return value is not None and value.memory.last_write is not None
+
+    def shares_written_input(self, tensor: Tensor) -> bool:
+        memory = self.to_value(tensor).memory
+        gradients = (x for x in self.arguments if type(x.term.source) is not Argument)  # type: ignore[attr-defined]
+        inputs = (*self.held.values(), *gradients)
+        return memory.last_write is not None and any(x.memory is memory for x in inputs)
+
+    def find_fill(self, value: Any) -> Any:
+        """The number in each element of a tensor that the last steps have just made. Else None."""
+        fill = self._fill
+        return (
+            fill.number if fill and fill.tensor is value and fill.end == len(self.steps) else None
+        )
+
+    def replace_fill(self, real: Tensor) -> None:
+        """Takes back the steps that `find_fill` has found, in favour of an input."""
+        if fill := self._fill:
+            del self.steps[fill.start :]
+            fill.tensor.recorded, self._fill = self.adopt(real), None
+
+    def _note_fill(self, op: Any, args: Any, result: Any, start: int) -> None:
+        last, self._fill = self._fill, None
+        if type(result) is not RecordedTensor or Number in map(type, result.recorded.shape):
+            return
+        # PyTorch detaches a factory's result.
+        if op in _DETACHES and last and last.tensor is args[0] and last.end == start:
+            self._fill = last._replace(tensor=result, end=len(self.steps))
+        elif (number := _find_fill(op, args)) is not None:
+            self._fill = _Fill(result, number, start, len(self.steps))
+
+    # Numbers.
+
+    def add_number(self, term: Term, value: Any) -> Number:
+        """One that the host computes before each step."""
+        kind = next(x for x in _DTYPES if isinstance(value, x))
+        tensor = self.add_tensor(term, [], _DTYPES[kind], Role.argument, Origin.HOST)
         handle = self.evaluator.call("item", [tensor.handle], [], 1).results[0].handle
-        item = self.terms.get_formula("item", term)
-        hint = source.kind(value)
-        number = Number(self, source.kind, item, Origin.HOST, item, hint, None, handle)
-        return numbers.wrap(numbers.mark_as_numpys(number) if numbers.is_numpys(value) else number)
+        return Number(self, kind, term, Origin.HOST, term, kind(value), None, handle)
+
+    @staticmethod
+    def _is_setting(number: Number) -> bool:
+        is_early = number.origin is Origin.HOST and number.term is not None
+        return is_early and host_numbers.is_setting(number.term)
 
     def ask(self, number: Number) -> Any:
+        if self._is_setting(number):
+            return number.hint
         if self.path.plan.is_example and number.hint is None:
+            self.builtins.note(self.locator.root)
             self.refuse("it needs a value that is known only at run time")
         return super().ask(number)
 
-    def expect_unshared(self, assigned: Assignments) -> None:
-        """A step assigns copies, so a later write to the original would not reach them."""
-        written = [x.memory for x in self.held.values() if x.memory.last_write is not None]
-        for store, values in zip(assigned.stores, assigned.values, strict=True):
-            tensors = (x for x in compat.tree_leaves(values) if type(x) is RecordedTensor)
-            if any(x.recorded.memory in written for x in tensors):
-                self.refuse(
-                    f"{store.slot.path} shares memory that the step writes; assign a clone()"
-                )
+    def hold_to(self, condition: Number, outcome: bool, **details: Any) -> None:
+        if not self._is_setting(condition):
+            super().hold_to(condition, outcome, **details)
+            return
+        self.builtins.note(self.locator.root)
+        self.conditions.append((condition.term, outcome, self.locator.locate()))
+        self.path.learn(condition, outcome)
 
-    def _count_effects(self) -> int:
-        return len(self.effects) + len(self.path.decisions) + self._gradients_set
+    def check(self, condition: Number, message: str) -> bool:
+        if self.has_ended or not self._is_setting(condition):
+            return super().check(condition, message)
+        if self.path.find_known(condition) is None:
+            self.conditions.append((condition.term, condition.hint, self.locator.locate()))
+            self.path.learn(condition, condition.hint)
+        return bool(condition.hint)
+
+    # Calls.
+
+    def _list_effects(self) -> list[Any]:
+        decisions = len(self.path.decisions) + len(self.conditions)
+        count = len(self.effects) + decisions + self._gradients_set + len(self.script.values)
+        changes = self.side_effects.list_changes()
+        return [
+            count,
+            *((x, id(new)) for x, _, new in changes if not x.place.distance.library_objects),
+        ]
 
     def demand_effect(self, hook: Callable[..., Any]) -> Callable[..., Any]:
-        """A gradient hook runs only now, so one that leaves no trace in the program is refused."""
+        """A gradient hook runs only now, so one that leaves no trace in the step is refused."""
 
         def checked(*args: Any) -> Any:
-            count, result = self._count_effects(), hook(*args)
-            if result is None and count == self._count_effects():
+            # Looking takes long, and many tensors may have the same hook.
+            if (code := getattr(hook, "__code__", None)) and code in self._effective_hooks:
+                return hook(*args)
+            before, result = self._list_effects(), hook(*args)
+            self._effective_hooks.add(code)
+            if result is None and before == self._list_effects():
                 self.refuse(
                     f"the gradient hook {getattr(hook, '__qualname__', hook)} neither returns nor "
-                    "writes a tensor, and a compiled step would not run its Python"
+                    "writes a tensor, and a compiled step would not run its Python; have it copy "
+                    "what it needs into a tensor"
                 )
             return result
 
         return checked
 
-    def intercept(self, function: Any, args: Any) -> Any:
+    def intercept(self, run: Run, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.inspected.update(id(x) for x in flatten(args) if type(x) is not RecordedTensor)
-        self._gradients_set += function == _SET_GRAD
-        return (args[0], self.demand_effect(args[1])) if function in _HOOK_REGISTRATIONS else args
+        self._gradients_set += function == SET_GRAD
+        self.has_differentiated |= function in (torch.autograd.backward, torch.autograd.grad)
+        if function in _HOOK_REGISTRATIONS:
+            args = (args[0], self.demand_effect(args[1]))
+        elif function is torch.autograd.backward:
+            # The graph may continue in that of a tensor which the model holds.
+            kwargs = kwargs | {"retain_graph": True}
+        for interceptor in self.interceptors:
+            run = functools.partial(interceptor, run)
+        return run(function, args, kwargs)
 
-    def dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        # Autograd and the model read the sizes from the tensor, and not from what it stands for.
-        if torch.Tag.inplace_view in op.tags and type(args[0]) is not RecordedTensor:
-            name = op.overloadpacket.__name__
-            self.refuse(f"it gives a tensor other memory, sizes or strides with {name}()")
-        if op is compat.EMBEDDING_BAG_WITH_GRADIENT:
-            self.refuse("an embedding bag has a gradient only through torch.embedding_bag()")
+    def _record(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         record = functools.partial(super().dispatch, op, kwargs=kwargs)
         # A second run that reads values must find the first one's, to take the same branches.
         if self._recomputation and not self.examples and self._recomputation.is_under_way():
             return self._recomputation.record(op, args, record)
         return record(args)
+
+    def dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = op.overloadpacket.__name__
+        # Autograd and the model read the sizes from the tensor, and not from what it stands for.
+        if torch.Tag.inplace_view in op.tags and type(args[0]) is not RecordedTensor:
+            self.refuse(
+                f"it gives a tensor other memory, sizes or strides with {name}(); use copy_(), or "
+                "do that between steps,"
+            )
+        if op is compat.EMBEDDING_BAG_WITH_GRADIENT:
+            self.refuse("an embedding bag has a gradient only through torch.embedding_bag()")
+        if "c10d" in op.namespace:
+            self.refuse(
+                f"it exchanges tensors with {name.rstrip('_')}(); use all_reduce() or "
+                "broadcast(), or do that between steps,"
+            )
+        start = len(self.steps)
+        result = self.scalars.record(op, args, kwargs, lambda: self._record(op, args, kwargs))
+        self._note_fill(op, args, result, start)
+        return result

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import operator
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FrameType
 from typing import Any
@@ -19,7 +20,8 @@ from braze._torch.effects import holders
 from braze._torch.effects.bytecode import list_texts
 from braze._torch.effects.holders import ABSENT
 from braze._torch.effects.reachable import MOST_NESTED_ITEMS, Place, Reachable
-from braze._torch.effects.slots import Contents, Leaf, Slot, take_apart
+from braze._torch.effects.slots import Contents, Leaf, Slot, find_container, take_apart
+from braze._torch.record.builtin_calls import BuiltinCalls
 
 _REFLECTION = {"getattr", "vars", "__dict__", "globals", "attrgetter", "asdict", "astuple"}
 
@@ -27,6 +29,11 @@ _REFLECTION = {"getattr", "vars", "__dict__", "globals", "attrgetter", "asdict",
 def is_number(value: Any) -> bool:
     """Whether a program can take it as an input."""
     return type(value) in (float, np.float64) or (type(value) is int and abs(value) < 2**63)
+
+
+def is_log(value: Any) -> bool:
+    """Whether a step can append to it."""
+    return type(value) in (list, collections.deque)
 
 
 @dataclass
@@ -39,6 +46,11 @@ class Lessons:
     """The numbers that the step could not be recorded with, once they were symbolic."""
     idle: set[Slot] = field(default_factory=set)
     """The attributes that no code of the step names, and whose change left the program alike."""
+    growing: set[Slot] = field(default_factory=set)
+    """Those of the dicts that the step adds to, and of the lists, which it may then not read."""
+    needs_values: bool = False
+    """Whether a recording must also run the step on the example, since it reads values."""
+    builtins: BuiltinCalls = field(default_factory=BuiltinCalls)
 
 
 class Usage:
@@ -54,11 +66,12 @@ class Usage:
         """Whether the user's code may read an attribute without naming it."""
 
     @contextlib.contextmanager
-    def observing(self) -> Iterator[None]:
+    def observing(self, note_call: Callable[[FrameType], None]) -> Iterator[None]:
         outer = sys.gettrace()
 
         def note(frame: FrameType, *event: Any) -> Any:
             self._codes.add(frame.f_code)
+            note_call(frame)
             local = outer(frame, *event) if outer else None
             if outer:  # That of coverage.py puts itself back whenever it is called.
                 sys.settrace(note)
@@ -75,11 +88,31 @@ class Usage:
                 self.computes_names |= not _REFLECTION.isdisjoint(code.co_names)
 
 
+class _Glance:
+    """Every key and object in some containers. Comparing those by identity is quick."""
+
+    def __init__(self, containers: Iterable[Any]) -> None:
+        self._containers = list({id(x): x for x in containers}.values())
+        self._dicts = [x for x in self._containers if isinstance(x, dict)]
+        self._lengths, self._items = list(map(len, self._containers)), list(self._walk())
+
+    def _walk(self) -> Iterator[Any]:
+        chain = itertools.chain.from_iterable
+        return itertools.chain(chain(self._containers), chain(map(dict.values, self._dicts)))
+
+    def is_current(self) -> bool:
+        return list(map(len, self._containers)) == self._lengths and all(
+            map(operator.is_, self._walk(), self._items)
+        )
+
+
 class Table:
     """One place, with the containers in it, as they were when a program was recorded."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, place: Place, growing: Collection[Slot], *, is_open: bool) -> None:
+        """An open table is a dict to which the step may add keys."""
+        self.place, self.is_open = place, is_open
+        self._growing = [x.key for x in growing if x.place == place]
         self.values = self._read()
         self.expected = {key: take_apart(value) for key, value in self.values.items()}
         self.current = self.expected
@@ -90,32 +123,39 @@ class Table:
             for x in each.leaves
             if type(x) is np.ndarray
         }
-        self._glance: list[Any] = []
-        """Every key and object in the table at the last look. Comparing those is quick."""
-        self._lengths: list[int] = []
+        self._items: list[Any] = []
+        """The keys and the values at the last look."""
         self._containers: list[Any] = []
+        self._glance: _Glance | None = None
 
     def _read(self) -> dict[Any, Any]:
         table = self.place.holder.read()
         for name in compat.MODULE_TABLES:  # They are places of their own.
             table.pop(name, None)
+        # No program depends on a log's items, and a dict that grows is a table of its own.
+        for key in (x for x in self._growing if x in table):
+            if is_log(value := table[key]):
+                table[key] = type(value)
+            elif isinstance(value, dict) or isinstance(find_container(value), dict):
+                table[key] = sys.intern(f"the dict at {id(value)}")
         return table
-
-    def _take_glance(self, table: dict[Any, Any]) -> list[Any]:
-        dicts = (x.values() for x in self._containers if isinstance(x, dict))
-        return [*table, *table.values(), *itertools.chain(*self._containers, *dicts)]
 
     def look(self) -> bool:
         """Updates `current`. False if all is the very same as at the last look."""
         table = self._read()
-        glance, lengths = self._take_glance(table), [len(table), *map(len, self._containers)]
-        if lengths == self._lengths and all(map(operator.is_, glance, self._glance)):
+        items = [*table, *table.values()]
+        is_same = len(items) == len(self._items) and all(map(operator.is_, items, self._items))
+        if is_same and self._glance and self._glance.is_current():
             return bool(self.arrays)
         self.current = {key: take_apart(value) for key, value in table.items()}
         self._containers = [x for each in self.current.values() for x in each.containers]
-        self._glance = self._take_glance(table)
-        self._lengths = [len(table), *map(len, self._containers)]
+        self._items, self._glance = items, _Glance(self._containers)
         return True
+
+    def list_sources(self) -> list[Any] | None:
+        """The containers of which one has changed if a look would find anything, if known."""
+        find = self.place.holder.list_sources
+        return [*find(), *self._containers] if find and not self.arrays else None
 
     def list_pairs(self) -> Iterator[tuple[Slot, Contents, Contents]]:
         """Each slot, as it was and as it is."""
@@ -128,13 +168,14 @@ class Table:
             )
 
 
-def list_tables(reachable: Reachable) -> list[Table]:
+def list_tables(reachable: Reachable, growing: Collection[Slot]) -> list[Table]:
     """A container is watched by value, as part of the attribute that holds it."""
-    tables = []
+    grown = [x.get() for x in growing]
+    tables, opened = [], {*map(id, grown), *(id(find_container(x)) for x in grown)}
     covered: set[int] = set()
     for place in reachable.places.values():
         if id(place.owner) not in covered and type(place.owner) is not np.ndarray:
-            tables.append(table := Table(place))
+            tables.append(table := Table(place, growing, is_open=id(place.owner) in opened))
             if not place.distance.library_objects:
                 covered.update(id(x) for each in table.expected.values() for x in each.containers)
     return tables
@@ -150,6 +191,12 @@ class Watch:
         self._usage, self._lessons, self._variables = usage, lessons, variables
         self._tables = {x.place: x for x in tables if self._may_be_read(x)}
         self._changes: dict[Place, list[Slot]] = {}
+        self._restless: dict[Place, Table] = {}
+        """The tables that have changed before, which are looked at one by one."""
+        self._movable: set[int] = set()
+        """The ids of what they held."""
+        self._glance: _Glance | None = None
+        """At all the other tables."""
         self._homes: dict[int, list[Leaf]] = {}
         """By a tensor's id, the places that hold it. Another of its type may take them."""
         for table in self._tables.values():
@@ -159,11 +206,16 @@ class Watch:
                         self._homes.setdefault(id(value), []).append(
                             Leaf(Slot(table.place, key), i)
                         )
+        self._shared_homes = [
+            x for k, x in self._homes.items() if len(x) > 1 and k in usage.tensors
+        ]
 
     def _may_be_read(self, table: Table) -> bool:
         place, names = table.place, self._usage.names
         if type(place.owner) is CellType:
             return not names.isdisjoint(table.values)
+        if place.optimizer_part:
+            return True
         if not place.has_attributes and (
             place.distance.library_objects or len(table.values) > MOST_NESTED_ITEMS
         ):
@@ -219,34 +271,49 @@ class Watch:
             for i, (x, y) in pairs
         )
 
+    def look(self) -> None:
+        """Brings `read` and `find_tensor` up to date."""
+        is_quiet = self._glance is not None and self._glance.is_current()
+        sources: list[Any] = []
+        for place, table in (self._restless if is_quiet else self._tables).items():
+            if is_new := table.look():
+                pairs = table.list_pairs()
+                self._changes[place] = [x for x, *pair in pairs if self._has_changed(x, *pair)]
+            if is_quiet or place in self._restless:
+                continue
+            if (own := table.list_sources()) is None or (is_new and self._glance):
+                self._restless[place] = table
+                self._movable.update(id(x) for y in table.expected.values() for x in y.leaves)
+            else:
+                sources += own
+        if not is_quiet:
+            self._glance = _Glance(sources)
+
     def list_changes(self) -> list[Slot]:
         """The state that the program takes for granted, and that is no longer so."""
-        for place, table in self._tables.items():
-            if table.look():
-                self._changes[place] = [
-                    x for x, *pair in table.list_pairs() if self._has_changed(x, *pair)
-                ]
+        self.look()
         changes = [x for x in itertools.chain(*self._changes.values()) if self._is_watched(x)]
         for leaf, source in self._variables.items() if not changes else ():
             if leaf != source and not holders.is_same(self.read(leaf), self.read(source)):
                 changes.append(leaf.slot)
-        for key, homes in self._homes.items():
-            # The program takes one tensor for all the places that held it.
-            is_shared = len(homes) > 1 and key in self._usage.tensors
-            if is_shared and not changes and len({id(self.read(x)) for x in homes}) > 1:
+        # The program takes one tensor for all the places that held it.
+        for homes in self._shared_homes if not changes else ():
+            if len({id(self.read(x)) for x in homes}) > 1:
                 changes.append(homes[0].slot)
         return changes
 
     def read(self, leaf: Leaf) -> Any:
-        """Its value as of the last `list_changes`."""
+        """Its value as of the last look."""
         table = self._tables.get(leaf.slot.place)
         contents = table.current.get(leaf.slot.key) if table else None
         return (
             contents.leaves[leaf.index] if contents and leaf.index < len(contents.leaves) else None
         )
 
-    def find_tensor(self, tensor: Tensor) -> Any:
+    def find_tensor(self, tensor: Any) -> Any:
         """The tensor that is now where `tensor` was."""
+        if id(tensor) not in self._movable:
+            return tensor
         homes = self._homes.get(id(tensor))
         found = self.read(homes[0]) if homes else None
         return tensor if found is None else found
