@@ -94,6 +94,11 @@ private:
   void storeRows(const Matrix &matrix, Size part, Value model, Size length,
                  Size first, Size count, Val factor = {});
 
+  /// Whether the first `count` rows have an infinity or a NaN.
+  Val hasFlaws(const Matrix &matrix, Size count, Size columns);
+  /// The keys that the queries before `end` have to meet.
+  Size countSeen(Size end);
+
   /// Leaves the exponentials in a row of the weights, and gives the inverse of
   /// their sum.
   Val exponentiate(Size row, Size position, Size seen);
@@ -111,6 +116,9 @@ private:
   Value scratch;
   Val zero;
   Size batch, head;
+  /// Null unless a NaN behind the causal mask would show. These say whether the
+  /// head, and the group, may have one.
+  Val isHeadSpoilt, isSpoilt;
 };
 
 } // namespace
@@ -261,6 +269,28 @@ void TrainedAttentionGenerator::storeRows(const Matrix &matrix, Size part,
   });
 }
 
+Val TrainedAttentionGenerator::hasFlaws(const Matrix &matrix, Size count,
+                                        Size columns) {
+  Vals flaws = nest.loop(count, zero, [&](Size row, const Vals &before) {
+    return nest.loop(ceilDiv(columns, lanes), before,
+                     [&](Size v, const Vals &sum) {
+                       Val x = load(matrix.at(row, inVector(v)));
+                       return Vals{sum[0] + (x - x)};
+                     });
+  });
+  return anyLane(ne(flaws[0], 0));
+}
+
+Size TrainedAttentionGenerator::countSeen(Size end) {
+  if (!isCausal)
+    return keys;
+  if (!isSpoilt)
+    return bindCount(min(end, keys), keys);
+  return nest.bindInScope(
+      select(isSpoilt, nest.evaluate(keys), nest.evaluate(min(end, keys))),
+      keys + 1);
+}
+
 Val TrainedAttentionGenerator::exponentiate(Size row, Size position,
                                             Size seen) {
   const Matrix &scores = layout.weights;
@@ -271,6 +301,10 @@ Val TrainedAttentionGenerator::exponentiate(Size row, Size position,
                 emitter.element(bias, {batch, head, position, k}).to(real));
     });
   Val hidden = zero.like(-HUGE_VAL).splat(lanes);
+  if (isSpoilt)
+    nest.loop(min(position + 1, seen), seen, keys, [&](Size k) {
+      store(scores.at(row, k), load(scores.at(row, k)) - HUGE_VAL);
+    });
   if (mod(seen, lanes) != 0)
     store(scores.at(row, seen + nest.lane(lanes)), hidden);
   Size vectors = ceilDiv(seen, lanes);
@@ -314,7 +348,7 @@ Val TrainedAttentionGenerator::getDropoutFactors(Size position, Size vector) {
 
 void TrainedAttentionGenerator::weigh(Size row, Size position,
                                       Size groupVectors) {
-  Size seen = isCausal ? bindCount(min(position + 1, keys), keys) : keys;
+  Size seen = countSeen(position + 1);
   Val inverse = exponentiate(row, position, seen);
   nest.loop(ceilDiv(seen, lanes), [&](Size v) {
     Size slot = layout.weights.at(row, inVector(v));
@@ -335,7 +369,16 @@ void TrainedAttentionGenerator::weigh(Size row, Size position,
 }
 
 void TrainedAttentionGenerator::takeGroup(Size first, Size count) {
-  Size seen = isCausal ? bindCount(min(first + count, keys), keys) : keys;
+  Val factor = emitter.element(scale, {});
+  stageRows(layout.queries, query, first, count, factor);
+  if (gradient)
+    stageRows(layout.gradients, gradient, first, count);
+  if (isHeadSpoilt) {
+    isSpoilt = isHeadSpoilt | hasFlaws(layout.queries, count, width);
+    if (gradient)
+      isSpoilt = isSpoilt | hasFlaws(layout.gradients, count, valueWidth);
+  }
+  Size seen = countSeen(first + count);
   auto vectorsOf = [&](const Matrix &matrix) {
     return [&](Size k, Size vector) { return matrix.at(k, vector * lanes); };
   };
@@ -366,13 +409,9 @@ void TrainedAttentionGenerator::takeGroup(Size first, Size count) {
         [&](Size row, Size k) { return factors.at(k, row); }, vectorsOf(rows));
   };
 
-  Val factor = emitter.element(scale, {});
-  stageRows(layout.queries, query, first, count, factor);
   compare(layout.weights, layout.queries, layout.keys, width);
-  if (gradient) {
-    stageRows(layout.gradients, gradient, first, count);
+  if (gradient)
     compare(layout.ofScores, layout.gradients, layout.values, valueWidth);
-  }
   nest.loop(count, [&](Size row) {
     weigh(row, nest.bindInScope(nest.evaluate(first + row), queries),
           ceilDiv(seen, lanes));
@@ -402,12 +441,16 @@ void TrainedAttentionGenerator::generate() {
     batch = place[0];
     head = place[1];
     stageColumns(layout.keys, key);
-    if (gradient) {
+    if (gradient)
       stageColumns(layout.values, value);
+    else
+      stageRows(layout.values.rows, value, 0, keys);
+    if (isCausal && drops)
+      isHeadSpoilt = hasFlaws(layout.keys.rows, keys, width) |
+                     hasFlaws(layout.values.rows, keys, valueWidth);
+    if (gradient) {
       clear(layout.ofKeys, 0, keys);
       clear(layout.ofValues, 0, keys);
-    } else {
-      stageRows(layout.values.rows, value, 0, keys);
     }
     nest.loop(ceilDiv(queries, groupQueries), [&](Size group) {
       Size first = group * groupQueries;

@@ -160,6 +160,24 @@ def test_the_backward_pass_drops_what_the_forward_pass_has(is_causal, is_checkpo
     torch.testing.assert_close(expanded, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("spoilt", range(4), ids=["query", "key", "value", "gradient"])
+def test_with_dropout_a_nan_shows_behind_the_causal_mask(spoilt):
+    *parts, factors = tensors = [sample(2, 4, 120, 8) for _ in range(4)]
+    tensors[spoilt][0, 1, 60, 2] = float("nan")
+
+    def run(q, k, v, x):
+        y = attend(q, k, v, None, 0.2, True)
+        model.kept.copy_(y.detach())
+        return y * factors * x
+
+    model = Weighed(run, *parts)
+    model.register_buffer("kept", torch.zeros_like(factors))
+    expected = [*torch.autograd.grad(model(torch.ones(())), list(model.parameters()))]
+    expected.append(model.kept.clone())
+    for ours, theirs in zip([*find_gradients(model), model.kept], expected, strict=True):
+        assert torch.equal(ours.isnan(), theirs.isnan())
+
+
 def test_autocast_rounds_the_operands():
     def run(q, k, v, x):
         with torch.autocast("cpu"):

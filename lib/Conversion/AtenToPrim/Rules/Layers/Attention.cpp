@@ -32,7 +32,8 @@ Tensor Scoring::score(Tensor query, Tensor key) const {
   if (!isCausal)
     return scores;
   Shape pairs{query.size(-2), key.size(-2)};
-  return where(iota(pairs, 1) <= iota(pairs, 0), scores, -HUGE_VAL);
+  return where(iota(pairs, 1) <= iota(pairs, 0), scores,
+               showsNaN ? scores - HUGE_VAL : Tensor(-HUGE_VAL));
 }
 
 Tensor rules::shareHeads(Tensor x, Size heads) {

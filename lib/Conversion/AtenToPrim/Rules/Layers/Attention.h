@@ -25,6 +25,8 @@ struct Scoring {
   std::optional<Tensor> isVisible;
   /// Whether a query sees nothing of the keys and values after its position.
   bool isCausal;
+  /// Whether a NaN in those shows nonetheless, as in PyTorch's unfused kernel.
+  bool showsNaN = false;
 };
 
 /// Repeats each head of `x` until there are `heads`.

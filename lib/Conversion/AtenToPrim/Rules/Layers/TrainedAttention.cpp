@@ -36,6 +36,7 @@ TrainedAttention::TrainedAttention(Tensor query, Tensor key, Tensor value,
       scoring(given), dropChance(dropChance) {
   expect(0 <= dropChance && dropChance <= 1, "a probability cannot be {}",
          dropChance);
+  scoring.showsNaN = dropChance != 0;
   if (scoring.bias)
     scoring.bias = heads.foldMask(*scoring.bias);
   if (sharesHeads)
