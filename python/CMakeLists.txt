@@ -9,7 +9,7 @@ function(braze_extension name source)
 endfunction()
 
 braze_extension(_runtime RuntimeModule.cpp BrazeRuntime)
-target_sources(_runtime PRIVATE src/Capsules.cpp src/DirectCall.cpp)
+target_sources(_runtime PRIVATE src/Capsules.cpp src/DirectCall.cpp src/Generation.cpp)
 # Only for DLPack's header. The extension links nothing of PyTorch's.
 target_include_directories(_runtime SYSTEM PRIVATE ${BRAZE_TORCH_DIR}/include)
 braze_extension(_compiler CompilerModule.cpp BrazeCompiler)

@@ -61,6 +61,9 @@ typedef struct BrazeLoadOptions {
   int32_t deviceNumber;
   /* How long to wait for a device that another process holds. */
   double waitSeconds;
+  /* Not 0 to map the weights of a file, so that processes share them. The file
+     must then not be changed in place while the model lives. */
+  int32_t mapsWeights;
 } BrazeLoadOptions;
 
 /* What these two point to is valid as long as the model. */
@@ -96,6 +99,27 @@ typedef struct BrazeOutput {
      so that the call can be made again. */
   size_t bytes;
 } BrazeOutput;
+
+/* Zero means the default for each field but the first. The model's own
+   generation_config has no part in these, but for its stop tokens. */
+typedef struct BrazeGenerateOptions {
+  size_t structSize;
+  /* By default, as many as the context has room for. */
+  int64_t maxNewTokens;
+  /* By default the likeliest token is taken. The next three need this. */
+  double temperature;
+  int64_t topK;
+  double topP;
+  uint64_t seed;
+  double repetitionPenalty;
+  /* NULL means the model's own. */
+  const int64_t *stopTokens;
+  size_t stopTokenCount;
+} BrazeGenerateOptions;
+
+/* Hears each new token, the stop token too, and returns 0 to end early. It must
+   not call the model. */
+typedef int32_t BrazeTokenCallback(int64_t token, void *data);
 
 typedef struct BrazeModel BrazeModel;
 typedef struct BrazeResults BrazeResults;
@@ -160,6 +184,26 @@ BrazeStatus brazeRunMethod(const BrazeModel *model, const char *method,
 BrazeStatus brazeRunInto(const BrazeModel *model, const char *method,
                          const BrazeTensor *const *inputs, size_t inputCount,
                          BrazeOutput *const *outputs, size_t outputCount);
+
+/* These take a model from compile_generation, whose calls take turns. A failure
+   leaves it with the tokens that it held. */
+
+/* Goes on from the `count` tokens of `prompt`, of which it computes only those
+   that differ from what its cache holds. `options` may be NULL. */
+BrazeStatus brazeGenerate(BrazeModel *model, const int64_t *prompt,
+                          size_t count, const BrazeGenerateOptions *options,
+                          BrazeTokenCallback *callback, void *data);
+/* Appends int64 `ids` of the shape [sequences, tokens]. The one result has the
+   float32 logits of each sequence's last token, or with `keepsAll` of each. */
+BrazeStatus brazeFeed(BrazeModel *model, const BrazeTensor *ids,
+                      int32_t keepsAll, BrazeResults **results);
+BrazeStatus brazeCountTokens(BrazeModel *model, int64_t *length);
+/* Forgets the tokens after `length`. */
+BrazeStatus brazeRewind(BrazeModel *model, int64_t length);
+/* Gives an encoder-decoder the inputs of its method "encode". Prompts and ids
+   are then the decoder's. */
+BrazeStatus brazeEncode(BrazeModel *model, const BrazeTensor *const *inputs,
+                        size_t count);
 
 size_t brazeCountResults(const BrazeResults *results);
 /* Fills in `tensor`, which is contiguous and valid as long as `results`. */

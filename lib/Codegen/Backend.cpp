@@ -19,7 +19,7 @@ static constexpr std::string_view opNames[] = {
     "reduce_window", "scan",        "scatter",   "sort",    "update_slice",
     "compare",       "select",      "convert",   "iota",    "unary",
     "binary",        "composite",   "attention", "softmax", "log_softmax",
-    "standardize"};
+    "standardize",   "dequantize"};
 
 bool Capabilities::has(DType dtype) const {
   return has(typeNames[&getInfo(dtype) - allDTypes.data()]);
@@ -29,6 +29,10 @@ std::string BackendOptions::findFlaw() const {
   if (!llvm::is_contained({"strict", "default", "fast"}, StringRef(precision)))
     return fmt::format("precision must be strict, default or fast; got '{}'",
                        precision);
+  if (!llvm::is_contained({"", "bfloat16", "float16", "int8", "int4"},
+                          StringRef(quantize)))
+    return fmt::format(
+        "quantize must be bfloat16, float16, int8 or int4; got '{}'", quantize);
   for (const std::string &name : without)
     if (!llvm::is_contained(opNames, name) &&
         !llvm::is_contained(typeNames, name))
@@ -41,8 +45,8 @@ std::string BackendOptions::findFlaw() const {
 
 std::string BackendOptions::str() const {
   return fmt::format(
-      "device={} arch={} precision={} tensor-cores={}{}{}", device, arch,
-      precision, tensorCores,
+      "device={} arch={} precision={} tensor-cores={}{}{}{}{}", device, arch,
+      precision, tensorCores, quantize.empty() ? "" : " quantize=", quantize,
       without.empty() ? "" : " without=", fmt::join(without, ","));
 }
 

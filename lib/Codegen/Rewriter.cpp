@@ -10,6 +10,25 @@ Term Term::like(Size value) const {
   return (*rewriter)(rewriter->intConstant(value, dtypeOf(*this)))
       .spread(shape(), {});
 }
+Term Term::filledWith(double value) const {
+  return (*rewriter)(rewriter->floatConstant(value, dtypeOf(*this)))
+      .spread(shape(), {});
+}
+Term Term::to(DType dtype) const {
+  return (*rewriter)(rewriter->convert(*this, dtype));
+}
+Term Term::roundedTo(DType dtype) const {
+  // The sum has no bits for a fraction, and ends in those of the integer.
+  Term bits = (*rewriter)(
+      rewriter->bitcast(*this + filledWith(0x1.8p23), DType::Int32));
+  return (bits - bits.like(0x4b400000)).to(dtype);
+}
+Term Term::reshaped(const Shape &shape) const {
+  return (*rewriter)(rewriter->reshape(*this, shape));
+}
+Term Term::apply(UnaryKind kind) const {
+  return (*rewriter)(rewriter->unary(kind, *this));
+}
 Term Term::spread(const Shape &shape, const Axes &axes) const {
   return (*rewriter)(rewriter->broadcast(*this, shape, axes));
 }
@@ -25,9 +44,7 @@ Term Term::reduce(BinaryKind kind, const Axes &axes) const {
 Term Term::choose(Value onTrue, Value onFalse) const {
   return (*rewriter)(rewriter->select(*this, onTrue, onFalse));
 }
-Term Term::operator~() const {
-  return (*rewriter)(rewriter->unary(UnaryKind::Not, *this));
-}
+Term Term::operator~() const { return apply(UnaryKind::Not); }
 Term Term::compare(Predicate predicate, Term other) const {
   return (*rewriter)(rewriter->compare(predicate, *this, other));
 }

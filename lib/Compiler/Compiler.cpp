@@ -9,7 +9,7 @@
 #include "braze/Codegen/NativeCode.h"
 #include "braze/Compiler/Pipelines.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
-#include "braze/Runtime/Weights.h"
+#include "braze/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/SetVector.h"
@@ -146,6 +146,13 @@ static void addPreparations(Session &session, ModuleOp module,
   signature.outputs.clear();
   variant.weightBytes =
       function->getAttrOfType<mlir::IntegerAttr>(exec::bytesAttrName).getInt();
+  session.advance(module, "legal", "prepare-", [](mlir::OpPassManager &passes) {
+    passes.addPass(createSplitPreparationPass());
+  });
+  for (auto step : module.getOps<FuncOp>())
+    if (step.getName() != exec::prepareName)
+      variant.preparationSteps.emplace_back(describe(step).first)
+          .outputs.clear();
   session.advance(module, "exec", "prepare-", addExecPipeline);
   for (StringRef family : families) {
     std::unique_ptr<Backend> baseline =
@@ -235,11 +242,7 @@ Compiled braze::compile(const std::vector<Source> &sources,
   for (runtime::Variant &variant : artifact.variants) {
     if (result.report.callsOut)
       variant.program.callOut = options.callOut;
-    variant.weights = runtime::prepareWeights(
-        variant, llvm::map_to_vector(variant.preparation.signature.inputs,
-                                     [&](const runtime::TensorSpec &x) {
-                                       return weights(x.name);
-                                     }));
+    variant.weights = runtime::prepareWeights(variant, weights);
   }
   for (const runtime::TensorSpec &spec :
        artifact.variants.front().preparation.signature.inputs)
@@ -283,6 +286,8 @@ std::string braze::lower(const std::vector<Source> &sources,
   if (stage == Stage::PTX && backend->getAssemblyName() != "ptx")
     throw Error(Error::Kind::Input,
                 "the device '" + options.backend.device + "' has no PTX");
+  if (stage == Stage::Linalg && !options.backend.quantize.empty())
+    throw Error(Error::Kind::Input, "linalg has no quantized weights");
   if (stage == Stage::Linalg)
     return toLinalg(session, weights);
   OwnedModule module =

@@ -55,9 +55,9 @@ void braze::addLinalgPipeline(OpPassManager &module) {
 
 template <typename PassOptions>
 static PassOptions forDevice(const Backend &backend) {
-  const auto &[device, arch, precision, without, tensorCores] =
-      backend.getOptions();
-  return {device, arch, precision, llvm::to_vector(without), tensorCores};
+  const codegen::BackendOptions &x = backend.getOptions();
+  return {x.device, x.arch, x.precision, llvm::to_vector(x.without),
+          x.tensorCores};
 }
 
 void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
@@ -76,6 +76,13 @@ void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
   add(prim::createUpdateRowsPass());
   // Layouts come first, since they decide which composites work on rows.
   add(prim::createSinkTransposesPass());
+  if (const std::string &format = backend.getOptions().quantize;
+      !format.empty()) {
+    // Weights are joined before they are packed, and packed before a device
+    // that has no products can rewrite them.
+    add(prim::createMergeProjectionsPass());
+    add(createQuantizeWeightsPass({format, backend.getPanelColumns()}));
+  }
   legalize();
   module.addNestedPass<FuncOp>(prim::createSplitReductionsPass());
   add(prim::createMergeProjectionsPass());
@@ -127,6 +134,8 @@ struct DeviceOptions : mlir::PassPipelineOptions<DeviceOptions> {
       *this, "tensor-cores",
       llvm::cl::desc("Whether matrix instructions may be used"),
       llvm::cl::init(true)};
+  Option<std::string> quantize{
+      *this, "quantize", llvm::cl::desc("bfloat16, float16, int8 or int4")};
 };
 } // namespace
 
@@ -139,9 +148,9 @@ static void registerForDevice(StringRef name, StringRef summary,
         DeviceOptions options;
         if (failed(options.parseFromString(text)))
           return failure();
-        auto backend =
-            Backend::create({options.device, options.arch, options.precision,
-                             *options.without, options.tensorCores});
+        auto backend = Backend::create({options.device, options.arch,
+                                        options.precision, *options.without,
+                                        options.tensorCores, options.quantize});
         if (!backend)
           return report(llvm::toString(backend.takeError()));
         build(module, **backend);

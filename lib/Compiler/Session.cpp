@@ -130,6 +130,11 @@ OwnedModule Session::toPrim() {
   advance(*module, "prim", "", [&](mlir::OpPassManager &passes) {
     addPrimPipeline(passes, getResolver());
   });
+  for (auto [function, source] :
+       llvm::zip(module->getOps<mlir::func::FuncOp>(), sources))
+    for (unsigned input : source.expendableInputs)
+      function.setArgAttr(input, prim::expendableAttrName,
+                          mlir::UnitAttr::get(&context));
   return module;
 }
 

@@ -1,13 +1,14 @@
 //===- CAPI.cpp - The C API -----------------------------------------------===//
 
 #include "Execute/Strides.h"
-#include "braze/Runtime/Model.h"
+#include "braze/Runtime/Generator.h"
 #include "braze/Runtime/Plugin.h"
 #include "braze/braze.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -24,10 +25,26 @@ struct BrazeModel : Model {
 
   BrazeModel(Artifact artifact, const Placement &placement)
       : Model(std::move(artifact), placement) {
+    if (getArtifact().generation)
+      generator = std::make_unique<Generator>(*this);
     for (const Signature &entry : getArtifact().entries)
       for (const auto *specs : {&entry.inputs, &entry.outputs})
         for (const TensorSpec &spec : *specs)
           addDimensions(spec);
+  }
+
+  BrazeModel(const BrazeModel &other)
+      : Model(other), dimensions(other.dimensions),
+        generator(other.generator
+                      ? std::make_unique<Generator>(*this, *other.generator)
+                      : nullptr) {}
+
+  /// Runs `change`, after which a language model's cache is of no use.
+  void outdateCache(const std::function<void()> &change) const {
+    if (generator)
+      generator->dropCache(change);
+    else
+      change();
   }
 
   size_t findMethod(const char *name) const {
@@ -35,6 +52,8 @@ struct BrazeModel : Model {
   }
 
   std::map<const TensorSpec *, Dimensions> dimensions;
+  /// Null unless it is a language model.
+  std::unique_ptr<Generator> generator;
 
 private:
   void addDimensions(const TensorSpec &spec) {
@@ -119,13 +138,17 @@ static BrazeStatus load(const BrazeLoadOptions *options, BrazeModel **model,
                         const auto &read) {
   return guard([&] {
     expect(model);
-    BrazeLoadOptions given =
-        options ? expectStruct(options) : BrazeLoadOptions{};
+    BrazeLoadOptions given{};
+    if (options &&
+        options->structSize == offsetof(BrazeLoadOptions, mapsWeights))
+      std::memcpy(&given, options, options->structSize);
+    else if (options)
+      given = expectStruct(options);
     expect(given.threads >= 0 && given.deviceNumber >= 0 &&
                given.waitSeconds >= 0,
            "an option is negative");
     auto loaded = std::make_unique<BrazeModel>(
-        read(),
+        read(given),
         Placement{given.deviceNumber, given.threads, given.waitSeconds});
     loaded->expectRunnable();
     *model = loaded.release();
@@ -135,9 +158,9 @@ static BrazeStatus load(const BrazeLoadOptions *options, BrazeModel **model,
 BrazeStatus brazeLoadModelWithOptions(const char *path,
                                       const BrazeLoadOptions *options,
                                       BrazeModel **model) {
-  return load(options, model, [&] {
+  return load(options, model, [&](const BrazeLoadOptions &given) {
     expect(path);
-    return Artifact::read(path);
+    return Artifact::read(path, given.mapsWeights);
   });
 }
 
@@ -150,8 +173,9 @@ BrazeStatus brazeLoadModel(const char *path, int32_t threads,
 BrazeStatus brazeLoadModelFromMemory(const void *data, size_t size,
                                      const BrazeLoadOptions *options,
                                      BrazeModel **model) {
-  return load(options, model, [&] {
+  return load(options, model, [&](const BrazeLoadOptions &given) {
     expect(data);
+    expect(!given.mapsWeights, "only a file can be mapped");
     return Artifact::parse({static_cast<const char *>(data), size});
   });
 }
@@ -228,7 +252,7 @@ BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
     std::map<std::string, TensorView> weights;
     for (const auto &[key, tensor] : model->matchKeys(keys, /*isStrict=*/true))
       weights.insert_or_assign(tensor, named.at(key));
-    model->loadWeights(weights);
+    model->outdateCache([&] { model->loadWeights(weights); });
   });
 }
 
@@ -242,7 +266,7 @@ BrazeStatus brazeAttachModel(const BrazeModel *model) {
 BrazeStatus brazeDetachModel(const BrazeModel *model) {
   return guard([&] {
     expect(model);
-    model->detach();
+    model->outdateCache([&] { model->detach(); });
   });
 }
 
@@ -312,6 +336,70 @@ BrazeStatus brazeRunInto(const BrazeModel *model, const char *method,
     model->run(views, entry,
                {.allocateResult = place, .resultsAreOnHost = true});
   });
+}
+
+static Generator &getGenerator(BrazeModel *model) {
+  expect(model);
+  expect(bool(model->generator),
+         "the model was not made by compile_generation");
+  return *model->generator;
+}
+
+BrazeStatus brazeGenerate(BrazeModel *model, const int64_t *prompt,
+                          size_t count, const BrazeGenerateOptions *options,
+                          BrazeTokenCallback *callback, void *data) {
+  return guard([&] {
+    Generator &generator = getGenerator(model);
+    BrazeGenerateOptions given =
+        options ? expectStruct(options) : BrazeGenerateOptions{};
+    expect((prompt || !count) && callback);
+    expect(given.temperature != 0 || (!given.topK && given.topP == 0),
+           "top-k and top-p need a temperature");
+    auto orOne = [](double x) { return x == 0 ? 1 : x; };
+    Stopping stopping{.tokens = model->getArtifact().generation->stopTokens,
+                      .listener = [&](auto tokens) {
+                        return callback(tokens[0], data) != 0;
+                      }};
+    if (given.maxNewTokens)
+      stopping.mostNewTokens = given.maxNewTokens;
+    if (given.stopTokens)
+      stopping.tokens.assign(given.stopTokens,
+                             given.stopTokens + given.stopTokenCount);
+    std::vector<Token> sequence;
+    for (int64_t id : std::span(prompt, count))
+      sequence.push_back({id, std::ssize(sequence)});
+    generator.generate({sequence},
+                       {given.temperature, given.topK, orOne(given.topP),
+                        orOne(given.repetitionPenalty), given.seed},
+                       stopping);
+  });
+}
+
+BrazeStatus brazeFeed(BrazeModel *model, const BrazeTensor *ids,
+                      int32_t keepsAll, BrazeResults **results) {
+  return guard([&] {
+    expect(results);
+    auto made = std::make_unique<BrazeResults>();
+    OwnedTensor &logits = made->tensors.emplace_back();
+    logits = getGenerator(model).feed(toView(ids), keepsAll);
+    *results = made.release();
+  });
+}
+
+BrazeStatus brazeCountTokens(BrazeModel *model, int64_t *length) {
+  return guard([&] {
+    expect(length);
+    *length = getGenerator(model).getLength();
+  });
+}
+
+BrazeStatus brazeRewind(BrazeModel *model, int64_t length) {
+  return guard([&] { getGenerator(model).rewind(length); });
+}
+
+BrazeStatus brazeEncode(BrazeModel *model, const BrazeTensor *const *inputs,
+                        size_t count) {
+  return guard([&] { getGenerator(model).encode(toViews(inputs, count)); });
 }
 
 size_t brazeCountResults(const BrazeResults *results) {

@@ -55,7 +55,8 @@ std::optional<int64_t> WeightHoister::getFootprint(Operation *op) const {
   bool isCheck =
       isa<prim::AssertOp>(op) && isa<mlir::func::FuncOp>(op->getParentOp());
   if (!isCheck &&
-      (op->getNumResults() != 1 || op->hasTrait<prim::RunsOnHost>()))
+      (op->getNumResults() != 1 || op->hasTrait<prim::RunsOnHost>() ||
+       isa<prim::DequantizeOp>(op)))
     return std::nullopt;
   bool isFixed = true;
   op->walk([&](Operation *inner) {

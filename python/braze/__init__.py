@@ -4,7 +4,7 @@ Importing this package loads neither PyTorch nor LLVM; compiling does.
 """
 
 from braze import _runtime
-from braze.compilation import check, compile, lower
+from braze.compilation import check, compile, compile_generation, lower
 from braze.device import Device, DeviceTensor, devices
 from braze.errors import (
     ArtifactError,
@@ -20,6 +20,7 @@ from braze.errors import (
     VerificationError,
 )
 from braze.executable import Executable, TensorSpec, load
+from braze.generation import Generator
 from braze.profiling import Profile
 from braze.training import TrainingStep, compile_training
 
@@ -36,6 +37,7 @@ __all__ = [
     "DeviceUnavailableError",
     "Executable",
     "ExecutionError",
+    "Generator",
     "InputError",
     "InternalError",
     "Profile",
@@ -45,6 +47,7 @@ __all__ = [
     "VerificationError",
     "check",
     "compile",
+    "compile_generation",
     "compile_training",
     "devices",
     "load",

@@ -1,4 +1,4 @@
-"""From a PyTorch model to an `Executable`, a dry run, or the text of a stage."""
+"""From a PyTorch model to an `Executable`, a `Generator`, a dry run, or the text of a stage."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from braze._compile.progress import Progress
 from braze._compile.session import Session
 from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
+from braze.generation import Generator
 from braze.options import Arch, Decompositions, DeviceOptions
 from braze.reporting import CheckResult
 
@@ -25,6 +26,7 @@ def compile(
     arch: Arch = "native",
     precision: str = "default",
     without: Iterable[str] | None = None,
+    quantize: str | None = None,
     frontend: str = "auto",
     fallback: bool = False,
     decompositions: Decompositions = None,
@@ -57,6 +59,8 @@ def compile(
         precision: `"default"`; `"strict"`, which does without Winograd and a GPU's atomic
             sums; or `"fast"`, which lets tensor cores round float32 to tf32.
         without: Primitives, composites and element types to treat as missing on the device.
+        quantize: `"bfloat16"`, `"float16"`, `"int8"` or `"int4"`, for the weights of matrix
+            products and for embedding tables. The model is verified before it is quantized.
         frontend: `"record"`, `"trace"`, `"script"`, `"export"`, or `"auto"`, which starts with
             the recorder and prefers a capture that turns no inputs away.
         fallback: Whether operators that cannot be compiled run in PyTorch. Such a model cannot
@@ -82,6 +86,7 @@ def compile(
         device_options=device_options,
         precision=precision,
         without=without,
+        quantize=quantize,
         threads=threads,
         cache=cache,
         resolver=Resolver(decompositions, fallback=fallback),
@@ -104,9 +109,14 @@ def compile(
         verifier = Verifier(verify)
         entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, session)
         sources = find_weight_sources(entries)
-        executable, report = session.compile([e.program for e in entries], sources, stages.begin)
+        programs, verdict = [entry.program for entry in entries], ""
+        if quantize and verifier.is_on:
+            stages.begin("verify")
+            verdict = verifier.run(session.unquantized().compile(programs, sources)[0], entries)
+            verdict += ", before quantizing"
+        executable, report = session.compile(programs, sources, stages.begin)
         stages.begin("verify")
-        report.verification = verifier.run(executable, entries)
+        report.verification = verdict or verifier.run(executable, entries)
         weights, paths = entries[-1].program.weights, sources.paths
         follows = follow or follow is None
         followed = module
@@ -123,6 +133,60 @@ def compile(
     return executable
 
 
+def compile_generation(
+    model: Any,
+    *,
+    context: int | None = None,
+    batch: int = 1,
+    quantize: str | None = None,
+    device: str | None = None,
+    device_options: DeviceOptions = None,
+    arch: Arch = "native",
+    precision: str = "default",
+    without: Iterable[str] | None = None,
+    fallback: bool = False,
+    decompositions: Decompositions = None,
+    threads: int | None = None,
+    verify: bool | Mapping[str, float] = True,
+    cache: bool = True,
+    progress: bool | None = None,
+) -> Generator:
+    """Compiles a language model, with a key-value cache that takes memory as it fills.
+
+    Args:
+        model: A model of transformers that can generate, or its name or folder, whose weights
+            are then read one at a time.
+        context: The most tokens that a sequence may hold; by default, the model's own limit.
+        batch: The most sequences or beams at once.
+
+    The other arguments are those of `compile`.
+    """
+    from braze._integrations.language import compiling
+    from braze._torch.gpu_tensors import choose_device
+    from braze._torch.resolve.resolver import Resolver
+
+    for name, limit in (("context", 1 if context is None else context), ("batch", batch)):
+        if type(limit) is not int or not 0 < limit < 2**31:
+            raise InputError(f"{name} must be a positive integer below 2**31, got {limit!r}")
+    with Progress(progress) as stages:
+        stages.begin("capture")
+        model, checkpoint = compiling.open_source(model)
+        session = Session(
+            choose_device(device, model),
+            arch,
+            device_options=device_options,
+            precision=precision,
+            without=without,
+            quantize=checkpoint.format if checkpoint and quantize is None else quantize,
+            threads=threads,
+            cache=cache,
+            resolver=Resolver(decompositions, fallback=fallback),
+        )
+        return compiling.compile_model(
+            model, checkpoint, session, stages, context=context, batch=batch, verify=verify
+        )
+
+
 def check(
     model: Any,
     inputs: Any = None,
@@ -135,6 +199,7 @@ def check(
     arch: Arch = "native",
     precision: str = "default",
     without: Iterable[str] | None = None,
+    quantize: str | None = None,
     frontend: str = "auto",
     fallback: bool = False,
     decompositions: Decompositions = None,
@@ -150,6 +215,7 @@ def check(
         device_options=device_options,
         precision=precision,
         without=without,
+        quantize=quantize,
         resolver=Resolver(decompositions, fallback=fallback),
     )
     try:
@@ -173,6 +239,7 @@ def lower(
     arch: Arch = "native",
     precision: str = "default",
     without: Iterable[str] | None = None,
+    quantize: str | None = None,
     frontend: str = "auto",
     fallback: bool = False,
     decompositions: Decompositions = None,
@@ -192,6 +259,7 @@ def lower(
         device_options=device_options,
         precision=precision,
         without=without,
+        quantize=quantize,
         resolver=Resolver(decompositions, fallback=fallback),
     )
     with lending(model, is_moved=not session.has_device):

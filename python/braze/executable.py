@@ -7,7 +7,7 @@ import io
 import json
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
@@ -351,10 +351,7 @@ class Executable(Method):
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds what `save` writes."""
-        with tempfile.TemporaryDirectory() as folder:
-            self.save(path := Path(folder) / "model.braze")
-            return _unpickle, (path.read_bytes(), self.device, self._is_seeded_by_torch)
+        return pickle_by_saving(self.save, self.device, self._is_seeded_by_torch)
 
     def as_module(self) -> torch.nn.Module:
         """A module that runs the compiled code, and answers for the source model's attributes."""
@@ -376,10 +373,7 @@ class Executable(Method):
         With `executable`, the file is a program with the options of `braze-run`. For another
         family of processors, give the path of a `braze-run` that was built for it.
         """
-        try:
-            text = self._model.metadata if metadata is None else json.dumps(metadata)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"metadata must be something that JSON can hold: {error}") from None
+        text = encode_metadata(self._model, metadata)
         self._catch_up()
         runner = _read_runner(executable, self.device)
         self._model.save(encode_path(path), text, bool(weights), runner)
@@ -388,7 +382,24 @@ class Executable(Method):
         return f"<braze.Executable: {'; '.join(self._model.describe().splitlines())}>"
 
 
-def _unpickle(content: bytes, device: str, is_seeded_by_torch: bool) -> Executable:
+def encode_metadata(model: _runtime.Model, metadata: Any) -> str:
+    """None keeps what the model has."""
+    try:
+        return model.metadata if metadata is None else json.dumps(metadata)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"metadata must be something that JSON can hold: {error}") from None
+
+
+def pickle_by_saving(
+    save: Callable[[Path], None], device: str, is_seeded_by_torch: bool
+) -> tuple[Any, ...]:
+    """A result for `__reduce__`, which holds what `save` writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(path := Path(folder) / "model.braze")
+        return _unpickle, (path.read_bytes(), device, is_seeded_by_torch)
+
+
+def _unpickle(content: bytes, device: str, is_seeded_by_torch: bool) -> Any:
     executable = load(io.BytesIO(content), device=device)
     if is_seeded_by_torch:
         executable.manual_seed(None)
@@ -401,14 +412,19 @@ def load(
     device: str | None = None,
     threads: int | None = None,
     device_options: DeviceOptions = None,
-) -> Executable:
-    """Loads a file that `Executable.save` wrote. It holds native code: load only what you trust.
+    mmap: bool = False,
+) -> Any:
+    """Loads the `Executable` or the `Generator` in a file. It holds native code, so you must trust it.
 
     The file, which may also be an open one, is read whole, so later changes to it do no harm.
+    With `mmap`, its weights are checked and mapped instead, so that processes share them; the
+    file may then be replaced, but not changed in place.
     A device that is present must be able to run it. One that is absent fails the first call.
     """
     if not hasattr(path, "read"):
-        artifact = _runtime.Artifact.read(encode_path(path))
+        artifact = _runtime.Artifact.read(encode_path(path), bool(mmap))
+    elif mmap:
+        raise InputError("mmap=True needs the path of a file")
     elif isinstance(content := path.read(), bytes):
         artifact = _runtime.Artifact.parse(content)
     else:
@@ -422,4 +438,8 @@ def load(
         )
     model = placement.place(artifact)
     model.expect_runnable()
-    return Executable(model, Report())
+    if not model.generation:
+        return Executable(model, Report())
+    from braze.generation import Generator
+
+    return Generator(Executable(model, Report()))

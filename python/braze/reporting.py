@@ -42,6 +42,8 @@ class Report:
 
     signature: str = ""
     weight_bytes: int = 0
+    quantize: str | None = None
+    """The format that the weights of products were given."""
     frontend: str = ""
     guards: list[Guard] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
@@ -59,7 +61,8 @@ class Report:
     """The time that each stage of compiling took."""
 
     def __str__(self) -> str:
-        rows = {"Signature": self.signature.splitlines(), "Weights": [f"{self.weight_bytes} bytes"]}
+        weights = f"{self.weight_bytes} bytes" + (f", in {self.quantize}" if self.quantize else "")
+        rows = {"Signature": self.signature.splitlines(), "Weights": [weights]}
         if self.frontend:
             stages = ", ".join(f"{name} {time:.2f}" for name, time in self.seconds.items())
             source = ", from the cache" if self.is_cached else ""

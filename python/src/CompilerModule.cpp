@@ -14,35 +14,36 @@
 using namespace braze;
 namespace py = pybind11;
 
-using Arrays = std::map<std::string, py::array>;
+using Fetch = std::function<py::array(const std::string &)>;
 
-/// Valid as long as `weights` is, and without the GIL.
-static WeightSource toSource(const Arrays &weights) {
-  return [views = python::viewArrays(weights)](const std::string &name) {
-    auto found = views.find(name);
-    if (found == views.end())
-      throw Error(Error::Kind::Input, "the weight '" + name + "' is missing");
-    return found->second;
+/// Valid as long as `fetch` is, and without the GIL.
+static WeightSource toSource(const Fetch &fetch) {
+  return [&](const std::string &name) -> runtime::LentTensor {
+    py::gil_scoped_acquire acquire;
+    std::shared_ptr<py::array> array(new py::array(fetch(name)),
+                                     [](py::array *owned) {
+                                       py::gil_scoped_acquire again;
+                                       delete owned;
+                                     });
+    return {python::viewArray(*array), array};
   };
 }
 
+/// Otherwise the process keeps most of what LLVM and the recorder have freed.
+static void releaseFreeMemory() { malloc_trim(0); }
+
 static std::pair<runtime::Artifact, Report>
-compileProgram(const std::vector<Source> &sources, const Arrays &weights,
+compileProgram(const std::vector<Source> &sources, const Fetch &weights,
                const CompileOptions &options) {
-  WeightSource source = toSource(weights);
-  py::gil_scoped_release release;
-  auto [artifact, report] = compile(sources, source, options);
-  // Otherwise the process keeps most of what LLVM has freed.
-  malloc_trim(0);
+  auto [artifact, report] = compile(sources, toSource(weights), options);
+  releaseFreeMemory();
   return {std::move(artifact), std::move(report)};
 }
 
 static std::string lowerProgram(const std::vector<Source> &sources,
-                                const Arrays &weights, Stage stage,
+                                const Fetch &weights, Stage stage,
                                 const CompileOptions &options) {
-  WeightSource source = toSource(weights);
-  py::gil_scoped_release release;
-  return lower(sources, source, stage, options);
+  return lower(sources, toSource(weights), stage, options);
 }
 
 /// `answer` takes the key and the tensors, the result last. Each is an array,
@@ -122,9 +123,10 @@ PYBIND11_MODULE(_compiler, module) {
   python::bindRecording(module);
   using Names = std::vector<std::string>;
   py::class_<codegen::BackendOptions>(module, "Backend")
-      .def(py::init<std::string, std::string, std::string, Names, bool>(),
+      .def(py::init<std::string, std::string, std::string, Names, bool,
+                    std::string>(),
            py::arg("device"), py::arg("arch") = "", py::arg("precision"),
-           py::arg("without"), py::arg("tensor_cores"));
+           py::arg("without"), py::arg("tensor_cores"), py::arg("quantize"));
   py::class_<CompileOptions>(module, "Options")
       .def(py::init<codegen::BackendOptions, Names, Names, bool, std::string,
                     std::function<void(const std::string &)>, Resolver>(),
@@ -147,7 +149,7 @@ PYBIND11_MODULE(_compiler, module) {
       .def(py::init<std::string, Limit, Limit, Limit>());
   py::class_<Source>(module, "Source")
       .def(py::init<std::string, std::string, std::string,
-                    std::vector<SizeRange>>());
+                    std::vector<SizeRange>, std::vector<unsigned>>());
   py::class_<Guard>(module, "Guard")
       .def_readonly("blames_input", &Guard::blamesInput)
       .def_readonly("is_declared", &Guard::isDeclared)
@@ -165,9 +167,9 @@ PYBIND11_MODULE(_compiler, module) {
       .def_readonly("arena_bytes", &Report::arenaBytes);
 
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
-  module.def("release_free_memory", [] { malloc_trim(0); });
+  module.def("release_free_memory", releaseFreeMemory);
   module.def("load_plugin", codegen::loadPlugin);
-  module.def("compile", compileProgram);
+  module.def("compile", compileProgram, ReleaseGil());
   module.def("check", check, ReleaseGil());
-  module.def("lower", lowerProgram);
+  module.def("lower", lowerProgram, ReleaseGil());
 }

@@ -3,6 +3,7 @@
 #include "Arrays.h"
 #include "Capsules.h"
 #include "DirectCall.h"
+#include "Generation.h"
 #include "OutOfMemory.h"
 #include "Signals.h"
 #include "braze/Runtime/Devices.h"
@@ -232,6 +233,7 @@ PYBIND11_MODULE(_runtime, module) {
   py::class_<Artifact>(module, "Artifact")
       .def_property_readonly(
           "device", [](const Artifact &x) { return x.variants.front().device; })
+      .def_readwrite("generation", &Artifact::generation)
       .def("record_keys",
            [](Artifact &x,
               const std::vector<std::pair<std::string, std::string>> &pairs) {
@@ -281,6 +283,9 @@ PYBIND11_MODULE(_runtime, module) {
                                  return py::none();
                                return toPairs(*keys);
                              })
+      .def_property_readonly(
+          "generation",
+          [](const Model &x) { return x.getArtifact().generation; })
       .def_property_readonly("attached", &Model::isAttached)
       .def("save", &Model::save, ReleaseGil())
       .def("describe", &Model::describe)
@@ -299,4 +304,5 @@ PYBIND11_MODULE(_runtime, module) {
 
   bindDevices(module);
   bindProfile(module);
+  python::bindGeneration(module);
 }

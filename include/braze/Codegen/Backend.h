@@ -76,6 +76,9 @@ public:
   /// expanded.
   virtual bool keeps(prim::AttentionOp /*op*/) const { return false; }
 
+  /// The columns in each panel of a quantized weight.
+  virtual int64_t getPanelColumns() const { return 32; }
+
   /// Adds passes that rewrite legal primitives to suit the device. They run
   /// before the work on weights is hoisted.
   virtual void addGraphPasses(mlir::OpPassManager &module) const = 0;

@@ -21,6 +21,8 @@ struct BackendOptions {
   std::vector<std::string> without;
   /// Whether matrix instructions may be used.
   bool tensorCores = true;
+  /// "bfloat16", "float16", "int8" or "int4"; empty leaves weights as they are.
+  std::string quantize;
 };
 
 } // namespace braze::codegen

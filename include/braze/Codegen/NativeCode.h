@@ -18,6 +18,8 @@ struct NativeTarget {
   std::string arch = "x86-64";
   /// The processor to schedule for.
   std::string tune = "generic";
+  /// Instructions beyond those of `arch`, as LLVM names them.
+  std::string features;
 };
 
 /// Adds passes that take what `CodeBuilder` builds to the LLVM dialect.

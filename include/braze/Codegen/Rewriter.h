@@ -20,6 +20,13 @@ public:
   Shape shape() const { return prim::shapeOf(*this); }
   /// `value` in every element of a tensor of this shape and type.
   Term like(Size value) const;
+  /// The same for a float.
+  Term filledWith(double value) const;
+  Term to(DType dtype) const;
+  /// The integer nearest to a float32 below 2^22, in two cheap instructions.
+  Term roundedTo(DType dtype) const;
+  Term reshaped(const Shape &shape) const;
+  Term apply(prim::UnaryKind kind) const;
   /// Axis `i` becomes axis `axes[i]` of `shape`.
   Term spread(const Shape &shape, const Axes &axes) const;
   /// The elements at `positions` along `axis`.
@@ -33,6 +40,12 @@ public:
 
   Term operator+(Term other) const {
     return combine(prim::BinaryKind::Add, other);
+  }
+  Term operator-(Term other) const {
+    return combine(prim::BinaryKind::Sub, other);
+  }
+  Term operator/(Term other) const {
+    return combine(prim::BinaryKind::Div, other);
   }
   Term operator*(Term other) const {
     return combine(prim::BinaryKind::Mul, other);

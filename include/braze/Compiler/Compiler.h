@@ -7,6 +7,7 @@
 #include "braze/Compiler/Report.h"
 #include "braze/Conversion/Resolver.h"
 #include "braze/Runtime/Model.h"
+#include "braze/Runtime/Weights.h"
 #include "braze/Support/Diagnostics.h"
 
 #include <functional>
@@ -53,6 +54,8 @@ struct Source {
   std::string inputStructure, outputStructure;
   /// Checked before anything else in a call.
   std::vector<SizeRange> ranges;
+  /// The inputs, by number, that a failed call may leave partly updated.
+  std::vector<unsigned> expendableInputs;
 };
 
 enum class Stage : uint8_t {
@@ -77,8 +80,7 @@ public:
   std::string reproducer;
 };
 
-/// Finds a weight by name. Its memory must last until `compile` returns.
-using WeightSource = std::function<runtime::TensorView(const std::string &)>;
+using runtime::WeightSource;
 
 struct Compiled {
   runtime::Artifact artifact;

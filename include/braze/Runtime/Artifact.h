@@ -111,16 +111,42 @@ struct Variant {
   /// The CPU program that makes `weights` from the model's own.
   struct Preparation {
     std::string arch;
+    /// Has all of the weights as its inputs.
     Signature signature;
     Program program;
   } preparation;
+  /// If there are any, the preparation has these entry points in place of its
+  /// own, each of which takes a few of the weights.
+  std::vector<Signature> preparationSteps;
   /// The same for other families of processors, such as the compiler's own.
   std::vector<Preparation> otherPreparations;
 };
 
+/// One token of a sequence.
+struct Token {
+  bool operator==(const Token &) const = default;
+
+  int64_t id = 0, position = 0;
+  /// False for padding, which other tokens do not attend to.
+  bool isVisible = true;
+};
+
+/// What a `Generator` needs to know of a language model.
+struct Generation {
+  /// The most tokens in a sequence, the most sequences, and the number of ids.
+  int64_t context = 0, batch = 1, vocabulary = 0;
+  /// The ids that end a sequence, unless the caller names others.
+  std::vector<int64_t> stopTokens;
+  /// The model's own way to generate, as JSON. The runtime only stores it.
+  std::string settings;
+  /// The tokens that it holds.
+  std::vector<std::vector<Token>> sequences;
+};
+
 struct Artifact {
-  /// Throws an `Error` unless the file is whole and of a known format.
-  static Artifact read(const std::string &path);
+  /// Throws an `Error` unless the file is whole and of a known format. If it
+  /// `mapsWeights`, the file must not be changed in place while they live.
+  static Artifact read(const std::string &path, bool mapsWeights = false);
   /// The same for a file's bytes, which are copied.
   static Artifact parse(std::string_view bytes);
   /// Whether the file is a program that `write` has added a model to.
@@ -143,6 +169,8 @@ struct Artifact {
   bool isUnseeded = false;
   /// In order of preference.
   std::vector<Variant> variants;
+  /// Present if the entry points are those of a language model.
+  std::optional<Generation> generation;
   /// The user's own, as JSON.
   std::string metadata;
 };

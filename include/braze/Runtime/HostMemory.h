@@ -19,28 +19,34 @@ inline char *toPointer(int64_t address) {
   return reinterpret_cast<char *>(address); // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Owns a block from `allocateHost`, whose contents start undefined.
+/// Owns a block from `allocateHost`, whose contents start undefined, or a
+/// mapping of a file.
 class HostMemory {
 public:
   HostMemory() = default;
   /// Throws an `Error` if there is no memory.
   explicit HostMemory(int64_t bytes);
+  /// Maps part of an open file for reading, from an offset that is on a page.
+  /// Empty if that fails.
+  static HostMemory map(int file, int64_t offset, int64_t bytes);
   HostMemory(HostMemory &&other) noexcept { *this = std::move(other); }
   HostMemory &operator=(HostMemory &&other) noexcept {
     std::swap(block, other.block);
     std::swap(bytes, other.bytes);
+    std::swap(isMapped, other.isMapped);
     return *this;
   }
-  ~HostMemory() { freeHost(block); }
+  ~HostMemory();
 
   char *data() const { return block; }
   int64_t size() const { return bytes; }
-  /// The caller must pass the block to `freeHost`.
+  /// The caller must pass the block, which is no mapping, to `freeHost`.
   void *release() { return std::exchange(block, nullptr); }
 
 private:
   char *block = nullptr;
   int64_t bytes = 0;
+  bool isMapped = false;
 };
 
 } // namespace braze::runtime

@@ -80,7 +80,9 @@ public:
   /// Chooses the next call's stream, if the model has no seed.
   void seedNextCall(int64_t state);
 
-  /// Writes the artifact, with the state as it is now.
+  /// The whole artifact, with the state as it is now.
+  Artifact copyArtifact(bool withWeights = true) const;
+  /// Writes that.
   void save(const std::string &path, const std::string &metadata,
             bool withWeights = true, std::string_view runner = {}) const;
 

@@ -9,7 +9,7 @@ namespace braze::runtime {
 
 struct Profile {
   /// Times the launches of a few calls, each on a copy of the model's state and
-  /// of the inputs, and keeps the fastest. The inputs are in host memory.
+  /// of the inputs, and keeps the fastest. Inputs on a device are not copied.
   static Profile measure(const Model &model, std::span<const TensorView> inputs,
                          size_t entry);
 

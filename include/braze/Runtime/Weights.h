@@ -8,10 +8,17 @@
 
 namespace braze::runtime {
 
-/// Runs the variant's preparation on the model's own `weights`, which are in
-/// the order of its signature.
-std::shared_ptr<const HostMemory>
-prepareWeights(const Variant &variant, std::span<const TensorView> weights);
+/// A view that keeps its memory alive, unless that outlasts it anyway.
+struct LentTensor : TensorView {
+  std::shared_ptr<const void> owner;
+};
+
+/// Finds one of a model's own weights by name, or throws.
+using WeightSource = std::function<LentTensor(const std::string &)>;
+
+/// Runs the variant's preparation, which holds a few of the weights at a time.
+std::shared_ptr<const HostMemory> prepareWeights(const Variant &variant,
+                                                 const WeightSource &weights);
 
 /// Copies `value`. Throws an `Error` unless it fits `spec`.
 StoredTensor storeTensor(const TensorSpec &spec, const TensorView &value);

@@ -28,6 +28,30 @@ def VerifyLegalPass : DevicePass<"verify-legal"> {
   }];
 }
 
+def QuantizeWeightsPass : Pass<"quantize-weights", "::mlir::func::FuncOp"> {
+  let summary = "Store the weights of products, and tables, in fewer bits";
+  let description = [{
+    Each such weight becomes a `prim.dequantize` of primitives that round and
+    pack it, which are hoisted like any other work on weights.
+  }];
+  let options = [
+    Option<"format", "format", "std::string", [{"int8"}],
+           "bfloat16, float16, int8 or int4">,
+    Option<"width", "width", "int64_t", "32", "The columns in a panel">,
+  ];
+}
+
+def SplitPreparationPass : Pass<"split-preparation", "::mlir::ModuleOp"> {
+  let summary = "Divide @prepare into steps that each take a few of the weights";
+  let description = [{
+    The weights of a large model then need never be in memory all at once.
+  }];
+  let options = [
+    Option<"stepBytes", "step-bytes", "int64_t", "int64_t(1) << 26",
+           "A step is full once its weights have this many bytes">,
+  ];
+}
+
 def HoistWeightsPass : Pass<"hoist-weights", "::mlir::ModuleOp"> {
   let summary = "Move what depends only on weights into a @prepare function";
   let dependentDialects = ["::braze::exec::ExecDialect"];

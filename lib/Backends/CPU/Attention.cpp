@@ -497,11 +497,11 @@ bool cpu::isFusedAttention(AttentionOp op) {
   return op.hasFixedWidths(mostWidth);
 }
 
-/// With few queries most lanes of a group would idle. Where the sizes allow
-/// both few and many, the host gives tasks to one schedule or the other.
+/// Where the sizes allow both few queries and many, the host gives tasks to one
+/// schedule or the other.
 void cpu::generateAttention(ElementEmitter &emitter, AttentionOp op,
                             const Target &target) {
-  int64_t mostFew = target.getLanes(real) * 3 / 4;
+  int64_t mostFew = countFewQueries(target);
   Size length = shapeOf(op)[1], areMany = min(max(length - mostFew, 0), 1);
   if (emitter.getRanges().isAtMost(length, mostFew))
     areMany = 0;

@@ -39,23 +39,29 @@ private:
   /// weights have shrunk.
   Val weigh(Size row, Size first, Size keys);
   void mix(Size row, Size first, Size keys, Val decay);
+  /// The rows that share a key head take turns to fetch the next block.
+  void prefetch(Value source, Size first, Size i);
   void meetBlock(Size row, Size block);
   void settle(Size row, SettledSums &sums);
+  void finish(Size row);
 
   ElementEmitter &emitter;
   LoopNest &nest;
   AttentionOp op;
+  /// Null unless the keys are divided into parts.
+  CompositeOp parted;
   Shape query, key;
   int64_t lanes, width, valueWidth, blockKeys, taskRows;
   Size share, rows;
   Val zero;
   Value state, scores;
-  Size batch, keyHead, firstRow, head, position;
+  Size batch, keyHead, part, firstRow, head, position;
 };
 } // namespace
 
 RowGenerator::RowGenerator(ElementEmitter &emitter, AttentionOp op)
     : emitter(emitter), nest(emitter.getNest()), op(op),
+      parted(dyn_cast<CompositeOp>(op->getParentOp())),
       query(shapeOf(op.getQuery())), key(shapeOf(op.getKey())),
       lanes(emitter.getFrame().getVectorBytes() / getInfo(real).bytes),
       width(query[3].getValue()), valueWidth(shapeOf(op)[3].getValue()),
@@ -76,13 +82,25 @@ void RowGenerator::forEachRow(function_ref<void(Size)> body) {
   });
 }
 
+void RowGenerator::prefetch(Value source, Size first, Size i) {
+  if (!share.isConstant() || !emitter.isContiguousAlong(source, 3))
+    return;
+  Size next = first + blockKeys +
+              floorDiv((head - keyHead * share) * blockKeys + i, share);
+  int64_t line = exec::bufferAlignment / getInfo(dtypeOf(source)).bytes;
+  for (int64_t k = 0; k < shapeOf(source)[3].getValue(); k += line)
+    emitter.prefetch(source, {batch, keyHead, next, k}, /*isGathered=*/false);
+}
+
 void RowGenerator::score(Size row, Size first, Size keys) {
   constexpr int64_t group = 4;
   nest.loop(0, ceilDiv(keys, group), blockKeys / group, [&](Size i) {
     Index own;
-    for (int64_t j = 0; j < group; ++j)
+    for (int64_t j = 0; j < group; ++j) {
       own.push_back(
           nest.bindClamped(nest.evaluate(first + i * group + j), key[2]));
+      prefetch(op.getKey(), first, i * group + j);
+    }
     Vals sums = nest.vectorLoop(
         width, lanes, Vals(group, zero.splat(lanes)),
         [&](Size k, Vals carried) {
@@ -147,6 +165,8 @@ void RowGenerator::mix(Size row, Size first, Size keys, Val decay) {
     Size column = start + nest.lane(run), slot = locateMixed(row) + column;
     Val sum = nest.loop(
         0, keys, blockKeys, zero.splat(run), [&](Size i, const Vals &x) {
+          if (start == 0 || !start.isConstant())
+            prefetch(op.getValue(), first, i);
           return Vals{multiplyAdd(
               nest.load(scores, real, i),
               emitter
@@ -183,8 +203,29 @@ void RowGenerator::settle(Size row, SettledSums &sums) {
   });
 }
 
+void RowGenerator::finish(Size row) {
+  Val total = nest.load(state, real, locateTotal(row)),
+      factor = parted ? select(eq(total, 0), zero, 1 / total)
+                      : getNormalizer(nest, op, total);
+  auto store = [&](Size column, Val x) {
+    if (parted)
+      emitter.finishAnchor(parted, {batch, position, head, part, column}, x);
+    else
+      emitter.finishAnchor(op, {batch, position, head, column}, x);
+  };
+  nest.vectorLoop(valueWidth, lanes, [&](Size k) {
+    store(k, nest.load(state, real, locateMixed(row) + k) * factor);
+  });
+  if (parted) {
+    store(valueWidth, nest.load(state, real, locateTop(row)));
+    store(valueWidth + 1, total);
+  }
+}
+
 void RowGenerator::generate(Size isChosen) {
-  Shape tasks{key[0], key[1], ceilDiv(rows, taskRows)};
+  Size parts = parted ? shapeOf(parted)[3] : 1,
+       blocks = ceilDiv(key[2], blockKeys);
+  Shape tasks{key[0], key[1], parts, ceilDiv(rows, taskRows)};
   Size work = floorDiv(
       key[0] * key[1] * (rows + 2) * key[2] * (width + valueWidth), lanes);
   SettledSums sums(emitter, key[2], blockKeys, taskRows * (2 + valueWidth));
@@ -194,7 +235,8 @@ void RowGenerator::generate(Size isChosen) {
             delinearize(nest.bind(nest.evaluate(task), product(tasks)), tasks);
         batch = place[0];
         keyHead = place[1];
-        firstRow = place[2] * taskRows;
+        part = place[2];
+        firstRow = place[3] * taskRows;
         forEachRow([&](Size row) {
           nest.store(state, locateTop(row), zero.like(-HUGE_VAL));
           nest.store(state, locateTotal(row), zero);
@@ -211,21 +253,14 @@ void RowGenerator::generate(Size isChosen) {
         });
 
         sums.forEachBlock(
-            0, ceilDiv(key[2], blockKeys),
+            floorDiv(part * blocks, max(parts, 1)),
+            floorDiv((part + 1) * blocks, max(parts, 1)),
             [&](Size block) {
               forEachRow([&](Size row) { meetBlock(row, block); });
             },
             [&] { forEachRow([&](Size row) { settle(row, sums); }); });
 
-        forEachRow([&](Size row) {
-          Val factor =
-              getNormalizer(nest, op, nest.load(state, real, locateTotal(row)));
-          nest.vectorLoop(valueWidth, lanes, [&](Size k) {
-            emitter.finishAnchor(op, {batch, position, head, k},
-                                 nest.load(state, real, locateMixed(row) + k) *
-                                     factor);
-          });
-        });
+        forEachRow([&](Size row) { finish(row); });
       });
 }
 

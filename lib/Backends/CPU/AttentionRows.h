@@ -3,12 +3,19 @@
 #ifndef BRAZE_BACKENDS_CPU_ATTENTIONROWS_H
 #define BRAZE_BACKENDS_CPU_ATTENTIONROWS_H
 
+#include "Target.h"
 #include "braze/Codegen/ElementEmitter.h"
 
 namespace braze::cpu {
 
-/// Adds tasks that compute `op` a query at a time. `isChosen` is 1 for the
-/// sizes at which they run, and else 0.
+/// Up to this many queries, most lanes of a vector of queries would idle.
+inline int64_t countFewQueries(const Target &target) {
+  return target.getLanes(DType::Float32) * 3 / 4;
+}
+
+/// Adds tasks that compute `op` a query at a time, or the parts of it that the
+/// composite around it asks for. `isChosen` is 1 for the sizes at which they
+/// run, and else 0.
 void generateAttentionRows(codegen::ElementEmitter &emitter,
                            prim::AttentionOp op, Size isChosen);
 

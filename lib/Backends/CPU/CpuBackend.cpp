@@ -5,6 +5,7 @@
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Dialect/Prim/Transforms/Passes.h"
+#include "braze/Runtime/Driver.h"
 
 #include <fmt/format.h>
 
@@ -17,7 +18,9 @@ public:
   CpuBackend(const codegen::BackendOptions &options, Target target)
       : Backend(options), target(std::move(target)) {}
 
-  std::string getArch() const override { return target.native.arch; }
+  std::string getArch() const override {
+    return target.native.arch + (target.native.features.empty() ? "" : "+vnni");
+  }
   std::string describeTarget() const override {
     return fmt::format("{} {} {}", getArch(), target.native.tune,
                        target.cacheBytes);
@@ -33,6 +36,11 @@ public:
     if (op.getName() == filterGradientName)
       return isDirectFilterGradient(op) ? std::optional(prim::Fusion::Anchor)
                                         : std::nullopt;
+    if (op.getName() == prim::groupedMatmulName)
+      return prim::dtypeOf(op) == DType::Float32 &&
+                     isStatic(prim::shapeOf(op.getInputs()[1]))
+                 ? std::optional(prim::Fusion::Contiguous)
+                 : std::nullopt;
     return isFactorization(op) ? prim::Fusion::Contiguous
                                : codegen::getRowFusion(op);
   }
@@ -40,8 +48,11 @@ public:
     return target.isTuned && isFusedAttention(op);
   }
 
+  int64_t getPanelColumns() const override { return target.getPanelColumns(); }
+
   void addGraphPasses(mlir::OpPassManager &module) const override {
     mlir::OpPassManager &function = module.nest<mlir::func::FuncOp>();
+    function.addPass(createMultiplyPanelsPass({getOptions().arch}));
     // Winograd's method rounds differently, and a little more.
     if (getOptions().precision != "strict")
       function.addPass(createUseWinogradPass({getOptions().arch}));
@@ -51,6 +62,8 @@ public:
     function.addPass(createSplitDepthPass());
     function.addPass(createPackOperandsPass({getOptions().arch}));
     function.addPass(createChooseAlgorithmsPass());
+    if (getCapabilities().missing.empty())
+      function.addPass(createSplitKeysPass({getOptions().arch}));
     if (!target.isTuned)
       function.addPass(prim::createExpandCompositesPass());
   }
@@ -77,12 +90,25 @@ private:
 };
 } // namespace
 
+/// "native" takes VNNI only for integer weights, so that other models run on
+/// every processor of the level.
+static std::string chooseArch(const codegen::BackendOptions &options) {
+  if (options.arch != "native" || !options.quantize.starts_with("int"))
+    return options.arch;
+  std::string wider =
+      llvm::cantFail(Target::parse(options.arch)).native.arch + "+vnni";
+  return runtime::getCpuDriver().accept(0, wider.c_str()) ? "native"
+                                                          : "native+vnni";
+}
+
 void cpu::registerBackend() {
   registerCPUPasses();
   codegen::Backend::add(
       "cpu",
-      [](const codegen::BackendOptions &options)
+      [](const codegen::BackendOptions &given)
           -> llvm::Expected<std::unique_ptr<codegen::Backend>> {
+        codegen::BackendOptions options = given;
+        options.arch = chooseArch(given);
         llvm::Expected<Target> target = Target::parse(options.arch);
         if (!target)
           return target.takeError();

@@ -1,9 +1,11 @@
 //===- GenerateKernels.cpp - Picks a generator for each kernel ------------===//
 
+#include "AttentionRows.h"
 #include "CpuFrame.h"
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Codegen/DeviceModule.h"
+#include "braze/Codegen/SplitKeys.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -26,6 +28,12 @@ static bool generateAround(ElementEmitter &emitter, CpuFrame &frame,
     generateAttention(emitter, attention, target);
   else if (name == packedContractionName)
     generateContraction(emitter, composite, target);
+  else if (name == panelProductName)
+    generatePanelProduct(emitter, composite, target);
+  else if (name == codegen::attendedPartsName)
+    generateAttentionRows(emitter,
+                          *composite.getOps<prim::AttentionOp>().begin(),
+                          /*isChosen=*/1);
   else if (name == fewRowsName || name == fewColumnsName)
     generateThinContraction(emitter, composite, target);
   else if (name == channelwiseName)

@@ -15,8 +15,13 @@ namespace braze::cpu {
 /// cut into panels of `width` columns and filled up with zeros.
 inline constexpr llvm::StringLiteral packedContractionName =
     "packed_contraction";
-/// The same with few rows, or with few columns. The other side is read once,
-/// where it lies.
+/// `[rows, depth]` times the `prim.dequantize` in its body. Its operands are
+/// the left side, that op's, and perhaps the ends of a `grouped_matmul`. For
+/// integer codes, the left side is the magnitude of each group of a row, its
+/// codes of twice the bits, and for nibbles the sum of each group's codes.
+inline constexpr llvm::StringLiteral panelProductName = "panel_product";
+/// A contraction with few rows, or with few columns. The other side is read
+/// once, where it lies.
 inline constexpr llvm::StringLiteral fewRowsName = "few_rows",
                                      fewColumnsName = "few_columns";
 /// A convolution with narrow groups, which is its whole body.
@@ -93,6 +98,8 @@ using codegen::ElementEmitter;
 using prim::CompositeOp;
 void generateContraction(ElementEmitter &emitter, CompositeOp op,
                          const Target &target);
+void generatePanelProduct(ElementEmitter &emitter, CompositeOp op,
+                          const Target &target);
 void generateThinContraction(ElementEmitter &emitter, CompositeOp op,
                              const Target &target);
 void generateChannelwise(ElementEmitter &emitter, CompositeOp op);

@@ -36,18 +36,34 @@ static llvm::Expected<Target> parseLevel(StringRef arch) {
       "'; it has native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 and aarch64");
 }
 
+static llvm::Expected<Target> parseInstructions(StringRef arch) {
+  bool hasVnni = arch.consume_back("+vnni");
+  llvm::Expected<Target> target = parseLevel(arch);
+  if (!target || !hasVnni)
+    return target;
+  if (target->vectorBytes < 32)
+    return llvm::createStringError("only x86-64-v3 and x86-64-v4 take +vnni");
+  target->hasVnni = true;
+  target->native.features =
+      target->vectorBytes == 64 ? "+avx512vnni" : "+avxvnni";
+  return target;
+}
+
 llvm::Expected<Target> Target::parse(StringRef arch) {
   auto [instructions, geometry] = arch.split(':');
-  llvm::Expected<Target> target = parseLevel(instructions);
+  llvm::Expected<Target> target = parseInstructions(instructions);
   if (!target || geometry.empty())
     return target;
   if (geometry == "general") {
     target->isTuned = false;
     return target;
   }
-  llvm::Expected<Target> emulated = parseLevel(geometry);
+  llvm::Expected<Target> emulated = parseInstructions(geometry);
   if (!emulated)
     return emulated;
+  target->isEmulated = target->vectorBytes != emulated->vectorBytes ||
+                       (emulated->hasVnni && !target->hasVnni);
+  target->hasVnni = emulated->hasVnni;
   target->vectorBytes = emulated->vectorBytes;
   target->registers = emulated->registers;
   return target;

@@ -8,7 +8,8 @@
 namespace braze::cpu {
 
 struct Target {
-  /// `arch` is "native", an x86-64 level or "aarch64". For testing,
+  /// `arch` is "native", an x86-64 level or "aarch64", perhaps with "+vnni".
+  /// For testing,
   /// `<arch>:<level>` takes the vectors and registers from the second, which
   /// LLVM then emulates.
   /// `<arch>:general` leaves every kernel to the general generator.
@@ -21,6 +22,10 @@ struct Target {
   }
   /// The most rows that a tile of `vectors` columns can keep in registers.
   int64_t getTileRows(int64_t vectors) const;
+  /// The width of panels that serve any number of rows.
+  int64_t getPanelColumns() const {
+    return registers / 8 * getLanes(DType::Float32);
+  }
   /// The vectors in each panel of the packed right side of a contraction.
   int64_t choosePanelVectors(Size rows, Size columns, DType dtype) const;
 
@@ -32,6 +37,10 @@ struct Target {
   /// The second-level cache of one core.
   int64_t cacheBytes;
   bool isTuned = true;
+  /// Whether one instruction multiplies integers and adds to 32-bit sums.
+  bool hasVnni = false;
+  /// Whether the vectors are those of another level than the instructions.
+  bool isEmulated = false;
 };
 
 } // namespace braze::cpu

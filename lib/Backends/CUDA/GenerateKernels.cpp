@@ -40,7 +40,7 @@ static bool generateComposite(codegen::ElementEmitter &emitter,
       generateMergedRuns(emitter, frame, op);
     else if (op.getName() == reducedPartsName)
       generateReducedParts(emitter, frame, op);
-    else if (op.getName() == attendedPartsName)
+    else if (op.getName() == codegen::attendedPartsName)
       generateQueryAttention(emitter, frame,
                              *op.getOps<prim::AttentionOp>().begin());
     else

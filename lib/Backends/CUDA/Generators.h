@@ -6,6 +6,7 @@
 #include "ContractionShape.h"
 #include "CudaFrame.h"
 #include "braze/Codegen/ElementEmitter.h"
+#include "braze/Codegen/SplitKeys.h"
 
 namespace braze::cuda {
 
@@ -22,10 +23,6 @@ inline constexpr int64_t longestSortedRun = 2048;
 /// A reduction with a new first axis, whose results are still to be combined.
 /// Its second operand is the number of threads for each.
 inline constexpr llvm::StringLiteral reducedPartsName = "reduced_parts";
-/// Attention over each part of the keys, as `[batch, queries, heads, parts,
-/// width + 2]`. The last two columns are the part's greatest score, and its sum
-/// of weights relative to that.
-inline constexpr llvm::StringLiteral attendedPartsName = "attended_parts";
 
 /// The parts that would give the reduction enough threads, or 1.
 int64_t countParts(prim::ReduceOp op);

@@ -52,7 +52,7 @@ createMachine(const NativeTarget &target) {
   std::string error;
   return std::unique_ptr<llvm::TargetMachine>(
       llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, getCpu(target), "",
+          ->createTargetMachine(triple, getCpu(target), target.features,
                                 llvm::TargetOptions(), llvm::Reloc::PIC_));
 }
 

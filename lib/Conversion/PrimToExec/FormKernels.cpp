@@ -88,6 +88,11 @@ Outline::Outline(Operation *root, const llvm::DenseSet<Operation *> &roots)
     if (!composite.hasGenerator())
       composite.expand();
   });
+  for (auto packed : llvm::to_vector(kernel->getOps<prim::DequantizeOp>())) {
+    prim::Builder expander(builder, packed);
+    packed.replaceAllUsesWith(packed.expand(expander));
+    packed.erase();
+  }
   parameterize(prim::getSizeRanges(root));
 }
 

@@ -62,7 +62,7 @@ bool braze::isFusible(Operation *op) {
 }
 
 static bool isFree(Operation *op) {
-  return isGenerated(op) || op->hasTrait<View>();
+  return isGenerated(op) || op->hasTrait<View>() || isa<DequantizeOp>(op);
 }
 
 static bool worksOnRows(Operation *op) {
@@ -170,7 +170,8 @@ void RootChooser::readOperands(Operation *op, Access access) {
       read(operands[0], access);
     else
       readAs(operands[0], divides ? Reading::Dense : Reading::Reshaped);
-  } else if (isa<BroadcastOp, ReduceWindowOp, SortOp>(op) || worksOnRows(op)) {
+  } else if (isa<BroadcastOp, DequantizeOp, ReduceWindowOp, SortOp>(op) ||
+             worksOnRows(op)) {
     readAllAs(operands, Reading::Repeated);
   } else if (isa<MatmulOp, ConvolutionOp>(op)) {
     readAllAs(operands, Reading::Strided);

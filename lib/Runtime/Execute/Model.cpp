@@ -9,7 +9,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <deque>
 #include <set>
 
 using namespace braze;
@@ -48,10 +47,8 @@ void Model::expectRunnable() const {
     getDevice().accept(getVariant().arch);
 }
 
-void Model::save(const std::string &path, const std::string &metadata,
-                 bool withWeights, std::string_view runner) const {
+Artifact Model::copyArtifact(bool withWeights) const {
   Artifact whole = *artifact;
-  whole.metadata = metadata;
   Contents contents = residence->copyContents();
   whole.constants = *contents.constants;
   whole.isUnseeded = contents.isUnseeded;
@@ -62,6 +59,13 @@ void Model::save(const std::string &path, const std::string &metadata,
   whole.state = std::move(contents.state);
   for (size_t i = 0; i < whole.variants.size() && withWeights; ++i)
     whole.variants[i].weights = contents.weights[i];
+  return whole;
+}
+
+void Model::save(const std::string &path, const std::string &metadata,
+                 bool withWeights, std::string_view runner) const {
+  Artifact whole = copyArtifact(withWeights);
+  whole.metadata = metadata;
   whole.write(path, runner);
 }
 
@@ -88,24 +92,18 @@ prepareFrom(const std::map<std::string, TensorView> &tensors,
   if (variant.preparation.arch.empty())
     throw Error(Error::Kind::Artifact,
                 "the model's file lacks the code that prepares its weights");
-  std::vector<TensorView> views;
-  std::deque<std::vector<int64_t>> shapes;
-  for (const TensorSpec &spec : variant.preparation.signature.inputs) {
-    if (auto given = tensors.find(spec.name); given != tensors.end()) {
-      views.push_back(given->second);
-      continue;
-    }
-    auto constant = std::ranges::find_if(constants, [&](const StoredTensor &x) {
-      return x.spec.name == spec.name;
-    });
+  return prepareWeights(variant, [&](const std::string &name) -> LentTensor {
+    if (auto given = tensors.find(name); given != tensors.end())
+      return {given->second};
+    auto constant = std::ranges::find_if(
+        constants, [&](const StoredTensor &x) { return x.spec.name == name; });
     if (constant == constants.end())
-      throw Error(Error::Kind::Input, describeMissing(artifact, spec.name));
-    std::vector<int64_t> &shape = shapes.emplace_back();
+      throw Error(Error::Kind::Input, describeMissing(artifact, name));
+    auto shape = std::make_shared<std::vector<int64_t>>();
     for (const Dimension &dimension : constant->spec.shape)
-      shape.push_back(dimension.size);
-    views.push_back({constant->bytes.data(), constant->spec.dtype, shape});
-  }
-  return prepareWeights(variant, views);
+      shape->push_back(dimension.size);
+    return {{constant->bytes.data(), constant->spec.dtype, *shape}, shape};
+  });
 }
 
 static void expectKnownKeys(const std::vector<StateDictKey> &keys,

@@ -30,7 +30,8 @@ record(const Model &model, std::span<const TensorView> given, size_t entry) {
   std::vector<HostMemory> copies;
   const Signature &signature = model.getArtifact().entries.at(entry);
   for (size_t target : signature.writes) {
-    if (target >= std::min(inputs.size(), signature.inputs.size()))
+    if (target >= std::min(inputs.size(), signature.inputs.size()) ||
+        inputs[target].isOnDevice)
       continue;
     TensorView &input = inputs[target];
     copyFromView(copies.emplace_back(countBytes(input)).data(), input);

@@ -42,15 +42,22 @@ static const Variant::Preparation &choosePreparation(const Variant &variant) {
 }
 
 std::shared_ptr<const HostMemory>
-runtime::prepareWeights(const Variant &variant,
-                        std::span<const TensorView> weights) {
+runtime::prepareWeights(const Variant &variant, const WeightSource &weights) {
   const Variant::Preparation &preparation = choosePreparation(variant);
+  std::span<const Signature> steps = variant.preparationSteps;
+  if (steps.empty())
+    steps = {&preparation.signature, 1};
   auto prepared = std::make_shared<HostMemory>(variant.weightBytes);
   // The gaps between weights are saved too, and must not vary.
   std::memset(prepared->data(), 0, prepared->size());
-  LoadedProgram(std::make_shared<Connection>(getCpuDriver(), 0),
-                preparation.program, {&preparation.signature, 1}, prepared,
-                countUsableCores())
-      .run(0, weights);
+  LoadedProgram program(std::make_shared<Connection>(getCpuDriver(), 0),
+                        preparation.program, steps, prepared,
+                        countUsableCores());
+  for (size_t step = 0; step < steps.size(); ++step) {
+    std::vector<LentTensor> lent;
+    for (const TensorSpec &spec : steps[step].inputs)
+      lent.push_back(weights(spec.name));
+    program.run(step, std::vector<TensorView>(lent.begin(), lent.end()));
+  }
   return prepared;
 }

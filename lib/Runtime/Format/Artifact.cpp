@@ -52,6 +52,13 @@ static void visitFields(auto &codec, Is<Variant> auto &x) {
 static void visitFields(auto &codec, Is<Variant::Preparation> auto &x) {
   codec(x.arch, x.signature, x.program);
 }
+static void visitFields(auto &codec, Is<Token> auto &x) {
+  codec(x.id, x.position, x.isVisible);
+}
+static void visitFields(auto &codec, Is<Generation> auto &x) {
+  codec(x.context, x.batch, x.vocabulary, x.stopTokens, x.settings,
+        x.sequences);
+}
 
 namespace {
 template <typename T>
@@ -189,6 +196,10 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
       decode(variant().preparation);
     else if (tag == "PRPS")
       decode(variant().otherPreparations);
+    else if (tag == "STEP")
+      decode(variant().preparationSteps);
+    else if (tag == "GENR")
+      decode(artifact.generation.emplace());
     else if (tag == "WGHT")
       variant().weights = std::make_shared<HostMemory>(std::move(bytes));
     else if (tag == "BARE")
@@ -221,8 +232,10 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
   return artifact;
 }
 
-Artifact Artifact::read(const std::string &path) {
-  return decodeSections(path, readSections(path));
+Artifact Artifact::read(const std::string &path, bool mapsWeights) {
+  // Reading is the default: it gives huge pages, and outlives the file's bytes.
+  return decodeSections(path, mapsWeights ? mapSections(path, "WGHT")
+                                          : readSections(path));
 }
 
 Artifact Artifact::parse(std::string_view bytes) {
@@ -275,6 +288,8 @@ void Artifact::write(const std::string &path, std::string_view runner) const {
     writes.push_back(entry.writes);
   if (!state.empty() || writes != decltype(writes)(entries.size()))
     sections.push_back({"STAT", true, 0, encode(state, writes)});
+  if (generation)
+    sections.push_back({"GENR", true, 0, encode(*generation)});
   if (!metadata.empty())
     sections.push_back({"META", false, 0, metadata});
   for (uint32_t i = 0; i < variants.size(); ++i) {
@@ -286,6 +301,8 @@ void Artifact::write(const std::string &path, std::string_view runner) const {
     sections.push_back({"PREP", false, i, encode(variant.preparation)});
     if (!variant.otherPreparations.empty())
       sections.push_back({"PRPS", false, i, encode(variant.otherPreparations)});
+    if (!variant.preparationSteps.empty())
+      sections.push_back({"STEP", true, i, encode(variant.preparationSteps)});
     if (variant.weights)
       sections.push_back(
           {"WGHT",

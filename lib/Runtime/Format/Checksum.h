@@ -34,6 +34,9 @@ inline uint32_t checksumOf(std::string_view bytes, uint32_t before = 0) {
 #endif
 }
 
+/// The same, on every usable core if there are many bytes.
+uint32_t checksumInParallel(std::string_view bytes);
+
 } // namespace braze::runtime
 
 #endif // BRAZE_RUNTIME_FORMAT_CHECKSUM_H

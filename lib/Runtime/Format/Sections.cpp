@@ -61,6 +61,8 @@ struct Input {
   const std::string &name;
   uint64_t size;
   std::function<bool(void *data, uint64_t bytes, uint64_t offset)> transfer;
+  /// If set, it maps the section, or gives nothing.
+  std::function<HostMemory(const TableEntry &)> map;
 
   bool read(void *data, uint64_t bytes, uint64_t offset) const {
     return offset <= size && bytes <= size - offset &&
@@ -112,6 +114,21 @@ bool readChecked(const Input &input, char *data, uint64_t bytes,
   return sum == expected;
 }
 
+/// Empty unless the section is whole.
+std::optional<HostMemory> readSection(const Input &input,
+                                      const TableEntry &entry) {
+  if (HostMemory mapped = input.map ? input.map(entry) : HostMemory();
+      mapped.data())
+    return checksumInParallel({mapped.data(), entry.size}) == entry.checksum
+               ? std::optional(std::move(mapped))
+               : std::nullopt;
+  HostMemory bytes{int64_t(entry.size)};
+  if (!readChecked(input, bytes.data(), entry.size, entry.offset,
+                   entry.checksum))
+    return std::nullopt;
+  return bytes;
+}
+
 Sections readFrom(const Input &input) {
   Header header = readHeader(input);
   std::vector<TableEntry> table(header.sectionCount);
@@ -127,18 +144,15 @@ Sections readFrom(const Input &input) {
         entry.size > input.size - entry.offset)
       refuseFile(input.name, "its table of sections is damaged");
     std::string gap(entry.offset - end, '\0');
-    // Read, not mapped: huge pages are faster, and the file may be overwritten.
-    HostMemory bytes{int64_t(entry.size)};
-    if (!input.read(gap.data(), gap.size(), end) ||
-        gap.find_first_not_of('\0') != std::string::npos ||
-        !readChecked(input, bytes.data(), entry.size, entry.offset,
-                     entry.checksum))
+    std::optional<HostMemory> bytes = readSection(input, entry);
+    if (!bytes || !input.read(gap.data(), gap.size(), end) ||
+        gap.find_first_not_of('\0') != std::string::npos)
       refuseFile(input.name, "a section is damaged");
     end = entry.offset + entry.size;
     sections.push_back({{entry.tag.begin(), entry.tag.end()},
                         (entry.flags & requiredFlag) != 0,
                         entry.variant,
-                        std::move(bytes)});
+                        std::move(*bytes)});
   }
   return sections;
 }
@@ -174,6 +188,11 @@ bool runtime::isStandAlone(const std::string &path) {
 }
 
 Sections runtime::readSections(const std::string &path) {
+  return mapSections(path, "");
+}
+
+Sections runtime::mapSections(const std::string &path,
+                              std::string_view mappedTag) {
   File file(openForReading(path));
   struct stat status{};
   if (!file.isOpen() || fstat(file.get(), &status))
@@ -183,6 +202,14 @@ Sections runtime::readSections(const std::string &path) {
   return readFrom({path, start ? size - *start - sizeof(Trailer) : size,
                    [&](void *data, uint64_t bytes, uint64_t offset) {
                      return file.read(data, bytes, start.value_or(0) + offset);
+                   },
+                   [&](const TableEntry &entry) {
+                     return std::ranges::equal(entry.tag, mappedTag)
+                                ? HostMemory::map(
+                                      file.get(),
+                                      int64_t(start.value_or(0) + entry.offset),
+                                      int64_t(entry.size))
+                                : HostMemory();
                    }});
 }
 

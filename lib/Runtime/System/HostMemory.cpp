@@ -26,6 +26,24 @@ void *runtime::allocateHost(int64_t bytes) {
 
 void runtime::freeHost(void *data) { std::free(data); }
 
+HostMemory HostMemory::map(int file, int64_t offset, int64_t bytes) {
+  HostMemory memory;
+  void *data = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, offset);
+  if (data != MAP_FAILED) {
+    memory.block = static_cast<char *>(data);
+    memory.bytes = bytes;
+    memory.isMapped = true;
+  }
+  return memory;
+}
+
+HostMemory::~HostMemory() {
+  if (isMapped)
+    munmap(block, bytes);
+  else
+    freeHost(block);
+}
+
 HostMemory::HostMemory(int64_t bytes)
     : block(static_cast<char *>(allocateHost(bytes))), bytes(bytes) {
   if (!block)

@@ -18,7 +18,8 @@ WidenHalves::matchAndRewrite(Operation *op,
                              mlir::PatternRewriter &driver) const {
   if (!computes(op))
     return failure();
-  DType dtype = dtypeOf(op->getOperand(0));
+  // Attention's keys may be narrower than its queries.
+  DType dtype = dtypeOf(op->getOperand(isa<AttentionOp>(op)));
   if (!isHalf(dtype) ||
       (isa<MatmulOp, ConvolutionOp, AttentionOp>(op) && device.has(dtype)))
     return failure();

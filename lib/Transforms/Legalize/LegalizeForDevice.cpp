@@ -30,6 +30,9 @@ static bool lacksOp(const Capabilities &device, Operation *op) {
   }
   if (isa<AttentionOp>(op) && !device.has("composite"))
     return true;
+  if (isa<DequantizeOp>(op) &&
+      !(device.has(DType::Int8) && device.has(DType::UInt8)))
+    return true;
   if (auto scan = dyn_cast<ScanOp>(op); scan && !device.has(getScanType(scan)))
     return true;
   if (isa<ConcatOp>(op) && op->getNumOperands() > mostConcatInputs)
@@ -61,7 +64,8 @@ public:
   LogicalResult reportMissing(FuncOp function) const;
 
 private:
-  void settleAttention(FuncOp function) const;
+  /// Expands the attention and the packed weights that the device lacks.
+  void settleStructured(FuncOp function) const;
   void settleComposites(FuncOp function) const;
   void rewriteIllegal(FuncOp function) const;
 
@@ -99,14 +103,20 @@ Legalizer::Legalizer(MLIRContext *context, const Backend &backend)
   rewrites = {std::move(own), listRewrites(context, device)};
 }
 
-void Legalizer::settleAttention(FuncOp function) const {
-  function.walk([&](AttentionOp op) {
-    if (!target.isIllegal(op) && backend.keeps(op))
-      return;
+void Legalizer::settleStructured(FuncOp function) const {
+  auto expand = [](auto op) {
     Builder builder(op.getContext());
     builder.moveBefore(op);
     op.replaceAllUsesWith(op.expand(builder));
     op.erase();
+  };
+  function.walk([&](AttentionOp op) {
+    if (target.isIllegal(op) || !backend.keeps(op))
+      expand(op);
+  });
+  forEachLiveOp(function, [&](Operation *op) {
+    if (isa<DequantizeOp>(op) && target.isIllegal(op))
+      expand(cast<DequantizeOp>(op));
   });
 }
 
@@ -158,7 +168,7 @@ void Legalizer::rewriteIllegal(FuncOp function) const {
 }
 
 void Legalizer::legalize(FuncOp function) const {
-  settleAttention(function);
+  settleStructured(function);
   settleComposites(function);
   rewriteIllegal(function);
 

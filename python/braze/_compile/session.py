@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +22,7 @@ from braze.options import Arch, DeviceOptions
 from braze.reporting import Fallback, Guard, Report
 
 if TYPE_CHECKING:
-    from braze import _compiler
+    from braze import _compiler, _runtime
     from braze._torch.resolve.resolver import Resolver
     from braze._torch.train.replicas import Team
 
@@ -37,14 +38,23 @@ def _sources(programs: Sequence[Source]) -> list[_compiler.Source]:
             json.dumps(p.arguments) if p.arguments else "",
             json.dumps(p.results) if p.results else "",
             [_compiler.SizeRange(*each) for each in p.ranges],
+            p.expendable_inputs,
         )
         for p in programs
     ]
 
 
-def _weights(programs: Sequence[Source]) -> dict[str, Array]:
-    weights = {name: fetch_array(x, name) for name, x in programs[-1].weights.items()}
-    return weights | {random_state.STATE_NAME: np.zeros((), np.int64)}
+def _weights(
+    programs: Sequence[Source], read: Callable[[Any], Any] = lambda x: x
+) -> Callable[[str], Array]:
+    def fetch(name: str) -> Array:
+        if name == random_state.STATE_NAME:
+            return np.zeros((), np.int64)
+        if name not in programs[-1].weights:
+            raise InputError(f"the weight '{name}' is missing")
+        return fetch_array(read(programs[-1].weights[name]), name)
+
+    return fetch
 
 
 def _to_report(found: _compiler.Report) -> Report:
@@ -77,6 +87,7 @@ class Session:
         device_options: DeviceOptions = None,
         precision: str = "default",
         without: Iterable[str] | None = None,
+        quantize: str | None = None,
         threads: int | None = None,
         cache: bool = True,
         resolver: Resolver | None = None,
@@ -86,7 +97,13 @@ class Session:
         self._archs = _names("arch", arch)
         self._without = _names("without", without or ())
         self._precision = str(precision)
+        self.quantize = None if quantize is None else str(quantize) or repr(quantize)
         self._uses_tf32 = self._placement.tensor_cores and precision == "fast"
+
+    def unquantized(self) -> Session:
+        twin = copy.copy(self)
+        twin.quantize = None
+        return twin
 
     @property
     def has_device(self) -> bool:
@@ -113,6 +130,7 @@ class Session:
                 precision=self._precision,
                 without=self._without,
                 tensor_cores=self._placement.tensor_cores,
+                quantize=self.quantize or "",
             ),
             archs=self._archs,
             constants=list(constants),
@@ -168,10 +186,9 @@ class Session:
 
         if to not in STAGES:
             raise InputError(f"to must be one of {', '.join(STAGES)}; got {to!r}")
-        weights = _weights(programs) if to == "linalg" else {}
         stage = getattr(_compiler.Stage, to)
         with self._advising():
-            return _compiler.lower(_sources(programs), weights, stage, self._options())
+            return _compiler.lower(_sources(programs), _weights(programs), stage, self._options())
 
     def compile(
         self,
@@ -179,20 +196,29 @@ class Session:
         sources: WeightSources | None = None,
         on_stage: Callable[[str], None] | None = None,
         exchanges: Team | None = None,
+        *,
+        generation: _runtime.Generation | None = None,
+        read: Callable[[Any], Any] = lambda x: x,
     ) -> tuple[Executable, Report]:
-        """The report is the executable's own, and the caller may add to it."""
+        """The report is the executable's own, and the caller may add to it.
+
+        `read` gives the values of a weight, when they are needed.
+        """
         from braze import _compiler
 
         constants = sources.constants if sources else ()
         with self._advising():
             options = self._options(on_stage, constants, exchanges)
-            artifact, found = _compiler.compile(_sources(programs), _weights(programs), options)
+            weights = _weights(programs, read)
+            artifact, found = _compiler.compile(_sources(programs), weights, options)
+        artifact.generation = generation
         artifact.record_keys(sources.keys if sources else [])
         model, report = self._placement.place(artifact), _to_report(found)
         if self._resolver and any(program.repeats_draws for program in programs):
             self._resolver.expect_repeatable(report.fallbacks)
         report.frontend = ", ".join(dict.fromkeys(program.frontend for program in programs))
         report.rounds_to = (*sorted(found.halves), *["tf32"] * self._uses_tf32)
+        report.quantize = self.quantize
         report.is_random = model.is_random
         executable = Executable(model, report, [program.rebuilds for program in programs])
         executable.manual_seed(None)

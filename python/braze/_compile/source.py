@@ -55,5 +55,7 @@ class Source:
     """The ids of the model's storages that a call may write to, if that is known."""
     names_gpus: bool = False
     """Whether its source would not run, or would run otherwise, with its tensors on the host."""
+    expendable_inputs: list[int] = field(default_factory=list)
+    """The inputs that a failed call may leave partly updated, which spares it a copy."""
     repeats_draws: bool = False
     """Whether it goes back to an earlier state of the random generator."""

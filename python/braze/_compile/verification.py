@@ -164,9 +164,14 @@ class _Tolerances:
         return f"differs from PyTorch's in {count} elements, by up to {distance:.3g}"
 
 
+def _choose_tolerance(executable: Executable) -> float:
+    coarse = (_COARSE_TOLERANCES[name] for name in executable.report().rounds_to)
+    return max(coarse, default=_DEFAULT_TOLERANCE)
+
+
 class Verifier:
     def __init__(self, option: bool | Mapping[str, float]) -> None:
-        self._is_on, given = (
+        self.is_on, given = (
             option is not False,
             dict(option) if isinstance(option, Mapping) else {},
         )
@@ -249,15 +254,33 @@ class Verifier:
             )
         return [each.description for each in calls]
 
+    def compare_rows(
+        self, executable: Executable, actual: Tensor, expected: Tensor, name: str
+    ) -> None:
+        """Judges by the median row, since one flipped rounding may send a row to another expert."""
+        fault = None
+        if self._tolerances.given:
+            fault = self._tolerances.find_difference(actual, expected, 0)
+        elif not torch.equal(is_finite := actual.isfinite(), expected.isfinite()):
+            fault = "is not finite where PyTorch's is, or the reverse"
+        else:
+            gaps, sizes = (x.where(is_finite, 0).norm(dim=1) for x in (actual - expected, expected))
+            if (error := float((gaps / sizes).nanmedian())) > _choose_tolerance(executable):
+                fault = f"differs from PyTorch's by {error:.2%}"
+        if fault:
+            raise VerificationError(
+                f"a row of {name} {fault}. If that is rounding, pass "
+                "verify={'rtol': ..., 'atol': ...} or verify=False"
+            )
+
     def run(self, executable: Executable, entries: Sequence[Entry]) -> str:
         """Raises VerificationError, or returns a verdict for the report."""
-        if not self._is_on:
+        if not self.is_on:
             return "no: verify=False"
         report = executable.report()
         if report.is_random:
             return "no: the model draws random numbers"
-        coarse = (_COARSE_TOLERANCES[name] for name in report.rounds_to)
-        self._tolerances.default = max(coarse, default=_DEFAULT_TOLERANCE)
+        self._tolerances.default = _choose_tolerance(executable)
         self._has_halves = any(getattr(torch, name, None) in HALVES for name in report.rounds_to)
         kinds: dict[str, None] = {}
         reasons = []

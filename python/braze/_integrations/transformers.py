@@ -78,6 +78,13 @@ def _make_mask(original: Callable[..., Any], has_caches: bool, **options: Any) -
     return original(**options | {"allow_is_causal_skip": False} if has_caches else options)
 
 
+def attending_to_cache() -> contextlib.AbstractContextManager[None]:
+    """Within this, one query takes the same path through attention as many."""
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS as ATTENTIONS
+
+    return _registering(ATTENTIONS, "sdpa", functools.partial(_attend, ATTENTIONS["sdpa"]))
+
+
 @contextlib.contextmanager
 def without_shortcuts(caches: Collection[Any]) -> Iterator[None]:
     """Turns off the library's special cases for no padding, for one token and for no past.
@@ -85,13 +92,11 @@ def without_shortcuts(caches: Collection[Any]) -> Iterator[None]:
     They compute the same, and each would double the code. `caches` are Braze's own copies.
     """
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as MASKS
-    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS as ATTENTIONS
 
     for layer in (layer for cache in caches for layer in cache.layers):
         layer.get_seq_length = functools.partial(_get_length, layer)
-    attend = functools.partial(_attend, ATTENTIONS["sdpa"]) if caches else ATTENTIONS["sdpa"]
     with (
         _registering(MASKS, "sdpa", functools.partial(_make_mask, MASKS["sdpa"], bool(caches))),
-        _registering(ATTENTIONS, "sdpa", attend),
+        attending_to_cache() if caches else contextlib.nullcontext(),
     ):
         yield

@@ -8,6 +8,14 @@ class CPU_Pass<string name, string anchor> : Pass<name, anchor> {
   ];
 }
 
+def MultiplyPanelsPass : CPU_Pass<"cpu-multiply-panels", "::mlir::func::FuncOp"> {
+  let summary = "Multiply by quantized weights and by groups of weights as they are packed";
+}
+
+def SplitKeysPass : CPU_Pass<"cpu-split-keys", "::mlir::func::FuncOp"> {
+  let summary = "Divide the keys of a few queries among more tasks";
+}
+
 def UseWinogradPass : CPU_Pass<"cpu-use-winograd", "::mlir::func::FuncOp"> {
   let summary = "Rewrite 3x3 convolutions as batched products, where that pays";
 }

@@ -41,6 +41,9 @@ private:
   Value findOutput(DispatchOp op, KernelOp kernel);
   /// Whether the kernel can compute its result in `argument`'s own buffer.
   bool canWriteDirectly(DispatchOp op, Value argument);
+  /// The buffer of the expendable argument in which `tensor` is computed, if
+  /// any.
+  Value findExpendableBuffer(Value tensor);
   void commit();
   void convertDispatch(DispatchOp op);
   void convertCallOut(prim::CallOutOp op);
@@ -77,6 +80,8 @@ private:
   int64_t segments = 0;
   DenseMap<Value, Value> buffers;
   DenseMap<Operation *, mlir::BlockArgument> lateWrites;
+  /// The arguments that are written, and that a failed call need not preserve.
+  llvm::DenseSet<Value> expendable;
   CommitOp commitOp;
 };
 } // namespace
@@ -111,6 +116,7 @@ bool BufferAssigner::isLastUse(mlir::OpOperand &use) {
                                  ->isBeforeInBlock(user);
   };
   if (!isOwned || tensor.getParentBlock() != block ||
+      findExpendableBuffer(tensor) ||
       llvm::any_of(tensor.getUses(),
                    [&](mlir::OpOperand &other) { return isFilled(other); }))
     return false;
@@ -143,6 +149,12 @@ LogicalResult BufferAssigner::run() {
   }
   function.setAllArgAttrs(attributes);
   lateWrites = findLateWrites(function);
+  for (unsigned i : llvm::seq(function.getNumResults()))
+    if (auto target = function.getResultAttrOfType<mlir::IntegerAttr>(
+            i, prim::writesAttrName);
+        target &&
+        function.getArgAttr(target.getInt(), prim::expendableAttrName))
+      expendable.insert(function.getArgument(target.getInt()));
   weights = WeightsOp::create(builder, loc);
   if (failed(convertBlock(function.front())))
     return failure();
@@ -202,6 +214,14 @@ bool BufferAssigner::canWriteDirectly(DispatchOp op, Value argument) {
   });
 }
 
+Value BufferAssigner::findExpendableBuffer(Value tensor) {
+  if (expendable.empty())
+    return {};
+  Value argument = findUpdatedArgument(tensor, kernels);
+  return argument && expendable.contains(argument) ? buffers.lookup(argument)
+                                                   : Value();
+}
+
 void BufferAssigner::commit() {
   if (!commitOp)
     commitOp = CommitOp::create(builder, loc);
@@ -223,7 +243,9 @@ void BufferAssigner::convertDispatch(DispatchOp op) {
       arguments.push_back(AllocOp::create(
           builder, loc,
           prim::substitute(*bytes, kernel.getParameters(), op.getSizes())));
-    if (kernel.isInPlace())
+    if (kernel.isInPlace() && findExpendableBuffer(result))
+      buffers[result] = arguments[0];
+    else if (kernel.isInPlace())
       buffers[result] = arguments[0] =
           home ? home : takeOver(op->getOpOperand(0));
     else
@@ -262,7 +284,9 @@ SmallVector<EdgeStorage> BufferAssigner::makeCrossings(Operation *op) {
       size.forEachUnknown([&](const Size::Atom *atom) {
         varies |= llvm::is_contained(symbols, Size::of(atom));
       });
-    if (varies)
+    if (Value own = findExpendableBuffer(result))
+      crossings.push_back({own});
+    else if (varies)
       crossings.push_back({{}, segments++});
     else if (isa<prim::LoopOp>(op))
       crossings.push_back(
@@ -310,7 +334,7 @@ LogicalResult BufferAssigner::convertRegion(mlir::Region &source,
       llvm::replace(origins, Value(temporary), crossings[i].buffer);
       temporary.replaceAllUsesWith(crossings[i].buffer);
       temporary.erase();
-    } else if (origins[i]) {
+    } else if (origins[i] && origins[i] != crossings[i].buffer) {
       copy(origins[i], open(crossings[i], tensor), tensor);
     }
   }

@@ -17,10 +17,13 @@ TensorType AttentionOp::inferType(Value query, Value value) {
 LogicalResult AttentionOp::verify() {
   TensorType query = typeOf(getQuery());
   Shape q = query.getShape(), k = shapeOf(getKey()), v = shapeOf(getValue());
+  bool isWidened =
+      query.getDType() == DType::Float32 && isHalf(dtypeOf(getKey()));
+  TensorType stored = isWidened ? typeOf(getKey()) : query;
   if (q.size() != 4 || k.size() != 4 || v.size() != 4 ||
       !isFloat(query.getDType()) ||
-      getKey().getType() != query.withShape({q[0], k[1], k[2], q[3]}) ||
-      getValue().getType() != query.withShape({q[0], k[1], k[2], v[3]}) ||
+      getKey().getType() != stored.withShape({q[0], k[1], k[2], q[3]}) ||
+      getValue().getType() != stored.withShape({q[0], k[1], k[2], v[3]}) ||
       (q[1] != k[1] && (!isKnownLess(0, k[1]) || mod(q[1], k[1]) != 0)))
     return emitOpError("needs queries, keys and values of rank 4 that fit");
   TensorType result = inferType(getQuery(), getValue()),
@@ -105,6 +108,7 @@ private:
 } // namespace
 
 Value Expansion::multiply(Value lhs, Value rhs) {
+  rhs = builder.convert(rhs, dtypeOf(lhs));
   Shape left = shapeOf(lhs), right = shapeOf(rhs);
   if (left[1] == right[1])
     return builder.matmul(lhs, rhs);
@@ -234,7 +238,7 @@ Value Expansion::mixVisible(Value weights) {
 }
 
 Value Expansion::build() {
-  Value weights = builder.convert(softmax(score()), dtypeOf(op.getValue()));
+  Value weights = builder.convert(softmax(score()), dtypeOf(op.getQuery()));
   return builder.transpose(op.getHiding() == Hiding::Skip && op.hasBand()
                                ? mixVisible(weights)
                                : multiply(weights, op.getValue()),

@@ -195,7 +195,7 @@ bool prim::dependsOnWeightsAlone(Value value) {
   found.insert(value);
   for (size_t i = 0; i < found.size(); ++i) {
     Operation *op = found[i].getDefiningOp();
-    if (i == mostOps || !op || isa<FromSizeOp>(op) ||
+    if (i == mostOps || !op || isa<FromSizeOp, DequantizeOp>(op) ||
         op->hasTrait<RunsOnHost>() || !isStatic(shapeOf(found[i])))
       return false;
     found.insert_range(op->getOperands());

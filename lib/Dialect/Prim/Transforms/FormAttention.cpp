@@ -212,6 +212,34 @@ static void shareHeads(Builder &builder, AttentionOp op) {
   op.getValueMutable().set(takeFirst(value));
 }
 
+/// The 16-bit floats that `value` is a widened view of, viewed alike; or null.
+static Value matchWidened(Builder &builder, Value value) {
+  Operation *op = value.getDefiningOp();
+  if (isa_and_present<ConvertOp>(op))
+    return isHalf(dtypeOf(op->getOperand(0))) ? op->getOperand(0) : Value();
+  Value input = op && op->hasTrait<View>()
+                    ? matchWidened(builder, op->getOperand(0))
+                    : Value();
+  if (!input)
+    return {};
+  Value view = builder.clone(*op)->getResult(0);
+  view.getDefiningOp()->setOperand(0, input);
+  view.setType(typeOf(value).withDType(dtypeOf(input)));
+  return view;
+}
+
+/// A cache of 16-bit floats is then read where it lies.
+static void readNarrowKeys(Builder &builder, AttentionOp op) {
+  if (dtypeOf(op.getKey()) != DType::Float32)
+    return;
+  Value key = matchWidened(builder, op.getKey()),
+        value = matchWidened(builder, op.getValue());
+  if (!key || !value || dtypeOf(key) != dtypeOf(value))
+    return;
+  op.getKeyMutable().set(key);
+  op.getValueMutable().set(value);
+}
+
 namespace {
 struct FormAttentionPass
     : prim::impl::FormAttentionPassBase<FormAttentionPass> {
@@ -227,6 +255,7 @@ struct FormAttentionPass
       builder.moveBefore(op);
       extractBand(builder, op);
       shareHeads(builder, op);
+      readNarrowKeys(builder, op);
     });
   }
 };

@@ -37,6 +37,19 @@ static std::vector<std::string_view> listLevels() {
   return levels;
 }
 
+/// Those, and the ones to which it adds VNNI.
+static std::vector<std::string_view> listArchs() {
+  std::vector<std::string_view> archs = listLevels();
+#ifdef __x86_64__
+  size_t levels = archs.size();
+  if (levels >= 3 && __builtin_cpu_supports("avxvnni"))
+    archs.emplace_back("x86-64-v3+vnni");
+  if (levels >= 4 && __builtin_cpu_supports("avx512vnni"))
+    archs.emplace_back("x86-64-v4+vnni");
+#endif
+  return archs;
+}
+
 namespace {
 
 struct CpuDevice : BrazeDevice {
@@ -105,12 +118,12 @@ struct CpuPlatform {
   }
 
   static void accept(int64_t, std::string_view arch) {
-    std::vector<std::string_view> levels = listLevels();
-    if (!std::ranges::count(levels, arch))
+    std::vector<std::string_view> archs = listArchs();
+    if (!std::ranges::count(archs, arch))
       throw Error(Error::Kind::Artifact,
                   fmt::format("the model needs {}, which this machine lacks; "
                               "compile it for one of: {}",
-                              arch, fmt::join(levels, ", ")));
+                              arch, fmt::join(archs, ", ")));
   }
   static Device *open(int64_t) { return new Device; }
 };

@@ -20,6 +20,11 @@ bool isFallible(Operation *op);
 DenseMap<Operation *, mlir::BlockArgument>
 findLateWrites(mlir::func::FuncOp function);
 
+/// The argument in whose own buffer `tensor` can be computed, by updates whose
+/// bases nothing reads afterwards; or null.
+mlir::BlockArgument findUpdatedArgument(Value tensor,
+                                        mlir::SymbolTable &kernels);
+
 } // namespace braze::exec
 
 #endif // BRAZE_DIALECT_EXEC_IR_OVERWRITING_H

@@ -75,6 +75,9 @@ inline constexpr llvm::StringLiteral stateAttrName = "prim.state";
 /// On state: its value before the first call, as the name of a weight or as the
 /// number that fills it. Without this, it is the weight of its own name.
 inline constexpr llvm::StringLiteral initialAttrName = "prim.initial";
+/// On an argument: its owner can do without what a failed call has written to
+/// it, so updates go there at once.
+inline constexpr llvm::StringLiteral expendableAttrName = "prim.expendable";
 /// On a trailing result: the number of the argument whose new value it is.
 inline constexpr llvm::StringLiteral writesAttrName = "prim.writes";
 
@@ -85,6 +88,10 @@ inline constexpr llvm::StringLiteral declaredAttrName = "prim.declared";
 inline constexpr llvm::StringLiteral valueAttrName = "prim.value";
 /// The i64 weight from which random numbers are drawn, which makes it state.
 inline constexpr llvm::StringLiteral randomStateName = "braze.random_state";
+
+/// A rule's composite: `[rows, depth]` times `[groups, depth, columns]`, where
+/// a third operand has the i64 row at which each group ends. Later rows are 0.
+inline constexpr llvm::StringLiteral groupedMatmulName = "grouped_matmul";
 
 /// The owner of the sizes in `context`'s types and attributes.
 SizeTable &getSizeTable(MLIRContext *context);

@@ -313,6 +313,42 @@ def Prim_ConvolutionOp : Prim_PureOp<"convolution", [{
                        DenseI64ArrayAttr:$padding, I64Attr:$groups);
 }
 
+def Prim_DequantizeOp : Prim_PureOp<"dequantize", [{
+    $codes (`scales` $scales^)? (`steps` $steps^)? (`zeros` $zeros^)? }],
+    [AttrSizedOperandSegments]> {
+  let summary = "The matrices `[..., depth, columns]` that packed weights stand for";
+  let description = [{
+    The columns are cut into panels of `width`, and the depth of integer codes
+    into groups. The last panel and the last group are filled up.
+
+    | `codes` | Shape after `[..., panels]` | Group | An element is |
+    |---|---|---|---|
+    | floats | `[depth, width]` | | the code |
+    | i8 | `[depth / 2, width, 2]` | 64 | `scale * step * code` |
+    | ui8 | `[depth / 8, width, 4]` | 32 | `scale * step * (nibble - zero / 16)` |
+
+    Byte `i` of the four has term `i` in its low nibble, and term `4 + i` in its
+    high one. The f32 `scales` are `[..., panels, width]`, and the ui8 `steps`
+    and `zeros` are `[..., panels, groups, width]`.
+
+    The result is never stored. Like a view, each kernel computes what it reads.
+  }];
+  let arguments = (ins Prim_Tensor:$codes, Optional<Prim_Tensor>:$scales,
+                       Optional<Prim_Tensor>:$steps, Optional<Prim_Tensor>:$zeros);
+  let extraClassDeclaration = [{
+    /// A zero counts in fractions of a code, of which there are this many.
+    static constexpr int64_t zeroFractions = 16;
+    /// The terms that share a step, for codes of 4 or 8 bits.
+    static int64_t getGroupTerms(int64_t bits) { return bits == 4 ? 32 : 64; }
+    /// Takes as many of the operands as the codes need, in their order.
+    static DequantizeOp emit(Builder &builder, TensorType type, ValueRange operands);
+    /// The bits of a code.
+    int64_t getBits();
+    /// Builds the result from views and elementwise ops.
+    Value expand(Builder &builder);
+  }];
+}
+
 def Prim_AttentionOp : Prim_PureOp<"attention", [{
     $query `,` $key `,` $value `scale` $scale (`bias` $bias^)? (`mask` $mask^)?
     `hiding` $hiding }], [AttrSizedOperandSegments]> {
@@ -322,6 +358,7 @@ def Prim_AttentionOp : Prim_PureOp<"attention", [{
     keys, width]`, and the value likewise with a width of its own. Neighbouring
     heads share a key head. The result is `[batch, queries, heads, value
     width]`. It, the scalar `scale` and the `bias` are f32 for 16-bit floats.
+    The key and the value of an f32 query may both be 16-bit floats.
 
     A score is the product of a query and a key, times `scale`. With a
     `soft_cap` of `c`, it becomes `c * tanh(score / c)`. Then `bias` is added,

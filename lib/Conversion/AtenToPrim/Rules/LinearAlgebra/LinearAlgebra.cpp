@@ -45,7 +45,53 @@ static void addProduct(RuleSet &rules, const char *name, const char *withAddend,
   });
 }
 
+/// Each run of rows, up to the next of `ends`, has a matrix of its own.
+static Tensor multiplyGroups(Tensor rows, Tensor matrices, Tensor ends) {
+  expectFloat(rows);
+  expectSameType(rows, matrices);
+  expect(ends.dtype() == DType::Int32, "the offsets must be int32");
+  Size count = rows.size(0), groups = matrices.size(0);
+  ends = matchShape(ends, {groups}).to(DType::Int64);
+  matrices = matchSize(matrices, 1, rows.size(1));
+  Shape result{count, matrices.size(2)};
+  if (matrices.numel() == 0)
+    return full(result, 0, rows.dtype());
+  Tensor bounds = concat({full({1}, 0, DType::Int64), ends}, 0);
+  requireAll((slice(bounds, 0, 0, groups) <= ends) & (ends <= count),
+             "the offsets must rise, and stay within the rows");
+  auto multiply = [&](const Tensors &in) {
+    Tensor group =
+        sum((in[2] <= iota({count, groups}, 0)).to(DType::Int64), {1});
+    Shape terms = join(result, {rows.size(1)});
+    Tensor chosen = gather(
+        in[1], {broadcastAt(group, terms, 0), iota(terms, 2), iota(terms, 1)});
+    return where(
+        unsqueeze(group < groups, 1),
+        sum(unsqueeze(toComputeType(in[0]), 1) * toComputeType(chosen), {2}),
+        0);
+  };
+  return composite("grouped_matmul", {rows, matrices, ends}, multiply)
+      .to(rows.dtype());
+}
+
 void rules::addLinearAlgebraRules(RuleSet &rules) {
+  rules.add("_grouped_mm", [](Tensor lhs, Tensor rhs,
+                              std::optional<Tensor> ends,
+                              std::optional<Tensor> bias,
+                              std::optional<DType> dtype) {
+    expect(!bias && dtype.value_or(lhs.dtype()) == lhs.dtype() &&
+               ends.has_value() == (lhs.rank() == 2 || rhs.rank() == 2),
+           "expected no bias, no other dtype, and offsets for a matrix");
+    if (!ends)
+      return multiply(lhs, rhs, 3, 3);
+    if (lhs.rank() == 3)
+      return transpose(
+          multiplyGroups(transpose(rhs, 0, 1), transpose(lhs, 1, 2), *ends), 0,
+          1);
+    if (rhs.rank() == 3)
+      return multiplyGroups(lhs, rhs, *ends);
+    unsupported("groups along the depth");
+  });
   rules.add("matmul", matmul);
   rules.add("linear", linear);
   addProduct(rules, "dot", nullptr, 1, 1);

@@ -1,0 +1,55 @@
+//===- IntegerDots.cpp - Sums of products of small integers ---------------===//
+
+#include "IntegerDots.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace braze;
+using namespace braze::codegen;
+
+Val cpu::regroup(Val x, DType dtype) {
+  CodeBuilder &builder = x.getBuilder();
+  unsigned lanes =
+      x.getLanes() * getInfo(x.getDType()).bytes / getInfo(dtype).bytes;
+  return {builder,
+          builder.make<mlir::LLVM::BitcastOp>(builder.getValType(dtype, lanes),
+                                              x.get()),
+          dtype};
+}
+
+static Val addPortably(Val sums, Val lhs, Val rhs) {
+  Val products = lhs.to(sums.getDType()) * rhs.to(sums.getDType());
+  int64_t run = products.getLanes() / sums.getLanes();
+  for (int64_t first = 0; first < run; ++first) {
+    SmallVector<int64_t> mask;
+    for (int64_t lane = first; lane < products.getLanes(); lane += run)
+      mask.push_back(lane);
+    sums = sums + shuffle(products, mask);
+  }
+  return sums;
+}
+
+Val cpu::addProducts(const Target &target, Val sums, Val lhs, Val rhs) {
+  bool areBytes = lhs.getDType() == DType::UInt8;
+  if (target.native.isArm() || target.isEmulated ||
+      (areBytes && target.native.arch == "x86-64"))
+    return addPortably(sums, lhs, rhs);
+
+  CodeBuilder &builder = sums.getBuilder();
+  auto call = [&](const Twine &name, ValueRange operands) {
+    return Val(builder,
+               builder.callIntrinsic(("llvm.x86." + name).str(),
+                                     sums.get().getType(), operands),
+               sums.getDType());
+  };
+  if (target.hasVnni)
+    return call(Twine(areBytes ? "avx512.vpdpbusd." : "avx512.vpdpwssd.") +
+                    Twine(8 * target.vectorBytes),
+                {sums.get(), lhs.get(), rhs.get()});
+  constexpr const char *names[][2] = {
+      {"sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"},
+      {"avx2.pmadd.wd", "avx2.pmadd.ub.sw"},
+      {"avx512.pmaddw.d.512", "avx512.pmaddubs.w.512"}};
+  return sums +
+         call(names[target.vectorBytes / 32][areBytes], {lhs.get(), rhs.get()});
+}

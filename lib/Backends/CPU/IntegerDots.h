@@ -1,0 +1,22 @@
+//===- IntegerDots.h - Sums of products of small integers -------*- C++ -*-===//
+
+#ifndef BRAZE_BACKENDS_CPU_INTEGERDOTS_H
+#define BRAZE_BACKENDS_CPU_INTEGERDOTS_H
+
+#include "Target.h"
+#include "braze/Codegen/CodeBuilder.h"
+
+namespace braze::cpu {
+
+/// The same bits, as a vector of another number of lanes.
+codegen::Val regroup(codegen::Val x, DType dtype);
+
+/// Adds to each of `sums` the products of the neighbouring lanes that together
+/// have its bits. It takes int16 to int32, or uint8 times int8 to int16, which
+/// must not overflow; with VNNI, also those bytes to int32.
+codegen::Val addProducts(const Target &target, codegen::Val sums,
+                         codegen::Val lhs, codegen::Val rhs);
+
+} // namespace braze::cpu
+
+#endif // BRAZE_BACKENDS_CPU_INTEGERDOTS_H

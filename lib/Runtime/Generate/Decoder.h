@@ -1,0 +1,53 @@
+//===- Decoder.h - Calls a language model's entry points --------*- C++ -*-===//
+
+#ifndef BRAZE_RUNTIME_GENERATE_DECODER_H
+#define BRAZE_RUNTIME_GENERATE_DECODER_H
+
+#include "KeyValueCache.h"
+
+namespace braze::runtime {
+
+/// Turns conversations into logits, with the entry points that
+/// docs/file-format.md describes. It holds only what can be computed again.
+class Decoder {
+public:
+  /// Throws an `Error` unless `model` has those entry points.
+  Decoder(const Model &model, Poll poll);
+
+  bool hasEncoder() const { return sourceCount > 0; }
+  /// Throws an `Error` unless the model can hold the conversation.
+  void check(const Conversation &conversation) const;
+  /// As `Generator::advance`.
+  OwnedTensor computeLogits(const Conversation &conversation, int64_t kept);
+  /// Times the call that takes the last `count` tokens.
+  Profile profile(const Conversation &conversation, int64_t count);
+
+  void copyCache(const Decoder &other);
+  void dropCache();
+
+private:
+  using Call = std::function<void(std::span<const TensorView>)>;
+
+  /// Fills `attended`, unless it is for this source already.
+  void attendTo(const Conversation &conversation);
+  /// Has `call` take the tokens from the cache's end up to `end`, with logits
+  /// for the last `kept` of them.
+  void withInputs(const Sequences &sequences, int64_t end, int64_t kept,
+                  const Call &call) const;
+  /// Brings the cache up to date, and stores the logits from `firstKept` on.
+  void run(const Sequences &sequences, int64_t firstKept,
+           const HostMemory &logits);
+
+  const Model &model;
+  Poll poll;
+  const Generation &limits;
+  size_t sourceCount;
+  KeyValueCache cache;
+  /// The source that the cache is for, and what `forward` takes of that.
+  std::shared_ptr<const std::vector<StoredTensor>> source;
+  std::vector<std::shared_ptr<const DeviceTensor>> attended;
+};
+
+} // namespace braze::runtime
+
+#endif // BRAZE_RUNTIME_GENERATE_DECODER_H

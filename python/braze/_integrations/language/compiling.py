@@ -1,0 +1,151 @@
+"""From a language model of transformers to a `Generator`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from braze import _runtime
+from braze._compile.capture import capture
+from braze._compile.progress import Progress
+from braze._compile.session import Session
+from braze._compile.source import Source
+from braze._compile.verification import Verifier
+from braze._integrations.language.checkpoints import Checkpoint, open_model
+from braze._integrations.language.entry_points import (
+    EntryPoints,
+    choose_context,
+    make_encoder_inputs,
+)
+from braze._integrations.language.stand_in import make_stand_in
+from braze._run import conversion
+from braze._run.tokens import list_ids
+from braze._torch.effects.side_effects import SideEffects
+from braze._torch.gpu_tensors import lending
+from braze._torch.weight_sources import find_sources
+from braze.errors import (
+    ArtifactError,
+    CaptureError,
+    DeviceMemoryError,
+    DeviceUnavailableError,
+    InputError,
+)
+from braze.executable import Executable
+from braze.generation import Generator
+
+
+def _describe(points: EntryPoints, context: int, batch: int) -> _runtime.Generation:
+    model = points.model
+    own = json.loads(model.generation_config.to_json_string())
+    known = vars(transformers.GenerationConfig())
+    settings = {name: x for name, x in own.items() if name in known and name[0] != "_"}
+    for name in ("transformers_version", "cache_implementation"):
+        settings.pop(name, None)
+    # A `generate` of the model's own starts the decoder in a way that is not saved.
+    if type(model).generate is not transformers.GenerationMixin.generate:
+        settings |= {"decoder_start_token_id": None, "bos_token_id": None}
+    stops = list_ids(settings.get("eos_token_id"), "eos_token_id")
+    return _runtime.Generation(context, batch, points.vocabulary, stops, json.dumps(settings))
+
+
+def _capture(points: EntryPoints, context: int, batch: int, session: Session) -> list[Source]:
+    examples, shapes = points.make_examples(context, batch)
+    with points.with_steady_rotations():
+        entries = capture(points, None, None, shapes, examples, "record", session)
+    programs = [entry.program for entry in entries]
+    count = len(entries[0].example.tensors)
+    caches = range(count - points.count_caches(), count)
+    programs[0] = dataclasses.replace(programs[0], expendable_inputs=list(caches))
+    return programs
+
+
+def _verify(executable: Executable, points: EntryPoints, verifier: Verifier) -> str:
+    """Compares a prompt and the tokens after it with one call of the model that has no cache."""
+    native = _runtime.Generator(executable._model)
+    limits = executable._model.generation
+    assert limits
+    rows, length = min(limits.batch, 2), min(limits.context, 8)
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(points.vocabulary, (rows, length), generator=generator)
+    mask = torch.ones_like(ids)
+    mask[1:, : length // 4] = 0
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    with SideEffects(points.model, written=()), torch.no_grad():
+        inputs = make_encoder_inputs(points.model, rows) if points.has_encoder else []
+        source = points.encode(*inputs) if inputs else []
+        options = {"attention_mask": mask, "position_ids": positions, "use_cache": False}
+        expected = points.call_model(ids, source, **options).logits.float()
+    tokens = torch.stack([ids, positions, mask], -1).numpy()
+    try:
+        results = executable.methods["encode"](*inputs) if inputs else []
+        arrays = [conversion.fetch_array(x, "source") for x in results]
+        encoded = _runtime.Encoded(arrays) if arrays else None
+        ends = sorted({min(end, length) for end in (3, 4, 8)})
+        pieces = [
+            native.advance(_runtime.Conversation(tokens[:, :end], encoded), end - start)
+            for start, end in zip([0, *ends], ends, strict=False)
+        ]
+    except (ArtifactError, DeviceUnavailableError, DeviceMemoryError) as error:
+        return f"no: {error}"
+    actual, is_visible = torch.from_numpy(np.concatenate(pieces, 1)), mask.bool()
+    verifier.compare_rows(executable, actual[is_visible], expected[is_visible], "the logits")
+    return "yes, on a prompt and the tokens after it"
+
+
+def open_source(model: Any) -> tuple[Any, Checkpoint | None]:
+    if isinstance(model, (str, os.PathLike)):
+        return open_model(model)
+    if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
+        advice = "; pass its get_base_model()" if hasattr(model, "get_base_model") else ""
+        raise CaptureError(
+            "expected a model of transformers that can generate, or its name or folder; got "
+            f"{type(model).__name__}{advice}"
+        )
+    if model.training:
+        raise InputError("the model is in training mode; call model.eval() first")
+    return model, None
+
+
+def compile_model(
+    model: Any,
+    checkpoint: Checkpoint | None,
+    session: Session,
+    stages: Progress,
+    *,
+    context: int | None,
+    batch: int,
+    verify: bool | Mapping[str, float],
+) -> Generator:
+    verifier = Verifier(verify)
+    context = choose_context(model, context)
+    with lending(model, is_moved=True):
+        points = EntryPoints(model, narrows_cache=session.quantize in ("int8", "int4"))
+        programs = _capture(points, context, batch, session)
+        sources = find_sources(model, programs[-1].weights)
+        options: Any = {"generation": _describe(points, context, batch)}
+        if checkpoint:
+            verdict, options["read"] = "no: the weights are read one at a time", checkpoint.read
+        elif not verifier.is_on:
+            verdict = "no: verify=False"
+        elif session.quantize:
+            stages.begin("verify")
+            plain = session.unquantized().compile(programs, sources, **options)[0]
+            verdict = f"{_verify(plain, points, verifier)}, before quantizing"
+            del plain
+        else:
+            verdict = ""
+        executable, report = session.compile(programs, sources, stages.begin, **options)
+        stages.begin("verify")
+        if executable._model.state_names:
+            names = ", ".join(executable._model.state_names)
+            raise CaptureError(f"the model has state beside its cache, which calls change: {names}")
+        report.verification = verdict or _verify(executable, points, verifier)
+        report.seconds = stages.seconds
+    return Generator(executable, make_stand_in(model))

@@ -1,0 +1,311 @@
+"""Wraps a language model's own code in the entry points that the runtime's generator calls."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+from transformers.cache_utils import (
+    DynamicCache,
+    DynamicLayer,
+    DynamicSlidingWindowLayer,
+    EncoderDecoderCache,
+)
+from transformers.modeling_outputs import BaseModelOutput
+
+from braze._integrations import kv_cache
+from braze._integrations.transformers import attending_to_cache
+from braze._torch.effects.side_effects import SideEffects
+from braze._torch.effects.slots import replacing
+from braze.errors import CaptureError
+
+_AXIS = kv_cache.LENGTH_AXIS
+_PROBED_TOKENS = 3
+# For a model that states no limit, such as one with relative positions.
+_ENDLESS = 1 << 20
+
+
+class _Layout(NamedTuple):
+    """Of the keys and of the values in one layer of a cache."""
+
+    heads: tuple[int, int]
+    widths: tuple[int, int]
+    window: int | None
+
+    def make(self, batch: int, length: int, dtype: torch.dtype) -> list[Tensor]:
+        pairs = zip(self.heads, self.widths, strict=True)
+        return [torch.zeros(batch, heads, length, width, dtype=dtype) for heads, width in pairs]
+
+
+class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
+    """Writes into tensors with room to spare, and shows the model only the tokens that count."""
+
+    def __init__(self, keys: Tensor, values: Tensor, length: Any, window: int | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.keys, self.values, self.is_initialized = keys, values, True
+        self.is_sliding, self.sliding_window = window is not None, window
+        self._stores, self._length = (keys, values), length
+
+    def _find_first(self) -> Any:
+        """The oldest token that the next one attends to."""
+        window = self.sliding_window
+        return 0 if window is None else self._length - torch.sym_min(self._length, window - 1)
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
+        first, count = self._find_first(), key_states.shape[_AXIS]
+        for store, states in zip(self._stores, (key_states, value_states), strict=True):
+            store.narrow(_AXIS, self._length, count).copy_(states)
+        self._length = self._length + count
+        seen = (x.narrow(_AXIS, first, self._length - first) for x in self._stores)
+        self.keys, self.values = (x.to(key_states.dtype) for x in seen)
+        return self.keys, self.values
+
+    def get_seq_length(self) -> Any:
+        return self._length
+
+    def get_mask_sizes(self, query_length: int) -> tuple[Any, Any]:
+        first = self._find_first()
+        return self._length + query_length - first, first
+
+
+def _read_layouts(cache: Any, length: int | None) -> list[_Layout | None]:
+    """None stands for a layer that the model leaves empty."""
+    if type(cache) is not DynamicCache:
+        kind = f"its state in a {type(cache).__name__}" if cache is not None else "no cache"
+        raise CaptureError(f"the model keeps {kind}, and Braze keeps only a DynamicCache")
+    layouts: list[_Layout | None] = []
+    for layer in cache.layers:
+        name = type(layer).__name__
+        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer):
+            raise CaptureError(
+                f"the model's cache has a {name}, and Braze keeps only the keys and values of "
+                "full and of sliding-window attention"
+            )
+        if not layer.is_initialized:
+            layouts.append(None)
+            continue
+        shapes = layer.keys.shape, layer.values.shape
+        if any(len(x) != 4 or x[0] != 1 for x in shapes) or length not in (
+            None,
+            layer.get_seq_length(),
+        ):
+            raise CaptureError(f"the model's {name} does not have one key and value for each token")
+        _, heads, _, widths = zip(*shapes, strict=True)
+        layouts.append(_Layout(heads, widths, getattr(layer, "sliding_window", None)))
+    return layouts
+
+
+def _make_cache(layouts: list[_Layout | None], tensors: Iterator[Tensor], length: Any) -> Any:
+    cache: Any = DynamicCache()
+    cache.layers[:] = [
+        _Layer(next(tensors), next(tensors), length, x.window) if x else DynamicLayer()  # type: ignore[no-untyped-call]
+        for x in layouts
+    ]
+    return cache
+
+
+def _list_changing_rotations(model: Any) -> list[tuple[Any, int]]:
+    """The modules whose rotary frequencies change past some length, with that length."""
+    found = []
+    for module in model.modules():
+        kinds = getattr(module, "rope_type", None)
+        for layer_type, kind in kinds.items() if isinstance(kinds, dict) else [(None, kinds)]:
+            if kind == "longrope":
+                settings = module.config.rope_parameters
+                own = settings[layer_type] if layer_type else settings
+                found.append((module, own["original_max_position_embeddings"]))
+            elif isinstance(kind, str) and "dynamic" in kind:
+                found.append((module, module.original_max_seq_len))
+    return found
+
+
+def choose_context(model: Any, given: int | None) -> int:
+    config = model.config.get_text_config(decoder=True)
+    limits = (getattr(config, x, None) for x in ("max_target_positions", "max_position_embeddings"))
+    own = next((x for x in limits if x and x > 0), _ENDLESS)
+    steady = min((length for _, length in _list_changing_rotations(model)), default=math.inf)
+    if given is not None and given > steady:
+        raise CaptureError(
+            f"past {steady} tokens the model's rotary scaling changes the keys of earlier ones, so "
+            f"no cache can keep them; pass context={steady} or less"
+        )
+    return int(min(own, steady)) if given is None else given
+
+
+def make_encoder_inputs(model: Any, batch: int) -> list[Tensor]:
+    """An example, whose sizes are the only ones that the model takes, unless it reads text."""
+    name, encoder = model.main_input_name, model.get_encoder()
+    config = getattr(encoder, "config", model.config)
+    generator = torch.Generator().manual_seed(0)
+    if name == "input_ids":
+        ids = torch.randint(config.vocab_size, (batch, 7), generator=generator)
+        return [ids, torch.ones_like(ids)]
+    if name == "input_features" and hasattr(config, "num_mel_bins"):
+        strides = (x.stride[0] for x in encoder.children() if isinstance(x, nn.Conv1d))
+        shape = [config.num_mel_bins, config.max_source_positions * math.prod(strides)]
+    elif name == "pixel_values" and hasattr(config, "image_size"):
+        side = config.image_size
+        shape = [getattr(config, "num_channels", 3), *([side] * 2 if type(side) is int else side)]
+    else:
+        raise CaptureError(f"the model's configuration does not give the shape of its {name}")
+    return [torch.randn(batch, *shape, generator=generator).to(model.dtype)]
+
+
+class EntryPoints(nn.Module):
+    """docs/file-format.md says what each takes and gives."""
+
+    def __init__(self, model: Any, *, narrows_cache: bool) -> None:
+        """With `narrows_cache`, keys and values in float32 are stored in float16."""
+        super().__init__()
+        self.model, self.training = model, False
+        self.has_encoder: bool = model.config.is_encoder_decoder
+        self._names = set(inspect.signature(model.forward).parameters)
+        self._cross: list[_Layout | None] = []
+        self._source: list[Tensor] = []
+        try:
+            with SideEffects(model, written=()), torch.no_grad():
+                cache, self.vocabulary = self._probe()
+        except CaptureError:
+            raise
+        except Exception as error:
+            raise CaptureError(f"the model fails on a few tokens: {error!r}") from error
+        if type(cache) is EncoderDecoderCache and self.has_encoder:
+            self._cross = _read_layouts(cache.cross_attention_cache, None)
+            cache = cache.self_attention_cache
+        self._layouts = _read_layouts(cache, _PROBED_TOKENS)
+        dtypes = [x.keys.dtype for x in cache.layers if x.is_initialized]
+        if not dtypes:
+            raise CaptureError("the model leaves its cache empty")
+        self._dtype: torch.dtype = dtypes[0]
+        is_narrowed = narrows_cache and self._dtype is torch.float32
+        self._stored = torch.float16 if is_narrowed else self._dtype
+
+    def _probe(self) -> tuple[Any, int]:
+        if self.has_encoder:
+            self._source = self.encode(*make_encoder_inputs(self.model, 1))
+        ids = torch.zeros(1, _PROBED_TOKENS, dtype=torch.long)
+        result = self.call_model(ids, self._source, use_cache=True)
+        return result.get("cache"), result.logits.shape[-1]
+
+    def call_model(self, ids: Tensor, source: list[Tensor], **options: Any) -> Any:
+        """`attention_mask` and `position_ids` are the decoder's."""
+        prefix = "decoder_" if self.has_encoder else ""
+        given = {f"{prefix}input_ids": ids}
+        for name in ("attention_mask", "position_ids"):
+            if (value := options.pop(name, None)) is not None and prefix + name in self._names:
+                given[prefix + name] = value
+        if source:
+            options["encoder_outputs"] = BaseModelOutput(last_hidden_state=source[0])  # type: ignore[arg-type]
+            given |= dict(zip(["attention_mask"], source[1:], strict=False))
+        quiet = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
+        return self.model(**given, **options, **quiet)
+
+    def forward(
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        visible: Tensor,
+        earlier: Tensor,
+        kept: Tensor,
+        attended: list[Tensor],
+        caches: list[Tensor],
+    ) -> Tensor:
+        cache = _make_cache(self._layouts, iter(caches), earlier.shape[1])
+        source, crossed = attended[: len(self._source)], attended[len(self._source) :]
+        if self.has_encoder:
+            cache = EncoderDecoderCache(cache, DynamicCache())
+            widened = (x.to(self._dtype) for x in crossed)
+            cache.cross_attention_cache = _make_cache(self._cross, widened, source[0].shape[1])
+            cache.is_updated = dict.fromkeys(range(len(self._cross)), True)
+        chooses = "logits_to_keep" in self._names
+        with attending_to_cache():
+            logits: Tensor = self.call_model(
+                ids,
+                source,
+                attention_mask=torch.cat([earlier, visible], 1),
+                position_ids=positions,
+                cache=cache,
+                use_cache=True,
+                **({"logits_to_keep": kept} if chooses else {}),
+            ).logits
+        return (logits if chooses else logits[:, kept]).float()
+
+    def move(self, old: Tensor, order: Tensor, extent: Tensor, new: Tensor) -> None:
+        length = extent.shape[0]
+        new.narrow(_AXIS, 0, length).copy_(old.narrow(_AXIS, 0, length).index_select(0, order))
+
+    def encode(self, inputs: Tensor, attention_mask: Tensor | None = None) -> list[Tensor]:
+        masks = {} if attention_mask is None else {"attention_mask": attention_mask}
+        result = self.model.get_encoder()(**{self.model.main_input_name: inputs}, **masks)
+        return [result[0], *masks.values()]
+
+    def attend(self, *source: Tensor) -> list[Tensor]:
+        """One step of the decoder, of which only what it keeps of the source is left."""
+        ids = torch.zeros(source[0].shape[0], 1, dtype=torch.long)
+        cache = self.call_model(ids, list(source), use_cache=True).cache.cross_attention_cache
+        pairs = ((x.keys, x.values) for x in cache.layers if x.is_initialized)
+        return [*source, *(x.to(self._stored) for pair in pairs for x in pair)]
+
+    @contextlib.contextmanager
+    def with_steady_rotations(self) -> Iterator[None]:
+        """Within the context that `choose_context` allows, rotary frequencies never change."""
+        with contextlib.ExitStack() as stack:
+            for module, _ in _list_changing_rotations(self.model):
+                kinds = module.rope_type
+                plain = dict.fromkeys(kinds, "default") if isinstance(kinds, dict) else "default"
+                stack.enter_context(replacing(vars(module), {"rope_type": plain}))
+            yield
+
+    def make_examples(self, context: int, batch: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The options `methods` and `dynamic_shapes` of `braze.compile`."""
+        rows, most = min(batch, 2), max(context, 2)
+        count, past = min(most, 3), min(max(most - 3, 0), 2)
+        batches = {0: Dim("batch", min=1, max=batch)} if batch > 1 else {}
+        tokens = batches | {1: Dim("tokens", min=1, max=most)}
+
+        def make(layouts: list[_Layout | None], length: int) -> list[Tensor]:
+            return [y for x in layouts if x for y in x.make(rows, length, self._stored)]
+
+        source = [x.repeat_interleave(rows, 0) for x in self._source]
+        is_text = self.has_encoder and self.model.main_input_name == "input_ids"
+        lengths = {1: Dim("source", min=1)} if is_text else {}
+        crossed = make(self._cross, source[0].shape[1]) if source else []
+        of_source = [batches | lengths] * len(source)
+        of_crossed = [batches | dict.fromkeys([_AXIS] * is_text, lengths.get(1))] * len(crossed)
+        caches = make(self._layouts, 8)
+        ids = torch.zeros(rows, count, dtype=torch.long)
+        calls: dict[str, list[tuple[Any, Any]]] = {
+            "forward": [
+                (ids, tokens),
+                (torch.arange(past, past + count).repeat(rows, 1), tokens),
+                (torch.ones(rows, count, dtype=torch.bool), tokens),
+                (torch.ones(rows, past, dtype=torch.bool), batches | {1: Dim("past", max=most)}),
+                (torch.arange(2), {0: "kept"}),
+                (source + crossed, of_source + of_crossed),
+                (caches, [batches | {_AXIS: "capacity"}] * len(caches)),
+            ],
+            "move": [
+                (torch.zeros(2, 3, 4, 5, dtype=self._stored), ["rows", "heads", "room", "width"]),
+                (torch.zeros(6, dtype=torch.long), ["sequences"]),
+                (torch.zeros(3, dtype=torch.bool), ["length"]),
+                (
+                    torch.zeros(6, 3, 7, 5, dtype=self._stored),
+                    ["sequences", "heads", "capacity", "width"],
+                ),
+            ],
+        }
+        if self.has_encoder:
+            calls["encode"] = [(x, of_source[0]) for x in make_encoder_inputs(self.model, rows)]
+            calls["attend"] = list(zip(source, of_source, strict=True))
+        examples = {name: tuple(x for x, _ in pairs) for name, pairs in calls.items()}
+        return examples, {name: tuple(x for _, x in pairs) for name, pairs in calls.items()}
+
+    def count_caches(self) -> int:
+        """The inputs with which `forward` ends, and which it writes."""
+        return 2 * sum(x is not None for x in self._layouts)
