@@ -55,7 +55,7 @@ Value codegen::splitKeys(Rewriter &rewriter, AttentionOp op, Size parts) {
       });
   partial.setFusion(Fusion::Strided);
   CompositeOp joined =
-      rewriter.composite("joined_parts", Value(partial), [&](ValueRange x) {
+      rewriter.composite(joinedPartsName, Value(partial), [&](ValueRange x) {
         return joinParts(rewriter, x[0], op.getSafe());
       });
   joined.setFusion(Fusion::Rows);

@@ -62,7 +62,13 @@ class SizeRange:
 
 class Source:
     def __init__(
-        self, text: str, input_structure: str, output_structure: str, ranges: list[SizeRange], expendable_inputs: list[int], /
+        self,
+        text: str,
+        input_structure: str,
+        output_structure: str,
+        ranges: list[SizeRange],
+        expendable_inputs: list[int],
+        /,
     ) -> None: ...
 
 class Guard:

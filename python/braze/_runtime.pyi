@@ -114,7 +114,15 @@ class Profile:
 
 class Sampling:
     def __init__(
-        self, temperature: float, top_k: int, top_p: float, repetition_penalty: float, seed: int, suppressed: list[int], suppressed_at_first: list[int], /
+        self,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        repetition_penalty: float,
+        seed: int,
+        suppressed: list[int],
+        suppressed_at_first: list[int],
+        /,
     ) -> None: ...
 
 class Encoded:
@@ -139,5 +147,12 @@ class Generator:
     def feed(self, ids: Array, keeps_all: bool, /) -> Array: ...
     def profile(self, ids: Array, /) -> Profile: ...
     def generate(
-        self, prompts: Array, sampling: Sampling, most_new_tokens: int, stop_tokens: list[int], padding: int | None, listener: Callable[[list[int]], object] | None, /
+        self,
+        prompts: Array,
+        sampling: Sampling,
+        most_new_tokens: int,
+        stop_tokens: list[int],
+        padding: int | None,
+        listener: Callable[[list[int]], object] | None,
+        /,
     ) -> list[list[int]]: ...

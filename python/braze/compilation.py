@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from braze import _integrations
 from braze._compile.progress import Progress
 from braze._compile.session import Session
 from braze.errors import InputError, UnsupportedOpError
@@ -161,13 +162,13 @@ def compile_generation(
 
     The other arguments are those of `compile`.
     """
-    from braze._integrations.language import compiling
     from braze._torch.gpu_tensors import choose_device
     from braze._torch.resolve.resolver import Resolver
 
     for name, limit in (("context", 1 if context is None else context), ("batch", batch)):
         if type(limit) is not int or not 0 < limit < 2**31:
             raise InputError(f"{name} must be a positive integer below 2**31, got {limit!r}")
+    compiling = _integrations.load_language_compiler()
     with Progress(progress) as stages:
         stages.begin("capture")
         model, checkpoint = compiling.open_source(model)

@@ -414,7 +414,7 @@ def load(
     device_options: DeviceOptions = None,
     mmap: bool = False,
 ) -> Any:
-    """Loads the `Executable` or the `Generator` in a file. It holds native code, so you must trust it.
+    """Loads the `Executable` or the `Generator` in a file, which is native code: trust it first.
 
     The file, which may also be an open one, is read whole, so later changes to it do no harm.
     With `mmap`, its weights are checked and mapped instead, so that processes share them; the

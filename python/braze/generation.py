@@ -106,7 +106,9 @@ class Generator:
         def adopt(x: Any) -> Any:
             return conversion.to_torch(x.copy()) if isinstance(x, np.ndarray) else x
 
-        result = self._module.generate(adopt(inputs), *args, **{k: adopt(x) for k, x in options.items()})
+        result = self._module.generate(
+            adopt(inputs), *args, **{k: adopt(x) for k, x in options.items()}
+        )
         is_numpy = any(isinstance(x, np.ndarray) for x in (inputs, *options.values()))
         return result.numpy() if is_numpy and conversion.is_torch(result) else result
 
@@ -127,7 +129,7 @@ class Generator:
             raise InputError(f"cannot rewind to {length!r} tokens") from None
 
     def as_module(self) -> Any:
-        """A model of the source's class, for `transformers.pipeline`. It shares this one's cache."""
+        """A model of the source's class, for `transformers.pipeline`. It shares the cache."""
         if self._module is None:
             raise InputError("a loaded model has no class in transformers; call its generate()")
         return self._module

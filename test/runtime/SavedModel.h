@@ -16,6 +16,7 @@ namespace braze {
 ///   `x: float32[n]` and `index: int64[n]`.
 /// - `counter` adds the sum of `x: float32[2]` to its state, negates `x`, and
 ///   returns the state.
+/// - `language` is a random Llama with 32 tokens and a context of 16.
 /// - `raise` adds 1 to such an `x`, and returns `x.flip(0).cumsum(0) * 2`.
 /// - `positive` is `x[x > 0]`. These two are only for `sim`.
 std::string findModel(const std::string &name, const std::string &device);

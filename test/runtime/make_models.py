@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 
 import braze
 
@@ -29,6 +30,15 @@ class Counter(torch.nn.Module):
         return self.total.clone()
 
 
+def make_language_model():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=32, num_hidden_layers=1, initializer_range=0.5, eos_token_id=None, **sizes
+    )
+    torch.manual_seed(0)
+    return transformers.LlamaForCausalLM(config).eval()
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     x, index = torch.ones(2), torch.tensor([2, 0])
@@ -39,6 +49,8 @@ def main(folder):
         )
         lookup.save(folder / f"lookup-{device}.braze", metadata=[1])
         braze.compile(Counter().eval(), x, **options).save(folder / f"counter-{device}.braze")
+        language = braze.compile_generation(make_language_model(), context=16, **options)
+        language.save(folder / f"language-{device}.braze")
     for name, model in (
         ("raise", lambda x: x.add_(1).flip(0).cumsum(0) * 2),
         ("positive", lambda x: x[x > 0]),

@@ -11,8 +11,10 @@ namespace braze::codegen {
 /// `[batch, queries, heads, parts, width + 2]`. The last two columns are the
 /// part's greatest score, and its sum of weights relative to that.
 inline constexpr llvm::StringLiteral attendedPartsName = "attended_parts";
+/// The composite that takes the mean of those parts.
+inline constexpr llvm::StringLiteral joinedPartsName = "joined_parts";
 
-/// The result of `op`, by way of that composite.
+/// The result of `op`, by way of those composites.
 Value splitKeys(Rewriter &rewriter, prim::AttentionOp op, Size parts);
 
 } // namespace braze::codegen

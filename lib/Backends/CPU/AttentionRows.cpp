@@ -15,7 +15,8 @@ constexpr DType real = DType::Float32;
 
 /// Vectors run along a head's width, so keys and values are read where they
 /// lie. A task has the queries of all the heads that share a key head, its
-/// *rows*, which meet each block of keys while that is in the cache.
+/// *rows*, which meet each block of keys while that is in the cache. The rows
+/// of a *tile* have one position, and share each load.
 class RowGenerator {
 public:
   RowGenerator(ElementEmitter &emitter, AttentionOp op);
@@ -31,17 +32,19 @@ private:
   Size locateQuery(Size row) const { return locate(row) + 2; }
   Size locateMixed(Size row) const { return locate(row) + 2 + width; }
 
-  /// Runs `body` with `head` and `position` set for each of the task's rows.
-  void forEachRow(function_ref<void(Size row)> body);
-  // These take the `keys` keys from `first` on.
-  void score(Size row, Size first, Size keys);
-  /// Turns the scores into weights, and gives the factor by which the earlier
-  /// weights have shrunk.
-  Val weigh(Size row, Size first, Size keys);
-  void mix(Size row, Size first, Size keys, Val decay);
-  /// The rows that share a key head take turns to fetch the next block.
-  void prefetch(Value source, Size first, Size i);
-  void meetBlock(Size row, Size block);
+  /// Runs `body` with `head` and `position` set for each `step`th of the task's
+  /// rows.
+  void forEachRow(function_ref<void(Size row)> body, int64_t step = 1);
+  /// Fetches some columns of the next block. The tiles of a key head take
+  /// turns.
+  void prefetch(Value source, Size first, Size i, Size column, int64_t count);
+  // These take the `keys` keys from `first` on, for a tile or for its row `r`.
+  void score(Size tile, Size first, Size keys);
+  void adjustScores(Size r, Size first, Size keys);
+  /// Turns the scores into weights, and shrinks the row's earlier sums.
+  void weigh(Size tile, Size r, Size keys);
+  void mix(Size tile, Size first, Size keys);
+  void meetBlock(Size tile, Size block);
   void settle(Size row, SettledSums &sums);
   void finish(Size row);
 
@@ -51,13 +54,22 @@ private:
   /// Null unless the keys are divided into parts.
   CompositeOp parted;
   Shape query, key;
-  int64_t lanes, width, valueWidth, blockKeys, taskRows;
+  int64_t lanes, width, valueWidth, blockKeys;
   Size share, rows;
+  int64_t tileRows, taskRows;
   Val zero;
   Value state, scores;
   Size batch, keyHead, part, firstRow, head, position;
 };
 } // namespace
+
+/// A tile keeps four vectors for each row in registers.
+static int64_t chooseTileRows(Size share, int64_t lanes) {
+  int64_t rows = lanes > 8 ? 6 : 3;
+  while (mod(share, rows) != 0)
+    --rows;
+  return rows;
+}
 
 RowGenerator::RowGenerator(ElementEmitter &emitter, AttentionOp op)
     : emitter(emitter), nest(emitter.getNest()), op(op),
@@ -65,121 +77,169 @@ RowGenerator::RowGenerator(ElementEmitter &emitter, AttentionOp op)
       query(shapeOf(op.getQuery())), key(shapeOf(op.getKey())),
       lanes(emitter.getFrame().getVectorBytes() / getInfo(real).bytes),
       width(query[3].getValue()), valueWidth(shapeOf(op)[3].getValue()),
-      blockKeys(width > 64 ? 32 : 64), taskRows(key[0] * key[1] == 1 ? 4 : 16),
+      blockKeys(width > 64 ? 32 : 64),
       share(query[1] == key[1] ? 1 : floorDiv(query[1], key[1])),
-      rows(share * query[2]), zero(nest.getBuilder().number(0, real)),
+      rows(share * query[2]), tileRows(chooseTileRows(share, lanes)),
+      taskRows(int64_t(
+          llvm::alignTo(key[0] * key[1] == 1 && !parted ? 4 : 16, tileRows))),
+      zero(nest.getBuilder().number(0, real)),
       state(nest.getBuilder().allocateLocal(real, locate(taskRows).getValue())),
-      scores(nest.getBuilder().allocateLocal(real, blockKeys)) {}
+      scores(nest.getBuilder().allocateLocal(real, tileRows * blockKeys)) {}
 
-void RowGenerator::forEachRow(function_ref<void(Size)> body) {
-  nest.loop(0, min(rows - firstRow, taskRows), taskRows, [&](Size row) {
-    Index place =
-        delinearize(nest.bindInScope(nest.evaluate(firstRow + row), rows),
-                    Shape{share, query[2]});
-    head = keyHead * share + place[0];
-    position = place[1];
-    body(row);
+void RowGenerator::forEachRow(function_ref<void(Size)> body, int64_t step) {
+  Size count = floorDiv(min(rows - firstRow, taskRows), step),
+       perPosition = floorDiv(share, step);
+  nest.loop(0, count, taskRows / step, [&](Size i) {
+    Index place = delinearize(
+        nest.bindInScope(nest.evaluate(floorDiv(firstRow, step) + i),
+                         query[2] * perPosition),
+        Shape{query[2], perPosition});
+    position = place[0];
+    head = keyHead * share + place[1] * step;
+    body(i * step);
   });
 }
 
-void RowGenerator::prefetch(Value source, Size first, Size i) {
+void RowGenerator::prefetch(Value source, Size first, Size i, Size column,
+                            int64_t count) {
   if (!share.isConstant() || !emitter.isContiguousAlong(source, 3))
     return;
-  Size next = first + blockKeys +
-              floorDiv((head - keyHead * share) * blockKeys + i, share);
+  Size next =
+      first + blockKeys +
+      floorDiv((head - keyHead * share) * blockKeys + i * tileRows, share);
   int64_t line = exec::bufferAlignment / getInfo(dtypeOf(source)).bytes;
-  for (int64_t k = 0; k < shapeOf(source)[3].getValue(); k += line)
-    emitter.prefetch(source, {batch, keyHead, next, k}, /*isGathered=*/false);
+  for (int64_t k = 0; k < count; k += line)
+    emitter.prefetch(source, {batch, keyHead, next, column + k},
+                     /*isGathered=*/false);
 }
 
-void RowGenerator::score(Size row, Size first, Size keys) {
+void RowGenerator::score(Size tile, Size first, Size keys) {
   constexpr int64_t group = 4;
   nest.loop(0, ceilDiv(keys, group), blockKeys / group, [&](Size i) {
     Index own;
     for (int64_t j = 0; j < group; ++j) {
       own.push_back(
           nest.bindClamped(nest.evaluate(first + i * group + j), key[2]));
-      prefetch(op.getKey(), first, i * group + j);
+      prefetch(op.getKey(), first, i * group + j, 0, width);
     }
     Vals sums = nest.vectorLoop(
-        width, lanes, Vals(group, zero.splat(lanes)),
+        width, lanes, Vals(tileRows * group, zero.splat(lanes)),
         [&](Size k, Vals carried) {
-          Val x = nest.load(state, real, locateQuery(row) + k).padLanes(lanes);
-          for (auto [sum, each] : llvm::zip(carried, own))
-            sum = multiplyAdd(
-                x,
-                emitter.element(op.getKey(), {batch, keyHead, each, k})
-                    .to(real)
-                    .padLanes(lanes),
-                sum);
+          Vals queries;
+          for (int64_t r = 0; r < tileRows; ++r)
+            queries.push_back(nest.load(state, real, locateQuery(tile + r) + k)
+                                  .padLanes(lanes));
+          for (int64_t j = 0; j < group; ++j) {
+            Val x = emitter.element(op.getKey(), {batch, keyHead, own[j], k})
+                        .to(real)
+                        .padLanes(lanes);
+            for (int64_t r = 0; r < tileRows; ++r)
+              carried[r * group + j] =
+                  multiplyAdd(queries[r], x, carried[r * group + j]);
+          }
           return carried;
         });
-    for (Val &sum : sums)
-      sum = emitter.reduceLanes(BinaryKind::Add, sum, group);
-    sums = transpose(sums);
-    nest.store(scores, i * group + nest.lane(group),
-               (sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (int64_t r = 0; r < tileRows; ++r) {
+      Vals square;
+      for (Val sum : ArrayRef(sums).slice(r * group, group))
+        square.push_back(emitter.reduceLanes(BinaryKind::Add, sum, group));
+      square = transpose(square);
+      nest.store(scores, r * blockKeys + i * group + nest.lane(group),
+                 (square[0] + square[1]) + (square[2] + square[3]));
+    }
   });
 }
 
-Val RowGenerator::weigh(Size row, Size first, Size keys) {
-  ElementEmitter::Reduction overKeys{BinaryKind::Max, real, {keys}, 1, true};
-  Val before = nest.load(state, real, locateTop(row));
-  Val top = emitter.reduce(overKeys, [&](Val greatest, const Index &i) {
-    Index index{batch, head, position, first + i[0]};
-    Val own = capScore(op, nest.load(scores, real, i[0]));
-    if (op.getBias())
-      own = own + emitter.element(op.getBias(), index);
-    if (op.getMask())
-      own = hideScore(op, emitter.element(op.getMask(), index), own);
-    if (op.hasBand() && op.getHiding() != Hiding::Skip) {
-      auto [begin, end] = op.getBand(position);
-      Val place = nest.evaluate(index[3]);
-      own = hideScore(
-          op, (nest.evaluate(begin) <= place) & (place < nest.evaluate(end)),
-          own);
-    }
-    nest.store(scores, i[0], own);
-    return max(greatest, own);
+void RowGenerator::adjustScores(Size r, Size first, Size keys) {
+  Size start = r * blockKeys;
+  if (op.getSoftCap() || op.getBias() || op.getMask())
+    nest.vectorLoop(keys, lanes, [&](Size i) {
+      Index index{batch, head + r, position, first + i};
+      Val own = capScore(op, nest.load(scores, real, start + i));
+      if (op.getBias())
+        own = own + emitter.element(op.getBias(), index);
+      if (op.getMask())
+        own = hideScore(op, emitter.element(op.getMask(), index), own);
+      nest.store(scores, start + i, own);
+    });
+  auto hide = [&](Size from, Size to) {
+    nest.loop(max(from, 0), min(to, keys), blockKeys, [&](Size i) {
+      nest.store(scores, start + i,
+                 hideScore(op, nest.getBuilder().integer(0, DType::Bool),
+                           nest.load(scores, real, start + i)));
+    });
+  };
+  if (op.hasBand() && op.getHiding() != Hiding::Skip) {
+    auto [begin, end] = op.getBand(position);
+    hide(0, begin - first);
+    hide(end - first, keys);
+  }
+  // What follows then needs only whole vectors.
+  nest.loop(keys, ceilDiv(keys, lanes) * lanes, blockKeys, [&](Size i) {
+    nest.store(scores, start + i, zero.like(-HUGE_VAL));
   });
-  top = max(top, before);
+}
+
+void RowGenerator::weigh(Size tile, Size r, Size keys) {
+  auto fold = [&](BinaryKind kind, function_ref<Val(Val, Size)> step) {
+    return emitter.reduceLanes(
+        kind, nest.loop(0, ceilDiv(keys, lanes), blockKeys / lanes,
+                        emitter.identity(kind, real).splat(lanes),
+                        [&](Size v, const Vals &x) {
+                          return Vals{step(x[0], r * blockKeys + v * lanes +
+                                                     nest.lane(lanes))};
+                        })[0]);
+  };
+  Size row = tile + r;
+  Val before = nest.load(state, real, locateTop(row));
+  Val top = max(before, fold(BinaryKind::Max, [&](Val greatest, Size slot) {
+                  // A NaN need not pass here, since it makes its weight a NaN.
+                  Val own = nest.load(scores, real, slot);
+                  return select(own > greatest, own, greatest);
+                }));
   // While every key is hidden, the weights are zeros and not NaNs.
   Val origin = select(eq(top, -HUGE_VAL), zero, top),
       decay = expOfNonPositive(before - origin);
-  overKeys.kind = BinaryKind::Add;
-  Val total = emitter.reduce(overKeys, [&](Val sum, const Index &i) {
-    Val weight = expOfNonPositive(nest.load(scores, real, i[0]) - origin);
-    nest.store(scores, i[0], weight);
+  Val total = fold(BinaryKind::Add, [&](Val sum, Size slot) {
+    Val weight = expOfNonPositive(nest.load(scores, real, slot) - origin);
+    nest.store(scores, slot, weight);
     return sum + weight;
   });
   nest.store(state, locateTop(row), top);
   nest.store(
       state, locateTotal(row),
       multiplyAdd(nest.load(state, real, locateTotal(row)), decay, total));
-  return decay;
-}
-
-void RowGenerator::mix(Size row, Size first, Size keys, Val decay) {
-  constexpr int64_t vectors = 8;
-  nest.blockLoop(valueWidth, vectors * lanes, [&](Size start, int64_t run) {
-    Size column = start + nest.lane(run), slot = locateMixed(row) + column;
-    Val sum = nest.loop(
-        0, keys, blockKeys, zero.splat(run), [&](Size i, const Vals &x) {
-          if (start == 0 || !start.isConstant())
-            prefetch(op.getValue(), first, i);
-          return Vals{multiplyAdd(
-              nest.load(scores, real, i),
-              emitter
-                  .element(op.getValue(), {batch, keyHead, first + i, column})
-                  .to(real),
-              x[0])};
-        })[0];
-    nest.store(state, slot,
-               multiplyAdd(nest.load(state, real, slot), decay, sum));
+  nest.vectorLoop(valueWidth, lanes, [&](Size k) {
+    Size slot = locateMixed(row) + k;
+    nest.store(state, slot, nest.load(state, real, slot) * decay);
   });
 }
 
-void RowGenerator::meetBlock(Size row, Size block) {
+void RowGenerator::mix(Size tile, Size first, Size keys) {
+  int64_t vectors = tileRows == 1 ? 8 : 4;
+  nest.blockLoop(valueWidth, vectors * lanes, [&](Size start, int64_t run) {
+    Size column = start + nest.lane(run);
+    Vals sums = nest.loop(
+        0, keys, blockKeys, Vals(tileRows, zero.splat(run)),
+        [&](Size i, Vals carried) {
+          prefetch(op.getValue(), first, i, start, run);
+          Val x =
+              emitter
+                  .element(op.getValue(), {batch, keyHead, first + i, column})
+                  .to(real);
+          for (int64_t r = 0; r < tileRows; ++r)
+            carried[r] = multiplyAdd(nest.load(scores, real, r * blockKeys + i),
+                                     x, carried[r]);
+          return carried;
+        });
+    for (int64_t r = 0; r < tileRows; ++r) {
+      Size slot = locateMixed(tile + r) + column;
+      nest.store(state, slot, nest.load(state, real, slot) + sums[r]);
+    }
+  });
+}
+
+void RowGenerator::meetBlock(Size tile, Size block) {
   Size first = block * blockKeys, end = min(first + blockKeys, key[2]);
   if (op.getHiding() == Hiding::Skip) {
     first = max(first, op.getBand(position).first);
@@ -189,8 +249,12 @@ void RowGenerator::meetBlock(Size row, Size block) {
   nest.when(keys > 0, [&] {
     Size start = nest.bindInScope(nest.evaluate(first), key[2] + 1),
          count = nest.bindInScope(keys, blockKeys + 1);
-    score(row, start, count);
-    mix(row, start, count, weigh(row, start, count));
+    score(tile, start, count);
+    nest.loop(tileRows, [&](Size r) {
+      adjustScores(r, start, count);
+      weigh(tile, r, count);
+    });
+    mix(tile, start, count);
   });
 }
 
@@ -217,7 +281,9 @@ void RowGenerator::finish(Size row) {
     store(k, nest.load(state, real, locateMixed(row) + k) * factor);
   });
   if (parted) {
-    store(valueWidth, nest.load(state, real, locateTop(row)));
+    // The join must not take a part whose scores are all NaN for a hidden one.
+    store(valueWidth, select(ne(total, total), total,
+                             nest.load(state, real, locateTop(row))));
     store(valueWidth + 1, total);
   }
 }
@@ -256,7 +322,7 @@ void RowGenerator::generate(Size isChosen) {
             floorDiv(part * blocks, max(parts, 1)),
             floorDiv((part + 1) * blocks, max(parts, 1)),
             [&](Size block) {
-              forEachRow([&](Size row) { meetBlock(row, block); });
+              forEachRow([&](Size tile) { meetBlock(tile, block); }, tileRows);
             },
             [&] { forEachRow([&](Size row) { settle(row, sums); }); });
 

@@ -40,6 +40,9 @@ private:
   Value padInput(ConvolutionOp convolution, Value input);
 
   Value packRight();
+  /// Has the look-ups in a table read the panels of its transpose, so that tied
+  /// embeddings are stored once.
+  void shareWithLookUps(int64_t width);
   /// Null unless there are too few columns to fill a vector.
   Value takeFewColumns();
   Value takePlanes(ConvolutionOp convolution);
@@ -87,6 +90,23 @@ Value Packer::padInput(ConvolutionOp convolution, Value input) {
   return builder.pad(builder.slice(input, skipped, kept), starts, padded);
 }
 
+void Packer::shareWithLookUps(int64_t width) {
+  auto transpose = rhs.getDefiningOp<TransposeOp>();
+  if (!transpose || transpose.getType().getRank() != 2 ||
+      !transpose.getInput().getDefiningOp<WeightOp>())
+    return;
+  Value table = transpose.getInput();
+  for (Operation *user : llvm::to_vector(table.getUsers())) {
+    auto gather = dyn_cast<GatherOp>(user);
+    if (!gather || gather.getSource() != table || dependsOnWeightsAlone(gather))
+      continue;
+    Builder there(builder, gather);
+    Value panels = packPanels(there, there.transpose(table, {1, 0}), width);
+    gather->setOperands({DequantizeOp::emit(there, typeOf(rhs), panels),
+                         gather.getIndices()[1], gather.getIndices()[0]});
+  }
+}
+
 Value Packer::packRight() {
   // With many panels, it pays to copy a left side that is transposed.
   constexpr int64_t leastColumnsToCopy = 48;
@@ -107,6 +127,7 @@ Value Packer::packRight() {
   }
   int64_t width =
       target.choosePanelVectors(problem.rows, problem.columns, dtype) * lanes;
+  shareWithLookUps(width);
   return keep(
       packedContractionName,
       ranges.guess(problem.columns) >= leastColumnsToCopy ? Fusion::Contiguous

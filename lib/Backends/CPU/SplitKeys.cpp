@@ -56,6 +56,11 @@ struct SplitKeysPass : cpu::impl::SplitKeysPassBase<SplitKeysPass> {
         op.erase();
       }
     });
+    // The parts are few, so each step of their join is quickest by itself.
+    getOperation().walk([](CompositeOp op) {
+      if (op.getName() == codegen::joinedPartsName)
+        op.expand();
+    });
   }
 };
 } // namespace

@@ -85,6 +85,17 @@ Size ElementEmitter::estimateWork() const {
   return floorDiv(steps, lanes);
 }
 
+/// The ops that unpack a quantized weight, which each term repeats by design.
+static int countUnpacking(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !(op->hasTrait<Elementwise>() || op->hasTrait<View>()))
+    return 0;
+  int count = op->hasTrait<Elementwise>();
+  for (Value operand : op->getOperands())
+    count += countUnpacking(operand);
+  return count;
+}
+
 void ElementEmitter::recordSteps() {
   constexpr double most = 0x1p60;
   double apart = 0;
@@ -92,7 +103,8 @@ void ElementEmitter::recordSteps() {
     if (op->getNumResults())
       apart +=
           LoopNest::countTypically(typeOf(op->getResult(0)).getNumElements()) *
-          LoopNest::countTypically(countTerms(op));
+          LoopNest::countTypically(countTerms(op)) *
+          (isa<MatmulOp>(op) ? 1 + countUnpacking(op->getOperand(1)) : 1);
   });
   kernel->setAttr(exec::stepsAttrName, builder.getDenseI64ArrayAttr(
                                            {int64_t(std::min(steps, most)),

@@ -75,11 +75,32 @@ static bool haveSameValues(const StoredTensor &a, const StoredTensor &b) {
   return a.spec.str() == b.spec.str() && a.bytes == b.bytes;
 }
 
+static std::vector<size_t> findTwins(std::span<const StoredTensor> source,
+                                     size_t batch) {
+  std::vector<size_t> twins(batch);
+  for (size_t i = 0; i < batch; ++i) {
+    auto agrees = [&](const StoredTensor &tensor) {
+      size_t bytes = tensor.bytes.size() / batch;
+      return !tensor.bytes.compare(i * bytes, bytes, tensor.bytes,
+                                   twins[i] * bytes, bytes);
+    };
+    while (twins[i] < i && !std::ranges::all_of(source, agrees))
+      ++twins[i];
+  }
+  return twins;
+}
+
 void Decoder::attendTo(const Conversation &conversation) {
   if (!hasEncoder())
     return;
   expect(conversation.source != nullptr,
          "the model has an encoder, which has not been given its input");
+  size_t batch = conversation.sequences.size();
+  for (const StoredTensor &tensor : *conversation.source)
+    expect(!tensor.spec.shape.empty() &&
+               tensor.spec.shape[0].size == int64_t(batch),
+           "got {} sequences, where the encoder's result is {}", batch,
+           tensor.spec.str());
   if (source == conversation.source ||
       (source &&
        std::ranges::equal(*source, *conversation.source, haveSameValues))) {
@@ -102,6 +123,7 @@ void Decoder::attendTo(const Conversation &conversation) {
     return reinterpret_cast<int64_t>(attended[i]->getView().data);
   };
   model.run(inputs, entry, {.allocateResult = allocate, .poll = poll});
+  twins = findTwins(*conversation.source, batch);
   source = conversation.source;
 }
 
@@ -170,7 +192,7 @@ OwnedTensor Decoder::computeLogits(const Conversation &conversation,
       HostMemory(batch * kept * limits.vocabulary * int64_t(sizeof(float)))};
   try {
     attendTo(conversation);
-    cache.prepareFor(sequences, length - kept);
+    cache.prepareFor(sequences, length - kept, twins);
     run(sequences, length - kept, logits.memory);
   } catch (const Error &error) {
     if (error.getKind() == Error::Kind::DeviceLost)
@@ -183,7 +205,7 @@ OwnedTensor Decoder::computeLogits(const Conversation &conversation,
 Profile Decoder::profile(const Conversation &conversation, int64_t count) {
   computeLogits(conversation, 1);
   int64_t length = countTokens(conversation.sequences);
-  cache.prepareFor(conversation.sequences, length - count);
+  cache.prepareFor(conversation.sequences, length - count, twins);
   Profile profile;
   withInputs(conversation.sequences, length, 1, [&](auto inputs) {
     profile = Profile::measure(model, inputs, 0);
@@ -195,6 +217,7 @@ void Decoder::copyCache(const Decoder &other) {
   cache.copyFrom(other.cache);
   source = other.source;
   attended = other.attended;
+  twins = other.twins;
 }
 
 void Decoder::dropCache() {

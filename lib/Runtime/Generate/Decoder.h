@@ -23,6 +23,7 @@ public:
   Profile profile(const Conversation &conversation, int64_t count);
 
   void copyCache(const Decoder &other);
+  void truncateCache(int64_t length) { cache.truncate(length); }
   void dropCache();
 
 private:
@@ -46,6 +47,8 @@ private:
   /// The source that the cache is for, and what `forward` takes of that.
   std::shared_ptr<const std::vector<StoredTensor>> source;
   std::vector<std::shared_ptr<const DeviceTensor>> attended;
+  /// For each sequence, the first whose part of the source is the same.
+  std::vector<size_t> twins;
 };
 
 } // namespace braze::runtime

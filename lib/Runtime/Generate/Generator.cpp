@@ -61,8 +61,11 @@ void Generator::rewind(int64_t length) {
     throw Error(Error::Kind::Input,
                 fmt::format("cannot rewind to {} tokens, since {} are held",
                             length, held));
+  if (length == 0)
+    state->held.sequences.clear();
   for (std::vector<Token> &sequence : state->held.sequences)
     sequence.resize(length);
+  state->decoder.truncateCache(length);
 }
 
 void Generator::encode(std::span<const TensorView> inputs) {

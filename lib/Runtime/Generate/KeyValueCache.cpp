@@ -42,15 +42,18 @@ KeyValueCache::Tensor KeyValueCache::move(size_t i, const Tensor &source,
   return spare;
 }
 
-void KeyValueCache::prepareFor(const Sequences &wanted, int64_t most) {
+void KeyValueCache::prepareFor(const Sequences &wanted, int64_t most,
+                               std::span<const size_t> sources) {
   constexpr int64_t leastCapacity = 256;
-  // Beams change places, so a sequence may go on from any row.
+  // Beams change places, so a sequence may go on from another row.
   std::vector<int64_t> order = countUpTo(wanted.size());
   int64_t length = std::min(most, getLength());
   for (size_t i = 0; i < wanted.size() && length > 0; ++i) {
     int64_t best = -1;
     for (size_t step = 0; step < rows.size() && best < length; ++step) {
       size_t row = (i + step) % rows.size();
+      if (!sources.empty() && sources[row] != sources[i])
+        continue;
       int64_t shared =
           std::ranges::mismatch(rows[row], wanted[i]).in1 - rows[row].begin();
       if (shared > best) {
@@ -62,11 +65,8 @@ void KeyValueCache::prepareFor(const Sequences &wanted, int64_t most) {
   }
 
   int64_t needed = countTokens(wanted);
-  if (needed <= capacity && order == countUpTo(rows.size())) {
-    for (std::vector<Token> &row : rows)
-      row.resize(length);
-    return;
-  }
+  if (needed <= capacity && order == countUpTo(rows.size()))
+    return truncate(length);
   int64_t grown = std::max(length ? capacity : 0, leastCapacity);
   while (grown < needed)
     grown *= 2;
@@ -82,6 +82,11 @@ void KeyValueCache::prepareFor(const Sequences &wanted, int64_t most) {
   tensors = std::move(moved);
   rows.resize(wanted.size());
   extend(wanted, length);
+}
+
+void KeyValueCache::truncate(int64_t length) {
+  for (std::vector<Token> &row : rows)
+    row.resize(std::min(length, std::ssize(row)));
 }
 
 void KeyValueCache::extend(const Sequences &wanted, int64_t length) {

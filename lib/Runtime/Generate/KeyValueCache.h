@@ -18,8 +18,12 @@ public:
       : model(model), specs(specs) {}
 
   /// Keeps as much as it can of the start of `wanted`, up to `most` tokens, and
-  /// makes room for the rest.
-  void prepareFor(const Sequences &wanted, int64_t most);
+  /// makes room for the rest. A sequence may go on from another's row, unless
+  /// they have different `sources`.
+  void prepareFor(const Sequences &wanted, int64_t most,
+                  std::span<const size_t> sources);
+  /// Forgets the tokens after `length`.
+  void truncate(int64_t length);
   int64_t getLength() const { return countTokens(rows); }
   /// Notes that the model has written the tokens of `wanted` up to `length`.
   void extend(const Sequences &wanted, int64_t length);

@@ -14,6 +14,7 @@ from braze._compile.session import STAGES, Session
 from braze._compile.source import Source, WeightSources
 from braze._run import installation, plugins
 from braze._run.files import replace_text
+from braze.compilation import compile_generation
 from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
 
 
@@ -42,26 +43,46 @@ def _read_model(
         raise CaptureError(f"cannot read {path}: {error}") from None
 
 
+def _names_language_model(path: Path) -> bool:
+    """Whether it is a folder, or may be a name on the Hugging Face Hub."""
+    is_name = not path.is_absolute() and len(path.parts) <= 2 and not path.exists()
+    return path.is_dir() or (is_name and path.suffix not in (".pt", ".pth", ".pt2", ".mlir"))
+
+
+def _compile_language_model(options: argparse.Namespace, shared: dict[str, Any]) -> None:
+    if options.calls or options.emit != "braze" or options.seed is not None:
+        raise InputError("a language model takes no --input, --method, --emit or --seed")
+    batch = 1 if options.batch is None else options.batch
+    compiled = compile_generation(options.model, context=options.context, batch=batch, **shared)
+    compiled.save(options.output or f"{options.model.absolute().name}.braze")
+
+
 def _compile(options: argparse.Namespace) -> None:
     if options.runner and options.emit != "executable":
         raise InputError("--runner needs --emit=executable")
     for path in options.plugin:
         plugins.load_library(path)
+    cores = options.tensor_cores
+    shared = {
+        "device": options.device,
+        "arch": options.arch or "native",
+        "device_options": None if cores is None else {"tensor_cores": cores},
+        "precision": options.precision,
+        "without": [name for names in options.without for name in names.split(",")],
+        "quantize": options.quantize,
+        "cache": not options.no_cache,
+    }
+    if _names_language_model(options.model):
+        _compile_language_model(options, shared)
+        return
+    if options.context is not None or options.batch is not None:
+        raise InputError("--context and --batch are for a language model's folder or name")
     resolver = None
     if options.model.suffix != ".mlir":
         from braze._torch.resolve.resolver import Resolver
 
         resolver = Resolver()
-    cores = options.tensor_cores
-    session = Session(
-        options.device,
-        options.arch or "native",
-        device_options=None if cores is None else {"tensor_cores": cores},
-        precision=options.precision,
-        without=[name for names in options.without for name in names.split(",")],
-        cache=not options.no_cache,
-        resolver=resolver,
-    )
+    session = Session(**shared, resolver=resolver)
     checks = options.emit != "aten"
     programs, sources = _read_model(options.model, options.calls, session, checks=checks)
     if options.emit in ("braze", "executable"):
@@ -102,7 +123,10 @@ def braze_compile() -> None:
         prog="braze-compile", description="Compiles a saved model to native code."
     )
     parser.add_argument(
-        "model", type=Path, help="a .pt or .pt2 file, or a .mlir file without weights"
+        "model",
+        type=Path,
+        help="a .pt or .pt2 file, a .mlir file without weights, or the folder or name of a "
+        "Hugging Face language model",
     )
     for name, description in (
         (
@@ -132,6 +156,9 @@ def braze_compile() -> None:
         help="native, portable, x86-64-v3, aarch64, sm_90, ...; may be repeated",
     )
     parser.add_argument("--precision", choices=("strict", "default", "fast"), default="default")
+    parser.add_argument("--quantize", choices=("bfloat16", "float16", "int8", "int4"))
+    parser.add_argument("--context", type=int, help="a language model's most tokens in a sequence")
+    parser.add_argument("--batch", type=int, help="a language model's most sequences at once")
     parser.add_argument("--seed", type=int, help="makes the model's random numbers repeatable")
     parser.add_argument(
         "--tensor-cores", action=argparse.BooleanOptionalAction, help="a GPU uses them by default"

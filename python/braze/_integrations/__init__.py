@@ -6,9 +6,12 @@ A library is looked up among the modules that are loaded, so none is imported fo
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Mapping
 from typing import Any
+
+from braze.errors import CaptureError
 
 
 def adapting(caches: Mapping[str, Any]) -> contextlib.AbstractContextManager[object]:
@@ -18,6 +21,14 @@ def adapting(caches: Mapping[str, Any]) -> contextlib.AbstractContextManager[obj
     from braze._integrations import transformers
 
     return transformers.without_shortcuts(caches.values())
+
+
+def load_language_compiler() -> Any:
+    if not importlib.util.find_spec("transformers"):
+        raise CaptureError("a language model needs transformers; install braze[transformers]")
+    from braze._integrations.language import compiling
+
+    return compiling
 
 
 def find_implied_keywords(model: Any) -> dict[str, Any]:

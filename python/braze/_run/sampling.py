@@ -31,13 +31,15 @@ _HARMLESS = ("use_cache", "length_penalty", "early_stopping")
 def _take_number(options: dict[str, Any], name: str, kind: type) -> Any:
     value = options.pop(name, None)
     if value is not None and not isinstance(value, kind):
-        raise InputError(f"{name} must be {'an integer' if kind is numbers.Integral else 'a number'}, got {value!r}")
+        wanted = "an integer" if kind is numbers.Integral else "a number"
+        raise InputError(f"{name} must be {wanted}, got {value!r}")
     return value
 
 
 def _take_sampling(options: dict[str, Any]) -> _runtime.Sampling:
     temperature, top_p, penalty = (
-        _take_number(options, x, numbers.Real) for x in ("temperature", "top_p", "repetition_penalty")
+        _take_number(options, x, numbers.Real)
+        for x in ("temperature", "top_p", "repetition_penalty")
     )
     top_k, seed = (_take_number(options, x, numbers.Integral) for x in ("top_k", "seed"))
     if not options.pop("do_sample", False):
@@ -50,11 +52,15 @@ def _take_sampling(options: dict[str, Any]) -> _runtime.Sampling:
     names = ("suppress_tokens", "begin_suppress_tokens")
     suppressed, at_first = (list_ids(options.pop(x, None), x) for x in names)
     temperature, top_p, penalty = (1.0 if x is None else x for x in (temperature, top_p, penalty))
-    return _runtime.Sampling(temperature, top_k or 0, top_p, penalty, int(seed) % 2**64, suppressed, at_first)
+    return _runtime.Sampling(
+        temperature, top_k or 0, top_p, penalty, int(seed) % 2**64, suppressed, at_first
+    )
 
 
 def _take_length(options: dict[str, Any], prompt: int) -> int:
-    new, whole = (_take_number(options, x, numbers.Integral) for x in ("max_new_tokens", "max_length"))
+    new, whole = (
+        _take_number(options, x, numbers.Integral) for x in ("max_new_tokens", "max_length")
+    )
     count = new if new is not None else _NEW_TOKENS if whole is None else whole - prompt
     return max(min(int(count), sys.maxsize), 0)
 
@@ -65,7 +71,9 @@ def _refuse_others(options: dict[str, Any], given: dict[str, Any]) -> None:
         if value is None or name in _HARMLESS or (is_number and value == (name in _FACTORS)):
             continue
         advice = "" if name in given else f", which the model's settings have; pass {name}=None"
-        raise InputError(f"a loaded model generates without transformers, and cannot honour '{name}'{advice}")
+        raise InputError(
+            f"a loaded model generates without transformers, and cannot honour '{name}'{advice}"
+        )
 
 
 def _find_mask(ids: Array, given: Any, padding: int | None, stops: list[int]) -> Array:
@@ -73,7 +81,9 @@ def _find_mask(ids: Array, given: Any, padding: int | None, stops: list[int]) ->
         is_padded = padding is not None and padding not in stops
         return np.asarray(ids != padding if is_padded else np.ones_like(ids), np.int64)
     if (mask := read_ids(given, "attention_mask")).shape != ids.shape:
-        raise InputError(f"the mask has the shape {list(mask.shape)}, and the ids {list(ids.shape)}")
+        raise InputError(
+            f"the mask has the shape {list(mask.shape)}, and the ids {list(ids.shape)}"
+        )
     return mask
 
 
@@ -98,10 +108,15 @@ def generate(
         mask = _find_mask(ids, mask, pad, stops)
     else:
         is_text = len(encoder.inputs) > 1
-        source = [read_ids(inputs, "input_ids") if is_text else conversion.fetch_array(inputs, "inputs")]
+        source = [
+            read_ids(inputs, "input_ids") if is_text else conversion.fetch_array(inputs, "inputs")
+        ]
         source += [_find_mask(source[0], mask, None, stops)] if is_text else []
         start, prompt = (start or first)[:1], options.pop("decoder_input_ids", None)
-        ids = read_ids(prompt if prompt is not None or not start else [start] * len(source[0]), "decoder_input_ids")
+        ids = read_ids(
+            prompt if prompt is not None or not start else [start] * len(source[0]),
+            "decoder_input_ids",
+        )
         if start and (ids[:, 0] != start[0]).all():
             ids = np.insert(ids, 0, start[0], axis=1)
         mask = np.ones_like(ids)

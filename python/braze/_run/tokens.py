@@ -18,7 +18,9 @@ def _read_integers(value: Any, name: str) -> Array:
     except ValueError:
         raise InputError(f"the rows of '{name}' must have one length") from None
     is_whole = array.dtype.kind in "biu" or (
-        array.dtype.kind == "f" and ("mask" in name or not array.size) and np.isin(array, (0, 1)).all()
+        array.dtype.kind == "f"
+        and ("mask" in name or not array.size)
+        and np.isin(array, (0, 1)).all()
     )
     if not is_whole:
         raise InputError(f"'{name}' must hold integers, got {conversion.dtype_name(array)}")

@@ -17,19 +17,22 @@ LAYERS = [
     ("_run", "device"),
     ("_compile.diagnostics", "_compile.source", "profiling", "reporting"),
     ("executable",),
+    ("generation",),
     ("_compile.code_cache", "_compile.progress", "_compile.session"),
     ("_torch.compat",),
     ("_torch", "_integrations.transformers"),
     ("_torch.record",),
     ("_torch.fx", "_torch.resolve", "_torch.torchscript"),
     ("_compile", "_torch.train"),
-    ("_integrations.lightning_steps",),
+    ("_integrations.lightning_steps", "_integrations.language"),
     ("compilation", "training", "lightning", "transformers", "_integrations.dynamo"),
     ("_cli", ""),
 ]
 # These imports happen within a function, when PyTorch is known to be loaded.
 LATE_IMPORTS = {
     ("_integrations", "_integrations.transformers"),
+    ("_integrations", "_integrations.language.compiling"),
+    ("executable", "generation"),
     ("executable", "_torch.compiled_module"),
     ("_run.loaded_torch", "_torch.compat"),
     ("_torch.record.model_recorder", "_torch.resolve.decomposition_tables"),

@@ -193,10 +193,17 @@ static Value rewrite(Builder &builder, Operation *op) {
         return keepsShape ? sinkComposite(builder, composite, *permutation)
                           : Value();
       })
+      .Case([&](UpdateSliceOp update) {
+        // An argument, such as a cache, would be copied whole, twice.
+        Value base = update.getBase();
+        while (auto earlier = base.getDefiningOp<UpdateSliceOp>())
+          base = earlier.getBase();
+        return isa<mlir::BlockArgument>(base) ? Value()
+                                              : sink(builder, op, *permutation);
+      })
       .Default([&](Operation *) {
         return op->hasTrait<Elementwise>() ||
-                       isa<ConcatOp, SliceOp, UpdateSliceOp, ReduceOp,
-                           ReduceWindowOp>(op)
+                       isa<ConcatOp, SliceOp, ReduceOp, ReduceWindowOp>(op)
                    ? sink(builder, op, *permutation)
                    : Value();
       });

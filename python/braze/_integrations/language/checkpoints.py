@@ -145,7 +145,9 @@ class Checkpoint:
             if not saved:
                 raise CaptureError(f"the saved model lacks the weight '{keys[0]}'")
             # As in transformers, tied weights that were saved with other values stay apart.
-            apart = (y for y in saved[1:] if not self._read_key(y, x).equal(self._read_key(saved[0], x)))
+            apart = (
+                y for y in saved[1:] if not self._read_key(y, x).equal(self._read_key(saved[0], x))
+            )
             sources = dict.fromkeys(keys, saved[0]) | {key: key for key in apart}
             for source in dict.fromkeys(sources.values()):
                 memory = zeros.narrow(0, len(self._keys) * _ALIGNMENT, x.numel())

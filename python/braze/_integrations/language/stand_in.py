@@ -40,7 +40,9 @@ def _find_token_layer(cache: Any, batch: int) -> Any:
     has_encoder = type(cache) is EncoderDecoderCache
     own = cache.self_attention_cache if has_encoder else cache
     if type(own) is not DynamicCache:
-        raise InputError(f"a compiled language model keeps its own cache, and no {type(own).__name__}")
+        raise InputError(
+            f"a compiled language model keeps its own cache, and no {type(own).__name__}"
+        )
     if own.layers and type(own.layers[0]) is _TokenLayer:
         return own.layers[0]
     if own.get_seq_length():

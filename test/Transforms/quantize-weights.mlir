@@ -1,0 +1,42 @@
+// RUN: braze-opt %s --quantize-weights="format=int4 width=16" --hoist-weights | FileCheck %s
+
+!rows = !prim.tensor<[n, 64], f32>
+!square = !prim.tensor<[64, 64], f32>
+!ids = !prim.tensor<[n, 64], i64>
+
+// The rounding is hoisted, and the widening is not.
+// CHECK-LABEL: @product
+// CHECK-COUNT-4: exec.prepared
+// CHECK-NEXT: %[[W:.*]] = prim.dequantize {{.*}} zeros {{.*}} (!prim.tensor<[4, 8, 16, 4], ui8>,
+// CHECK-NEXT: prim.matmul %arg0, %[[W]]
+func.func @product(%x: !rows) -> !rows {
+  %w = prim.weight "w" : !square
+  %0 = prim.matmul %x, %w : (!rows, !square) -> !rows
+  return %0 : !rows
+}
+
+// A table keeps 8 bits, in one copy that the product shares.
+// CHECK-LABEL: @tied
+// CHECK: exec.prepared [[CODES:[0-9]+]] : !prim.tensor<[4, 32, 16, 2], i8>
+// CHECK: prim.gather
+// CHECK: exec.prepared [[CODES]] :
+// CHECK: prim.matmul
+func.func @tied(%rows: !ids) -> !rows {
+  %table = prim.weight "table" : !square
+  %i = prim.iota : !prim.tensor<[64], i64>
+  %columns = prim.broadcast %i axes [1] : (!prim.tensor<[64], i64>) -> !ids
+  %0 = prim.gather %table[%rows, %columns] : (!square, !ids, !ids) -> !rows
+  %w = prim.transpose %table [1, 0] : (!square) -> !square
+  %1 = prim.matmul %0, %w : (!rows, !square) -> !rows
+  return %1 : !rows
+}
+
+// CHECK-LABEL: @small_or_given
+// CHECK-NOT: prim.dequantize
+// CHECK-LABEL: @prepare
+func.func @small_or_given(%x: !rows, %y: !square) -> !prim.tensor<[n, 8], f32> {
+  %w = prim.weight "router" : !prim.tensor<[64, 8], f32>
+  %0 = prim.matmul %x, %y : (!rows, !square) -> !rows
+  %1 = prim.matmul %0, %w : (!rows, !prim.tensor<[64, 8], f32>) -> !prim.tensor<[n, 8], f32>
+  return %1 : !prim.tensor<[n, 8], f32>
+}
