@@ -281,9 +281,7 @@ void RowGenerator::finish(Size row) {
     store(k, nest.load(state, real, locateMixed(row) + k) * factor);
   });
   if (parted) {
-    // The join must not take a part whose scores are all NaN for a hidden one.
-    store(valueWidth, select(ne(total, total), total,
-                             nest.load(state, real, locateTop(row))));
+    store(valueWidth, nest.load(state, real, locateTop(row)));
     store(valueWidth + 1, total);
   }
 }

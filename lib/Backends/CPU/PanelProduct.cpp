@@ -107,10 +107,8 @@ PanelProductGenerator::PanelProductGenerator(ElementEmitter &emitter,
       lanes(target.getLanes(real)), vectors(width / lanes) {
   // Beside the sums: the panel's codes, a row's, a product, and the nibbles'
   // mask.
-  int64_t spare = target.registers - vectors - (bits == 4 ? 3 : 2);
+  int64_t spare = target.registers - vectors - 3;
   tileRows = std::clamp<int64_t>(spare / vectors, 1, 6);
-  if (const char *x = getenv("ROWS"))
-    tileRows = atoi(x); // TUNE
   totals = builder.allocateLocal(real, tileRows * width);
 }
 
@@ -129,8 +127,6 @@ Val PanelProductGenerator::loadTerms(Size row, Size group, Size term) {
 
 void PanelProductGenerator::prefetch(Value operand, const Index &index,
                                      int64_t count, int64_t distance) {
-  if (const char *x = getenv("AHEAD"))
-    distance = distance * atoi(x) / 2048; // TUNE
   Value start = emitter.addressOf(operand, inPanel(index));
   for (int64_t offset = 0; offset < count * getInfo(dtypeOf(operand)).bytes;
        offset += exec::bufferAlignment)
@@ -191,9 +187,8 @@ Vals PanelProductGenerator::sumNibbles(const Index &tile, Size group) {
     }
     return sums;
   };
-  Vals sums = nest.loop(
-      words, zeroed, step,
-      /*mostUnrolled=*/tile.size() == 1 || getenv("UNROLL") ? words : 1);
+  Vals sums = nest.loop(words, zeroed, step,
+                        /*mostUnrolled=*/tile.size() == 1 ? words : 1);
   if (!target.hasVnni)
     for (Val &sum : sums)
       sum = addProducts(target, zero, sum, sum.like(1).splat(2 * lanes));
