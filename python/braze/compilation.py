@@ -183,9 +183,10 @@ def compile_generation(
             cache=cache,
             resolver=Resolver(decompositions, fallback=fallback),
         )
-        return compiling.compile_model(
+        generator: Generator = compiling.compile_model(
             model, checkpoint, session, stages, context=context, batch=batch, verify=verify
         )
+    return generator
 
 
 def check(

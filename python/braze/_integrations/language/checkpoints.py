@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from transformers import core_model_loading as loading
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.initialization import no_init_weights
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file, has_file
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils.hub import cached_file, has_file
 
 from braze.errors import CaptureError
 
@@ -56,7 +57,7 @@ def _build_without_weights(config: Any) -> Any:
     def hollow(_: nn.Module, __: str, x: nn.Parameter) -> nn.Parameter:
         return x if x.is_meta else nn.Parameter(torch.empty_like(x, device="meta"), False)
 
-    hooks = torch.nn.modules.module
+    hooks: Any = torch.nn.modules.module
     with hooks.register_module_parameter_registration_hook(hollow), no_init_weights():
         model = _choose_loader(config).from_config(config, dtype=torch.float32)
     model.tie_weights()

@@ -44,7 +44,7 @@ from braze.generation import Generator
 def _describe(points: EntryPoints, context: int, batch: int) -> _runtime.Generation:
     model = points.model
     own = json.loads(model.generation_config.to_json_string())
-    known = vars(transformers.GenerationConfig())
+    known = vars(transformers.GenerationConfig())  # type: ignore[no-untyped-call]
     settings = {name: x for name, x in own.items() if name in known and name[0] != "_"}
     for name in ("transformers_version", "cache_implementation"):
         settings.pop(name, None)

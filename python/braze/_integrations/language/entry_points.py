@@ -26,6 +26,7 @@ from braze._torch.effects.slots import replacing
 from braze.errors import CaptureError
 
 _AXIS = kv_cache.LENGTH_AXIS
+_KEPT_LAYERS: tuple[type, ...] = DynamicLayer, DynamicSlidingWindowLayer
 _PROBED_TOKENS = 3
 # For a model that states no limit, such as one with relative positions.
 _ENDLESS = 1 << 20
@@ -80,9 +81,10 @@ def _read_layouts(cache: Any, length: int | None) -> list[_Layout | None]:
         kind = f"its state in a {type(cache).__name__}" if cache is not None else "no cache"
         raise CaptureError(f"the model keeps {kind}, and Braze keeps only a DynamicCache")
     layouts: list[_Layout | None] = []
+    layer: Any
     for layer in cache.layers:
         name = type(layer).__name__
-        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer):
+        if type(layer) not in _KEPT_LAYERS:
             raise CaptureError(
                 f"the model's cache has a {name}, and Braze keeps only the keys and values of "
                 "full and of sliding-window attention"
@@ -91,10 +93,8 @@ def _read_layouts(cache: Any, length: int | None) -> list[_Layout | None]:
             layouts.append(None)
             continue
         shapes = layer.keys.shape, layer.values.shape
-        if any(len(x) != 4 or x[0] != 1 for x in shapes) or length not in (
-            None,
-            layer.get_seq_length(),
-        ):
+        has_length = length in (None, layer.get_seq_length())
+        if not has_length or any(len(x) != 4 or x[0] != 1 for x in shapes):
             raise CaptureError(f"the model's {name} does not have one key and value for each token")
         _, heads, _, widths = zip(*shapes, strict=True)
         layouts.append(_Layout(heads, widths, getattr(layer, "sliding_window", None)))
@@ -201,7 +201,7 @@ class EntryPoints(nn.Module):
             if (value := options.pop(name, None)) is not None and prefix + name in self._names:
                 given[prefix + name] = value
         if source:
-            options["encoder_outputs"] = BaseModelOutput(last_hidden_state=source[0])  # type: ignore[arg-type]
+            options["encoder_outputs"] = BaseModelOutput(last_hidden_state=source[0])
             given |= dict(zip(["attention_mask"], source[1:], strict=False))
         quiet = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
         return self.model(**given, **options, **quiet)

@@ -187,8 +187,9 @@ def make_stand_in(model: Any) -> Any:
         return nn.Parameter(empty, requires_grad=False) if isinstance(x, nn.Parameter) else empty
 
     twin = copy.deepcopy(model, {id(x): hollow(x) for x in (*model.parameters(), *model.buffers())})
+    kind: Any = type(model)
+    stand_in: Any = object.__new__(_derive(kind))
     # The compiled code has the model's hooks in it.
-    stand_in: Any = object.__new__(_derive(type(model)))
     hooks = {name: x for name, x in vars(nn.Module()).items() if "hook" in name}
     vars(stand_in).update(vars(twin) | hooks)
     vars(stand_in).pop("forward", None)
