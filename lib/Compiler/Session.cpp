@@ -5,10 +5,12 @@
 #include "braze/Compiler/Pipelines.h"
 #include "braze/Dialect/Prim/IR/Prim.h"
 #include "braze/Support/SizeConditions.h"
+#include "braze/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <fstream>
@@ -130,11 +132,19 @@ OwnedModule Session::toPrim() {
   advance(*module, "prim", "", [&](mlir::OpPassManager &passes) {
     addPrimPipeline(passes, getResolver());
   });
+  auto mark = mlir::UnitAttr::get(&context);
+  llvm::StringSet<> exact;
   for (auto [function, source] :
-       llvm::zip(module->getOps<mlir::func::FuncOp>(), sources))
+       llvm::zip(module->getOps<mlir::func::FuncOp>(), sources)) {
     for (unsigned input : source.expendableInputs)
-      function.setArgAttr(input, prim::expendableAttrName,
-                          mlir::UnitAttr::get(&context));
+      function.setArgAttr(input, prim::expendableAttrName, mark);
+    for (const std::string &name : source.exactWeights)
+      exact.insert(name);
+  }
+  module->walk([&](prim::WeightOp op) {
+    if (exact.contains(op.getName()))
+      op->setAttr(exactAttrName, mark);
+  });
   return module;
 }
 

@@ -39,14 +39,6 @@ struct BrazeModel : Model {
                       ? std::make_unique<Generator>(*this, *other.generator)
                       : nullptr) {}
 
-  /// Runs `change`, after which a language model's cache is of no use.
-  void outdateCache(const std::function<void()> &change) const {
-    if (generator)
-      generator->dropCache(change);
-    else
-      change();
-  }
-
   size_t findMethod(const char *name) const {
     return name ? findEntry(name) : 0;
   }
@@ -252,7 +244,10 @@ BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
     std::map<std::string, TensorView> weights;
     for (const auto &[key, tensor] : model->matchKeys(keys, /*isStrict=*/true))
       weights.insert_or_assign(tensor, named.at(key));
-    model->outdateCache([&] { model->loadWeights(weights); });
+    if (model->generator)
+      model->generator->changeWeights([&] { model->loadWeights(weights); });
+    else
+      model->loadWeights(weights);
   });
 }
 
@@ -266,7 +261,9 @@ BrazeStatus brazeAttachModel(const BrazeModel *model) {
 BrazeStatus brazeDetachModel(const BrazeModel *model) {
   return guard([&] {
     expect(model);
-    model->outdateCache([&] { model->detach(); });
+    if (model->generator)
+      model->generator->dropCache();
+    model->detach();
   });
 }
 

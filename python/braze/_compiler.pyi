@@ -68,6 +68,7 @@ class Source:
         output_structure: str,
         ranges: list[SizeRange],
         expendable_inputs: list[int],
+        exact_weights: list[str],
         /,
     ) -> None: ...
 

@@ -60,8 +60,8 @@ def compile(
         precision: `"default"`; `"strict"`, which does without Winograd and a GPU's atomic
             sums; or `"fast"`, which lets tensor cores round float32 to tf32.
         without: Primitives, composites and element types to treat as missing on the device.
-        quantize: `"bfloat16"`, `"float16"`, `"int8"` or `"int4"`, for the weights of matrix
-            products and for embedding tables. The model is verified before it is quantized.
+        quantize: `"bfloat16"`, `"float16"`, `"int8"` or `"int4"`, for the parameters of linear
+            layers, experts and embeddings. The model is verified before it is quantized.
         frontend: `"record"`, `"trace"`, `"script"`, `"export"`, or `"auto"`, which starts with
             the recorder and prefers a capture that turns no inputs away.
         fallback: Whether operators that cannot be compiled run in PyTorch. Such a model cannot
@@ -140,6 +140,7 @@ def compile_generation(
     context: int | None = None,
     batch: int = 1,
     quantize: str | None = None,
+    cache_dtype: Any = None,
     device: str | None = None,
     device_options: DeviceOptions = None,
     arch: Arch = "native",
@@ -159,6 +160,8 @@ def compile_generation(
             are then read one at a time.
         context: The most tokens that a sequence may hold; by default, the model's own limit.
         batch: The most sequences or beams at once.
+        cache_dtype: That of the keys and values. By default it is the model's own, or float16
+            for a float32 model with integer weights.
 
     The other arguments are those of `compile`.
     """
@@ -184,7 +187,14 @@ def compile_generation(
             resolver=Resolver(decompositions, fallback=fallback),
         )
         generator: Generator = compiling.compile_model(
-            model, checkpoint, session, stages, context=context, batch=batch, verify=verify
+            model,
+            checkpoint,
+            session,
+            stages,
+            context=context,
+            batch=batch,
+            cache_dtype=cache_dtype,
+            verify=verify,
         )
     return generator
 

@@ -440,6 +440,6 @@ def load(
     model.expect_runnable()
     if not model.generation:
         return Executable(model, Report())
-    from braze.generation import Generator
+    from braze.generation import Engine, Generator
 
-    return Generator(Executable(model, Report()))
+    return Generator(Engine(Executable(model, Report())))

@@ -15,7 +15,7 @@ from braze import _runtime
 from braze._run import conversion, sampling
 from braze._run.conversion import Array
 from braze._run.files import PathLike, encode_path
-from braze._run.tokens import read_ids
+from braze._run.tokens import read_encoder_inputs, read_ids
 from braze.errors import InputError
 from braze.executable import Executable, IncompatibleKeys, encode_metadata, pickle_by_saving
 from braze.profiling import Profile
@@ -28,6 +28,8 @@ class Engine:
     def __init__(self, executable: Executable, native: _runtime.Generator | None = None) -> None:
         self.executable = executable
         self.native = native or _runtime.Generator(executable._model)
+        assert executable._model.generation
+        self.limits = executable._model.generation
         self.turn = threading.RLock()
         self._changer: int | None = None
 
@@ -55,9 +57,20 @@ class Engine:
             return self.native.advance(conversation, kept)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+        keys: list[IncompatibleKeys] = []
         with self.turn:
-            self.native.drop_cache()
-            return self.executable.load_state_dict(state, strict)
+            self.native.change_weights(
+                lambda: keys.append(self.executable.load_state_dict(state, strict))
+            )
+        return keys[0]
+
+    def clone(self) -> Engine:
+        with self.turn:
+            executable = self.executable.clone()
+            return Engine(executable, _runtime.Generator(executable._model, self.native))
+
+    def __deepcopy__(self, _: object) -> Engine:
+        return self.clone()
 
 
 class Generator:
@@ -66,13 +79,11 @@ class Generator:
     Threads take turns. A call that fails leaves it with the tokens that it held.
     """
 
-    def __init__(self, executable: Executable, module: Any = None, engine: Engine | None = None):
-        self._engine, self._module = engine or Engine(executable), module
-        limits = executable._model.generation
-        assert limits
-        self.context: int = limits.context
+    def __init__(self, engine: Engine, module: Any = None) -> None:
+        self._engine, self._module = engine, module
+        self.context: int = engine.limits.context
         """The most tokens that a sequence may hold."""
-        self.batch: int = limits.batch
+        self.batch: int = engine.limits.batch
         """The most sequences or beams at once."""
         if module is not None:
             module.braze_engine = self._engine
@@ -106,11 +117,19 @@ class Generator:
         def adopt(x: Any) -> Any:
             return conversion.to_torch(x.copy()) if isinstance(x, np.ndarray) else x
 
+        if isinstance(inputs, list):
+            inputs = conversion.to_torch(read_ids(inputs, "inputs"))
         result = self._module.generate(
             adopt(inputs), *args, **{k: adopt(x) for k, x in options.items()}
         )
         is_numpy = any(isinstance(x, np.ndarray) for x in (inputs, *options.values()))
         return result.numpy() if is_numpy and conversion.is_torch(result) else result
+
+    def encode(self, inputs: Any, attention_mask: Any = None) -> None:
+        """Gives an encoder its input, about which `feed` then takes the decoder's tokens."""
+        arrays = read_encoder_inputs(self._engine.executable._model, inputs, attention_mask)
+        with self._engine.turn:
+            self._engine.native.encode(arrays)
 
     def feed(self, ids: Any, logits: str = "last") -> Any:
         """Appends `[sequences, tokens]`, and gives float32 logits for the last token or for all."""
@@ -164,13 +183,10 @@ class Generator:
 
     def clone(self) -> Generator:
         """A model that shares this one's code and weights, with a copy of its cache."""
-        with self._engine.turn:
-            executable = self._engine.executable.clone()
-            native = _runtime.Generator(executable._model, self._engine.native)
         module = copy.copy(self._module)
         if module is not None:
             module.generation_config = copy.deepcopy(module.generation_config)
-        return Generator(executable, module, Engine(executable, native))
+        return Generator(self._engine.clone(), module)
 
     def __copy__(self, *_: object) -> Generator:
         return self.clone()
@@ -181,10 +197,13 @@ class Generator:
         return pickle_by_saving(self.save, self.device, is_seeded_by_torch=False)
 
     def save(self, path: PathLike, metadata: Any = None, *, weights: bool = True) -> None:
-        """As `Executable`'s. The file has the tokens that are held; `rewind(0)` leaves them out."""
+        """As `Executable`'s. Without an encoder, the file has the tokens that are held."""
         text = encode_metadata(self._engine.executable._model, metadata)
         with self._engine.turn:
-            self._engine.native.save(encode_path(path), text, bool(weights))
+            module, limits = self._module, self._engine.limits
+            if module is not None:
+                limits = module.describe_generation()
+            self._engine.native.save(encode_path(path), text, bool(weights), limits)
 
     def __repr__(self) -> str:
         return f"<braze.Generator on {self.device}: {self.length} of {self.context} tokens>"

@@ -149,7 +149,7 @@ PYBIND11_MODULE(_compiler, module) {
       .def(py::init<std::string, Limit, Limit, Limit>());
   py::class_<Source>(module, "Source")
       .def(py::init<std::string, std::string, std::string,
-                    std::vector<SizeRange>, std::vector<unsigned>>());
+                    std::vector<SizeRange>, std::vector<unsigned>, Names>());
   py::class_<Guard>(module, "Guard")
       .def_readonly("blames_input", &Guard::blamesInput)
       .def_readonly("is_declared", &Guard::isDeclared)

@@ -70,6 +70,7 @@ void python::bindGeneration(py::module_ &module) {
       .def(py::init<int64_t, int64_t, int64_t, Ids, std::string>())
       .def_readonly("context", &Generation::context)
       .def_readonly("batch", &Generation::batch)
+      .def_readonly("vocabulary", &Generation::vocabulary)
       .def_readonly("settings", &Generation::settings);
   py::class_<Sampling>(module, "Sampling")
       .def(py::init<double, int64_t, double, double, uint64_t, Ids, Ids>());
@@ -90,12 +91,12 @@ void python::bindGeneration(py::module_ &module) {
              return new Generator(model, other);
            }),
            py::keep_alive<1, 2>())
-      .def("get_length", &Generator::getLength, ReleaseGil())
+      .def("get_length", &Generator::getLength)
       .def("get_conversation", &Generator::getConversation, ReleaseGil())
       .def("set_conversation", &Generator::setConversation, ReleaseGil())
       .def("rewind", &Generator::rewind, ReleaseGil())
-      .def(
-          "drop_cache", [](Generator &x) { x.dropCache(); }, ReleaseGil())
+      .def("drop_cache", &Generator::dropCache, ReleaseGil())
+      .def("change_weights", &Generator::changeWeights, ReleaseGil())
       .def("save", &Generator::save, ReleaseGil())
       .def("generate", generate)
       .def("encode",

@@ -31,12 +31,14 @@ func.func @tied(%rows: !ids) -> !rows {
   return %1 : !rows
 }
 
-// CHECK-LABEL: @small_or_given
+// CHECK-LABEL: @small_exact_or_given
 // CHECK-NOT: prim.dequantize
 // CHECK-LABEL: @prepare
-func.func @small_or_given(%x: !rows, %y: !square) -> !prim.tensor<[n, 8], f32> {
+func.func @small_exact_or_given(%x: !rows, %y: !square) -> !prim.tensor<[n, 8], f32> {
   %w = prim.weight "router" : !prim.tensor<[64, 8], f32>
-  %0 = prim.matmul %x, %y : (!rows, !square) -> !rows
+  %mask = prim.weight "mask" {prim.exact} : !square
+  %masked = prim.matmul %x, %mask : (!rows, !square) -> !rows
+  %0 = prim.matmul %masked, %y : (!rows, !square) -> !rows
   %1 = prim.matmul %0, %w : (!rows, !prim.tensor<[64, 8], f32>) -> !prim.tensor<[n, 8], f32>
   return %1 : !prim.tensor<[n, 8], f32>
 }

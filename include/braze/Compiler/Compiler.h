@@ -56,6 +56,8 @@ struct Source {
   std::vector<SizeRange> ranges;
   /// The inputs, by number, that a failed call may leave partly updated.
   std::vector<unsigned> expendableInputs;
+  /// The weights that quantization must leave as they are.
+  std::vector<std::string> exactWeights;
 };
 
 enum class Stage : uint8_t {

@@ -47,7 +47,8 @@ public:
   Generator &operator=(const Generator &) = delete;
   ~Generator();
 
-  int64_t getLength();
+  /// This does not wait for a call, so a listener may ask.
+  int64_t getLength() const;
   Conversation getConversation();
   /// Computes nothing until logits are asked for.
   void setConversation(Conversation next);
@@ -70,12 +71,14 @@ public:
                                              const Sampling &sampling,
                                              const Stopping &stopping);
 
-  /// Runs `change` between two calls, and then gives up the cache's memory. The
-  /// model's weights must change only in this way.
-  void dropCache(const std::function<void()> &change = {});
-  /// As `Model`'s, with the tokens of a model that has no encoder.
+  /// Gives up the cache's memory.
+  void dropCache();
+  /// The model's weights must change only within this. An encoder's result is
+  /// then forgotten, with the tokens that followed it.
+  void changeWeights(const std::function<void()> &change);
+  /// As `Model`'s, with `generation` and, if there is no encoder, the tokens.
   void save(const std::string &path, const std::string &metadata,
-            bool withWeights);
+            bool withWeights, Generation generation);
 
 private:
   struct State;

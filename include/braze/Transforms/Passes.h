@@ -8,6 +8,9 @@
 #include "mlir/Pass/Pass.h"
 
 namespace braze {
+/// On a `prim.weight`: it is no trained parameter, and is never quantized.
+inline constexpr llvm::StringLiteral exactAttrName = "prim.exact";
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "braze/Transforms/Passes.h.inc"

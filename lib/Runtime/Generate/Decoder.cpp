@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <numeric>
@@ -94,7 +95,7 @@ void Decoder::attendTo(const Conversation &conversation) {
   if (!hasEncoder())
     return;
   expect(conversation.source != nullptr,
-         "the model has an encoder, which has not been given its input");
+         "the model's encoder has not been given its input; encode that first");
   size_t batch = conversation.sequences.size();
   for (const StoredTensor &tensor : *conversation.source)
     expect(!tensor.spec.shape.empty() &&
@@ -151,7 +152,10 @@ void Decoder::withInputs(const Sequences &sequences, int64_t end, int64_t kept,
   for (const auto &tensor : attended)
     inputs.push_back(tensor->getView());
   cache.appendViews(inputs);
-  call(inputs);
+  const std::vector<Signature> &entries = model.getArtifact().entries;
+  auto step = std::ranges::find(entries, "step", &Signature::name);
+  bool isStep = step != entries.end() && end - past == 1 && kept == 1;
+  call(inputs, isStep ? step - entries.begin() : 0);
 }
 
 void Decoder::run(const Sequences &sequences, int64_t firstKept,
@@ -166,8 +170,9 @@ void Decoder::run(const Sequences &sequences, int64_t firstKept,
             next = start + (end - start + calls - 1) / calls,
             first = std::min(std::max(start, firstKept), next),
             bytes = (next - first) * rowBytes;
-    withInputs(sequences, next, next - first, [&](auto inputs) {
-      OwnedTensor own = std::move(model.run(inputs, 0, {.poll = poll})[0]);
+    withInputs(sequences, next, next - first, [&](auto inputs, size_t entry) {
+      OwnedTensor own =
+          std::move(model.run(inputs, entry, {.poll = poll}).at(0));
       if (own.memory.size() != batch * bytes)
         throw Error(Error::Kind::Artifact, "the logits have the wrong size");
       for (int64_t i = 0; i < batch && bytes; ++i)
@@ -177,6 +182,15 @@ void Decoder::run(const Sequences &sequences, int64_t firstKept,
     });
     cache.extend(sequences, next);
   }
+}
+
+static bool hasNaN(const HostMemory &floats) {
+  // Without an early exit, the loop runs in vectors.
+  int found = 0;
+  for (float x : std::span(reinterpret_cast<const float *>(floats.data()),
+                           floats.size() / sizeof(float)))
+    found |= int(std::isnan(x));
+  return found;
 }
 
 OwnedTensor Decoder::computeLogits(const Conversation &conversation,
@@ -199,6 +213,12 @@ OwnedTensor Decoder::computeLogits(const Conversation &conversation,
       dropCache();
     throw;
   }
+  std::span<const TensorSpec> caches = listCaches(model);
+  if (!caches.empty() && caches[0].dtype == DType::Float16 &&
+      hasNaN(logits.memory))
+    throw Error(Error::Kind::Execution,
+                "the logits have a NaN. If the keys or the values outgrow "
+                "float16, compile with cache_dtype=\"float32\"");
   return logits;
 }
 
@@ -207,8 +227,8 @@ Profile Decoder::profile(const Conversation &conversation, int64_t count) {
   int64_t length = countTokens(conversation.sequences);
   cache.prepareFor(conversation.sequences, length - count, twins);
   Profile profile;
-  withInputs(conversation.sequences, length, 1, [&](auto inputs) {
-    profile = Profile::measure(model, inputs, 0);
+  withInputs(conversation.sequences, length, 1, [&](auto inputs, size_t entry) {
+    profile = Profile::measure(model, inputs, entry);
   });
   return profile;
 }

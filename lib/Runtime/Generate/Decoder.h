@@ -27,12 +27,12 @@ public:
   void dropCache();
 
 private:
-  using Call = std::function<void(std::span<const TensorView>)>;
+  using Call = std::function<void(std::span<const TensorView>, size_t entry)>;
 
   /// Fills `attended`, unless it is for this source already.
   void attendTo(const Conversation &conversation);
-  /// Has `call` take the tokens from the cache's end up to `end`, with logits
-  /// for the last `kept` of them.
+  /// Has `call` give an entry point the tokens from the cache's end up to
+  /// `end`, with logits for the last `kept` of them.
   void withInputs(const Sequences &sequences, int64_t end, int64_t kept,
                   const Call &call) const;
   /// Brings the cache up to date, and stores the logits from `firstKept` on.

@@ -17,11 +17,17 @@ struct Generator::State {
   State(const Model &model, Poll poll)
       : model(model), poll(poll), decoder(model, poll) {}
 
+  void hold(Conversation next) {
+    held = std::move(next);
+    length = countTokens(held.sequences);
+  }
+
   const Model &model;
   Poll poll;
   ForkSafeMutex mutex;
   Decoder decoder;
   Conversation held;
+  std::atomic<int64_t> length = 0;
 };
 
 Generator::Generator(const Model &model, Poll poll)
@@ -32,16 +38,13 @@ Generator::Generator(const Model &model, Poll poll)
 Generator::Generator(const Model &model, Generator &other)
     : state(std::make_unique<State>(model, other.state->poll)) {
   std::scoped_lock lock(other.state->mutex);
-  state->held = other.state->held;
+  state->hold(other.state->held);
   state->decoder.copyCache(other.state->decoder);
 }
 
 Generator::~Generator() = default;
 
-int64_t Generator::getLength() {
-  std::scoped_lock lock(state->mutex);
-  return countTokens(state->held.sequences);
-}
+int64_t Generator::getLength() const { return state->length; }
 
 Conversation Generator::getConversation() {
   std::scoped_lock lock(state->mutex);
@@ -51,7 +54,7 @@ Conversation Generator::getConversation() {
 void Generator::setConversation(Conversation next) {
   std::scoped_lock lock(state->mutex);
   state->decoder.check(next);
-  state->held = std::move(next);
+  state->hold(std::move(next));
 }
 
 void Generator::rewind(int64_t length) {
@@ -65,6 +68,7 @@ void Generator::rewind(int64_t length) {
     state->held.sequences.clear();
   for (std::vector<Token> &sequence : state->held.sequences)
     sequence.resize(length);
+  state->length = length;
   state->decoder.truncateCache(length);
 }
 
@@ -86,7 +90,7 @@ void Generator::encode(std::span<const TensorView> inputs) {
 OwnedTensor Generator::advance(Conversation next, int64_t kept) {
   std::scoped_lock lock(state->mutex);
   OwnedTensor logits = state->decoder.computeLogits(next, kept);
-  state->held = std::move(next);
+  state->hold(std::move(next));
   return logits;
 }
 
@@ -117,7 +121,7 @@ OwnedTensor Generator::feed(const TensorView &ids, bool keepsAll) {
   Conversation next = extend(state->held, ids);
   OwnedTensor logits =
       state->decoder.computeLogits(next, keepsAll ? ids.shape[1] : 1);
-  state->held = std::move(next);
+  state->hold(std::move(next));
   return logits;
 }
 
@@ -166,22 +170,29 @@ Generator::generate(Sequences prompts, const Sampling &sampling,
     if (state->poll)
       state->poll();
   }
-  state->held = std::move(next);
+  state->hold(std::move(next));
   return ids;
 }
 
-void Generator::dropCache(const std::function<void()> &change) {
+void Generator::dropCache() {
   std::scoped_lock lock(state->mutex);
-  if (change)
-    change();
   state->decoder.dropCache();
 }
 
+void Generator::changeWeights(const std::function<void()> &change) {
+  std::scoped_lock lock(state->mutex);
+  change();
+  state->decoder.dropCache();
+  if (state->decoder.hasEncoder())
+    state->hold({});
+}
+
 void Generator::save(const std::string &path, const std::string &metadata,
-                     bool withWeights) {
+                     bool withWeights, Generation generation) {
   Artifact whole = state->model.copyArtifact(withWeights);
   whole.metadata = metadata;
-  if (!state->decoder.hasEncoder())
-    whole.generation->sequences = getConversation().sequences;
+  generation.sequences =
+      state->decoder.hasEncoder() ? Sequences() : getConversation().sequences;
+  whole.generation = std::move(generation);
   whole.write(path);
 }

@@ -3,6 +3,7 @@
 #include "Rounding.h"
 #include "braze/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace braze {
@@ -13,11 +14,24 @@ namespace braze {
 using namespace braze;
 using namespace braze::prim;
 
+/// A mask, a table of angles or a filter bank must stay as it is.
+static bool comesFromParameter(Value value) {
+  llvm::SmallSetVector<Value, 16> found;
+  found.insert(value);
+  for (size_t i = 0; i < found.size(); ++i) {
+    Operation *op = found[i].getDefiningOp();
+    if (isa<WeightOp>(op) && !op->hasAttr(exactAttrName))
+      return true;
+    found.insert_range(op->getOperands());
+  }
+  return false;
+}
+
 /// Small matrices, such as a router's, save little and may matter much.
 static bool isWorthPacking(Value matrices) {
   constexpr int64_t leastSide = 16, leastElements = 4096;
   if (!isFloat(dtypeOf(matrices)) || !dependsOnWeightsAlone(matrices) ||
-      matchFloat(matrices))
+      !comesFromParameter(matrices))
     return false;
   ArrayRef<Size> sides = typeOf(matrices).getDims().take_back(2);
   return std::min(sides[0].getValue(), sides[1].getValue()) >= leastSide &&

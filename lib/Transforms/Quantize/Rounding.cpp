@@ -8,6 +8,8 @@
 
 #include "Rounding.h"
 
+#include <cmath>
+
 using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
@@ -100,12 +102,14 @@ Term GroupRounder::findNibbles(const Grid &grid) const {
 Grid GroupRounder::refit(const Grid &grid) const {
   Term nibbles = findNibbles(grid).to(DType::UInt8).to(real),
        meanNibble = average(nibbles), mean = average(weights);
-  Term spacing = (average(nibbles * weights) - meanNibble * mean) /
-                 (average(nibbles * nibbles) - meanNibble * meanNibble),
+  Term variance = average(nibbles * nibbles) - meanNibble * meanNibble,
+       spacing = (average(nibbles * weights) - meanNibble * mean) / variance,
        zero = meanNibble - mean / spacing;
-  // Equal weights have no line through them, and a stored zero has its limits.
-  Term fits = (spacing.filledWith(0) < spacing) & (zero.filledWith(0) <= zero) &
-              (zero <= zero.filledWith(mostNibble));
+  // Equal nibbles have no line through them, and a stored zero has its limits.
+  Term fits =
+      (variance.filledWith(0) < variance) & (spacing.filledWith(0) < spacing) &
+      (spacing < spacing.filledWith(HUGE_VAL)) & (zero.filledWith(0) <= zero) &
+      (zero <= zero.filledWith(mostNibble));
   return {fits.choose(spacing, grid.spacing), fits.choose(zero, grid.zero)};
 }
 

@@ -20,7 +20,7 @@ from braze._torch.example import Example
 from braze._torch.fx import exporting
 from braze._torch.record.inference import Recording
 from braze._torch.torchscript import jit, scripting
-from braze._torch.weight_sources import find_sources
+from braze._torch.weight_sources import find_parameters, find_sources
 from braze.errors import CaptureError, InputError, UnsupportedOpError
 from braze.reporting import Guard
 
@@ -113,6 +113,16 @@ def _expect_attributes_shared(entries: list[Entry], session: Session) -> None:
                 )
 
 
+def _mark_exact_weights(entries: list[Entry]) -> list[Entry]:
+    last = entries[-1].program
+    parameters = set().union(*(find_parameters(x.owner, last.weights) for x in entries))
+    if not parameters:
+        warnings.warn("quantize has no effect, since the model has no parameters", stacklevel=4)
+    exact = [name for name in last.weights if name not in parameters]
+    program = dataclasses.replace(last, exact_weights=exact)
+    return [*entries[:-1], dataclasses.replace(entries[-1], program=program)]
+
+
 def find_weight_sources(entries: list[Entry]) -> WeightSources:
     return find_sources(find_owner(entries[0].owner), entries[-1].program.weights)
 
@@ -166,6 +176,6 @@ def capture(
             raise UnsupportedOpError("\n".join(map(str, unsupported)), ops)
         if len(counts) == 1:
             _expect_attributes_shared(entries, session)
-            return entries
+            return _mark_exact_weights(entries) if session.quantize else entries
         entries.clear()
         recording.forget_runs()

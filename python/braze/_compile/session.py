@@ -39,6 +39,7 @@ def _sources(programs: Sequence[Source]) -> list[_compiler.Source]:
             json.dumps(p.results) if p.results else "",
             [_compiler.SizeRange(*each) for each in p.ranges],
             p.expendable_inputs,
+            p.exact_weights,
         )
         for p in programs
     ]

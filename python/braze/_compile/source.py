@@ -57,5 +57,7 @@ class Source:
     """Whether its source would not run, or would run otherwise, with its tensors on the host."""
     expendable_inputs: list[int] = field(default_factory=list)
     """The inputs that a failed call may leave partly updated, which spares it a copy."""
+    exact_weights: list[str] = field(default_factory=list)
+    """The weights that quantization must leave as they are."""
     repeats_draws: bool = False
     """Whether it goes back to an earlier state of the random generator."""

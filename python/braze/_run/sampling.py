@@ -13,19 +13,23 @@ import numpy as np
 from braze import _runtime
 from braze._run import conversion, random_state
 from braze._run.conversion import Array
-from braze._run.tokens import list_ids, read_ids
+from braze._run.tokens import list_ids, read_encoder_inputs, read_ids
 from braze.errors import InputError
 
 # As in transformers.
 _DEFAULTS = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.0}
 _NEW_TOKENS = 20
-# The other settings do nothing when they are None, 0 or False; these, when they are 1.
-_FACTORS = {
-    *("num_beams", "num_beam_groups", "num_return_sequences"),
-    *("typical_p", "encoder_repetition_penalty", "guidance_scale"),
+# The values, beside None, at which the other settings do nothing.
+_OFF = {
+    **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), 1),
+    **dict.fromkeys(("typical_p", "encoder_repetition_penalty", "guidance_scale"), 1),
+    **dict.fromkeys(("min_length", "min_new_tokens", "min_p", "epsilon_cutoff", "eta_cutoff"), 0),
+    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_scores"), False),
+    **dict.fromkeys(("output_logits", "return_dict_in_generate", "remove_invalid_values"), False),
 }
 # These have no effect on the tokens of a search without beams.
-_HARMLESS = ("use_cache", "length_penalty", "early_stopping")
+_HARMLESS = ("use_cache", "length_penalty", "early_stopping", "diversity_penalty")
 
 
 def _take_number(options: dict[str, Any], name: str, kind: type) -> Any:
@@ -67,8 +71,8 @@ def _take_length(options: dict[str, Any], prompt: int) -> int:
 
 def _refuse_others(options: dict[str, Any], given: dict[str, Any]) -> None:
     for name, value in options.items():
-        is_number = isinstance(value, numbers.Real)
-        if value is None or name in _HARMLESS or (is_number and value == (name in _FACTORS)):
+        is_off = isinstance(value, numbers.Real) and value == _OFF.get(name)
+        if value is None or is_off or name in _HARMLESS:
             continue
         advice = "" if name in given else f", which the model's settings have; pass {name}=None"
         raise InputError(
@@ -87,6 +91,16 @@ def _find_mask(ids: Array, given: Any, padding: int | None, stops: list[int]) ->
     return mask
 
 
+def _start_decoder(prompt: Any, start: list[int], batch: int) -> Array:
+    if prompt is None and not start:
+        raise InputError(
+            "pass decoder_input_ids, since the file does not say how the model's decoder starts"
+        )
+    ids = read_ids([start] * batch if prompt is None else prompt, "decoder_input_ids")
+    lacks_start = start and (ids[:, 0] != start[0]).all()
+    return np.insert(ids, 0, start[0], axis=1) if lacks_start else ids
+
+
 def generate(
     native: _runtime.Generator, model: _runtime.Model, inputs: Any, given: dict[str, Any]
 ) -> Any:
@@ -101,25 +115,17 @@ def generate(
         for x in ("eos_token_id", "pad_token_id", "bos_token_id", "decoder_start_token_id")
     )
     pad, mask = next(iter(padding), None), options.pop("attention_mask", None)
-    encoder = next((x for x in model.entries if x.name == "encode"), None)
     source = []
-    if encoder is None:
+    if any(x.name == "encode" for x in model.entries):
+        source, prompt = (
+            read_encoder_inputs(model, inputs, mask),
+            options.pop("decoder_input_ids", None),
+        )
+        ids = _start_decoder(prompt, (start or first)[:1], len(source[0]))
+        mask = np.ones_like(ids)
+    else:
         ids = read_ids(inputs, "input_ids")
         mask = _find_mask(ids, mask, pad, stops)
-    else:
-        is_text = len(encoder.inputs) > 1
-        source = [
-            read_ids(inputs, "input_ids") if is_text else conversion.fetch_array(inputs, "inputs")
-        ]
-        source += [_find_mask(source[0], mask, None, stops)] if is_text else []
-        start, prompt = (start or first)[:1], options.pop("decoder_input_ids", None)
-        ids = read_ids(
-            prompt if prompt is not None or not start else [start] * len(source[0]),
-            "decoder_input_ids",
-        )
-        if start and (ids[:, 0] != start[0]).all():
-            ids = np.insert(ids, 0, start[0], axis=1)
-        mask = np.ones_like(ids)
     sampling, count = _take_sampling(options), _take_length(options, ids.shape[1])
     streamer = options.pop("streamer", None)
     _refuse_others(options, given)

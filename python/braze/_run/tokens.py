@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from braze import _runtime
 from braze._run import conversion
 from braze._run.conversion import Array
 from braze.errors import InputError
@@ -42,3 +43,21 @@ def read_ids(value: Any, name: str) -> Array:
 def list_ids(value: Any, name: str) -> list[int]:
     """From None, one id or several."""
     return [] if value is None else list(map(int, _read_integers(value, name).flat))
+
+
+def read_encoder_inputs(model: _runtime.Model, inputs: Any, mask: Any) -> list[Array]:
+    """For the entry point `encode`. An encoder that reads no text has no use for a mask."""
+    entry = next((x for x in model.entries if x.name == "encode"), None)
+    if entry is None or model.generation is None:
+        raise InputError("the model has no encoder")
+    if len(entry.inputs) == 1:
+        arrays = [conversion.fetch_array(inputs, "inputs")]
+    else:
+        ids = read_ids(inputs, "input_ids")
+        arrays = [ids, np.ones_like(ids) if mask is None else read_ids(mask, "attention_mask")]
+    if arrays[0].ndim and len(arrays[0]) > model.generation.batch:
+        raise InputError(
+            f"got {len(arrays[0])} sequences at once, and the model was compiled with "
+            f"batch={model.generation.batch}"
+        )
+    return arrays

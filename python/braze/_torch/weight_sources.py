@@ -61,6 +61,16 @@ def gather_modules(callee: Any, weights: Weights) -> torch.nn.Module:
     return torch.nn.ModuleList(x for x in reached if id(x) not in inner and find_paths(x, weights))
 
 
+def find_parameters(owner: Any, weights: Weights) -> set[str]:
+    """The weights that a module or a function holds as parameters."""
+    reached = Reachable([owner])
+    held = [x for _, x in reached.tensors.values() if isinstance(x, torch.nn.Parameter)]
+    modules = [x for x in (owner, *reached.modules) if isinstance(x, torch.nn.Module)]
+    held += [x for module in modules for x in module.parameters(recurse=module is owner)]
+    places = {identify(x) for x in held if is_dense(x)}
+    return {name for name, x in weights.items() if identify(x) in places}
+
+
 def find_sources(model: torch.nn.Module | None, weights: Weights) -> WeightSources:
     if model is None:
         return WeightSources([], list(weights), {})

@@ -115,6 +115,44 @@ def test_a_tied_table_is_stored_once(form, bits):
     assert measure(compiled(ids), model(ids).detach()) < ERRORS["int8"]
 
 
+@each_integer
+@pytest.mark.parametrize("spread", [0, 0.005, 0.01])
+def test_weights_that_are_nearly_equal(form, spread):
+    model, x = linear(256, 256), sample(3, 256).abs()
+    model.weight.copy_(1 + spread * sample(256, 256))
+    assert measure(quantized(model, x, form)(x), model(x)) < ERRORS[form]
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = linear(64, 64)
+        self.register_buffer("mask", torch.full((64, 64), -INF).triu(1))
+        self.register_buffer("filters", sample(64, 64))
+
+    def forward(self, x, positions):
+        return self.layer(x), self.mask[positions], x @ self.filters
+
+
+@pytest.mark.parametrize("wrap", ["module", "function", "script", "export"])
+def test_only_parameters_are_rounded(wrap):
+    model, inputs = Masked().eval(), (sample(3, 64), torch.tensor([0, 9, 63]))
+    source = {
+        "module": lambda: model,
+        "function": lambda: lambda x, positions: model(x, positions),
+        "script": lambda: torch.jit.script(model),
+        "export": lambda: torch.export.export(model, inputs),
+    }[wrap]()
+    actual = braze.compile(source, inputs, quantize="int4", device=DEVICE)(*inputs)
+    assert 0.01 < measure(actual[0], model(*inputs)[0]) < ERRORS["int4"]
+    torch.testing.assert_close(actual[1:], model(*inputs)[1:])
+
+
+def test_a_model_without_parameters_gets_a_warning():
+    with pytest.warns(UserWarning, match="quantize has no effect"):
+        quantized(torch.sin, sample(3), "int8")
+
+
 @pytest.mark.parametrize("option", ["int3", "", 8, True])
 def test_an_unknown_format(option):
     with pytest.raises(braze.InputError, match="quantize must be"):
@@ -135,7 +173,8 @@ class Experts(nn.Module):
 def test_groups_of_rows(form, device):
     model, ends = Experts().eval(), torch.tensor([0, 1, 1, 2], dtype=torch.int32)
     options = {"dynamic_shapes": (*ROWS, None), "quantize": form, "device": device}
-    compiled = braze.compile(model, (sample(2, 280), ends), **options)
+    # PyTorch leaves the rows after the last group undefined, and a made-up input has some.
+    compiled = braze.compile(model, (sample(2, 280), ends), verify=False, **options)
     x, ends = sample(30, 280), torch.tensor([13, 13, 14, 28], dtype=torch.int32)
     actual = compiled(x, ends)
     assert measure(actual[:28], model(x, ends)[:28]) < ERRORS.get(form, 1e-6)

@@ -37,6 +37,23 @@ def test_families(family):
     assert_generates_alike(ours, model, ids[:, :12], attention_mask=ids[:, :12] != 0, num_beams=2)
 
 
+@pytest.mark.parametrize(("family", "batch"), [("Llama", 1), ("Mixtral", 2), ("T5", 2)])
+def test_on_a_gpu(family, batch):
+    model, ids = make(family), draw(1, 9)
+    ours = compiled(model, device="sim", batch=batch)
+    assert_generates_alike(ours, model, ids, num_beams=batch, max_new_tokens=5)
+
+
+def test_a_gpu_reads_packed_weights():
+    model, ids = make(), draw(1, 9)
+    logits = []
+    for device in ("cpu", "sim"):
+        ours = compiled(model, device=device, quantize="int8", verify=False)
+        logits.append(torch.cat([ours.feed(ids[:, :8]), ours.feed(ids[:, 8:])]))
+        assert ours.report().weight_bytes < 0.4 * 4 * model.num_parameters()
+    torch.testing.assert_close(*logits, rtol=0, atol=0.02)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -77,6 +94,7 @@ def test_a_result_goes_on_from_its_cache(pair):
         ({"token_type_ids": torch.ones(1, 3).long()}, "token_type_ids"),
         ({"inputs_embeds": torch.ones(1, 3, 64)}, "'inputs_embeds'"),
         ({"cache_implementation": "static"}, "no 'static' one"),
+        ({"is_causal": False}, "'is_causal'"),
         ({"num_beams": 5}, "batch=4"),
         ({"max_new_tokens": 600}, "context=600"),
     ],
@@ -185,6 +203,44 @@ def test_the_module_stands_in_and_keeps_no_weights():
     first = module(ids[:, :3])
     assert_close(module(ids[:, 3:], cache=copy.deepcopy(first.cache)).logits, expected[:, 3:])
     assert_close(module(ids[:, 3:4], cache=first.cache).logits, expected[:, 3:4])
+
+
+def test_what_the_module_refuses(pair):
+    module, ids = copy.deepcopy(pair[0].as_module()), draw(1, 4)
+    with pytest.raises(braze.InputError, match="packed"):
+        module(ids, position_ids=torch.tensor([[0, 1, 0, 1]]), use_cache=False)
+    with pytest.raises(braze.InputError, match="dtype"):
+        module.half()
+    assert_close(module.cpu().float()(ids).logits, pair[1](ids).logits)
+    assert pair[0].length == 0
+
+
+def test_positions_that_start_elsewhere():
+    model, ids = make("Roberta", is_decoder=True), draw(1, 4)
+    ours = compiled(model, context=30)
+    assert_generates_alike(ours, model, ids)
+    with pytest.raises(braze.InputError, match="pass position_ids"):
+        ours.as_module()(ids)
+
+
+def test_values_that_outgrow_float16():
+    model, ids = make(), draw(1, 5)
+    model.model.layers[0].self_attn.v_proj.weight.mul_(1e6)
+    with pytest.raises(braze.ExecutionError, match="cache_dtype"):
+        compiled(model, quantize="int8", verify=False).generate(ids, max_new_tokens=1)
+    assert compiled(model, quantize="int8", cache_dtype="float32").feed(ids).isfinite().all()
+
+
+def test_feeding_a_decoder_after_its_encoder():
+    model, source, ids = make("T5"), draw(1, 6), draw(1, 3)
+    ours = compiled(model)
+    with pytest.raises(braze.InputError, match="batch=1"):
+        ours.generate(draw(2, 6))
+    ours.encode(source)
+    assert_close(ours.feed(ids, logits="all"), model(source, decoder_input_ids=ids).logits)
+    ours.load_state_dict(make("T5").state_dict())
+    with pytest.raises(braze.InputError, match="encode that first"):
+        ours.feed(ids)
 
 
 def test_a_profile_appends_nothing(pair):

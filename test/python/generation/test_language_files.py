@@ -9,7 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 from processes import BUILD, ROOT, assert_fails, run, run_python
-from tiny_models import assert_close, assert_generates_alike, compiled, draw, make
+from tiny_models import FAMILIES, assert_close, assert_generates_alike, compiled, draw, make
 
 import braze
 
@@ -51,6 +51,12 @@ def test_flawed_folders(tmp_path):
         compiled(tmp_path)
 
 
+def test_weights_that_the_library_computes(tmp_path):
+    model = make("Marian", **FAMILIES["Bart"], decoder_start_token_id=0)
+    model.save_pretrained(tmp_path)
+    assert_generates_alike(compiled(tmp_path), model, draw(1, 5))
+
+
 def test_tied_weights_that_were_saved_apart(tmp_path):
     model, ids = make(tie_word_embeddings=False), draw(1, 4)
     model.save_pretrained(tmp_path)
@@ -90,6 +96,7 @@ def test_stop_tokens_and_a_streamer(saved):
 
         def end(self):
             heard.append(None)
+            assert loaded.length
 
     options = {"eos_token_id": [int(free[0, 6]), int(free[1, 9])], "suppress_tokens": [4, 5]}
     tokens = loaded.generate(ids, streamer=Streamer(), **options)
@@ -117,6 +124,8 @@ def test_the_runtime_samples_as_transformers_does(saved):
     ("options", "message"),
     [
         ({"num_beams": 2}, "cannot honour 'num_beams'"),
+        ({"forced_eos_token_id": 0}, "cannot honour 'forced_eos_token_id'"),
+        ({"do_smaple": False}, "cannot honour 'do_smaple'"),
         ({"stop_strings": ["."]}, "cannot honour 'stop_strings'"),
         ({"do_sample": True, "temperature": 0}, "must be positive"),
         ({"do_sample": True, "top_p": 1.5}, "top-p must lie in"),
@@ -135,8 +144,9 @@ def test_what_a_loaded_model_refuses(saved, options, message):
 
 def test_a_saved_setting_is_not_ignored():
     model = make("T5")
-    model.generation_config.no_repeat_ngram_size = 2
-    loaded, ids = pickle.loads(pickle.dumps(compiled(model))), draw(1, 6)
+    ours = compiled(model)
+    ours.as_module().generation_config.no_repeat_ngram_size = 2
+    loaded, ids = pickle.loads(pickle.dumps(ours)), draw(1, 6)
     with pytest.raises(braze.InputError, match="pass no_repeat_ngram_size=None"):
         loaded.generate(ids)
     assert_generates_alike(loaded, model, ids, no_repeat_ngram_size=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import json
 import os
@@ -62,6 +63,10 @@ def _build_without_weights(config: Any) -> Any:
         model = _choose_loader(config).from_config(config, dtype=torch.float32)
     model.tie_weights()
     return model.eval()
+
+
+class _Incomplete(Exception):
+    """The files lack a weight, which transformers may know how to compute."""
 
 
 class Checkpoint:
@@ -144,7 +149,7 @@ class Checkpoint:
         for x, keys in ties.items():
             saved = [key for key in keys if key in self._recipes]
             if not saved:
-                raise CaptureError(f"the saved model lacks the weight '{keys[0]}'")
+                raise _Incomplete
             # As in transformers, tied weights that were saved with other values stay apart.
             apart = (
                 y for y in saved[1:] if not self._read_key(y, x).equal(self._read_key(saved[0], x))
@@ -170,9 +175,14 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, Checkpoint | None]:
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         files = [] if hasattr(config, "quantization_config") else _list_files(name)
-        if not files:
-            return _choose_loader(config).from_pretrained(name, dtype=torch.float32), None
-        checkpoint = Checkpoint(name, config, files)
+        with contextlib.suppress(_Incomplete):
+            if files:
+                checkpoint = Checkpoint(name, config, files)
+                return checkpoint.model, checkpoint
+        options = {"dtype": torch.float32, "output_loading_info": True}
+        model, found = _choose_loader(config).from_pretrained(name, **options)
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise CaptureError(f"cannot read the model '{name}': {error}") from None
-    return checkpoint.model, checkpoint
+    if found["missing_keys"]:
+        raise CaptureError(f"the saved model lacks the weight '{min(found['missing_keys'])}'")
+    return model, None

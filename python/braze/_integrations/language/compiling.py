@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -24,9 +23,8 @@ from braze._integrations.language.entry_points import (
     choose_context,
     make_encoder_inputs,
 )
-from braze._integrations.language.stand_in import make_stand_in
+from braze._integrations.language.stand_in import describe_generation, make_stand_in
 from braze._run import conversion
-from braze._run.tokens import list_ids
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.gpu_tensors import lending
 from braze._torch.weight_sources import find_sources
@@ -38,32 +36,33 @@ from braze.errors import (
     InputError,
 )
 from braze.executable import Executable
-from braze.generation import Generator
+from braze.generation import Engine, Generator
 
 
-def _describe(points: EntryPoints, context: int, batch: int) -> _runtime.Generation:
-    model = points.model
-    own = json.loads(model.generation_config.to_json_string())
-    known = vars(transformers.GenerationConfig())  # type: ignore[no-untyped-call]
-    settings = {name: x for name, x in own.items() if name in known and name[0] != "_"}
-    for name in ("transformers_version", "cache_implementation"):
-        settings.pop(name, None)
-    # A `generate` of the model's own starts the decoder in a way that is not saved.
-    if type(model).generate is not transformers.GenerationMixin.generate:
-        settings |= {"decoder_start_token_id": None, "bos_token_id": None}
-    stops = list_ids(settings.get("eos_token_id"), "eos_token_id")
-    return _runtime.Generation(context, batch, points.vocabulary, stops, json.dumps(settings))
+def _choose_cache_dtype(given: Any, model: Any, quantize: str | None) -> torch.dtype | None:
+    """None is the type in which the model computes its keys."""
+    if given is None:
+        is_narrowed = quantize in ("int8", "int4") and model.dtype is torch.float32
+        return torch.float16 if is_narrowed else None
+    if (name := str(given).removeprefix("torch.")) not in ("float16", "bfloat16", "float32"):
+        raise InputError(f"cache_dtype must be float16, bfloat16 or float32; got {given!r}")
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
 
 
 def _capture(points: EntryPoints, context: int, batch: int, session: Session) -> list[Source]:
-    examples, shapes = points.make_examples(context, batch)
+    # The CPU's kernels choose between one token and many as they run. A GPU's must know.
+    examples, shapes = points.make_examples(context, batch, has_step=session.has_device)
     with points.with_steady_rotations():
         entries = capture(points, None, None, shapes, examples, "record", session)
-    programs = [entry.program for entry in entries]
     count = len(entries[0].example.tensors)
-    caches = range(count - points.count_caches(), count)
-    programs[0] = dataclasses.replace(programs[0], expendable_inputs=list(caches))
-    return programs
+    caches = list(range(count - points.count_caches(), count))
+    return [
+        dataclasses.replace(x.program, expendable_inputs=caches)
+        if x.name in ("forward", "step")
+        else x.program
+        for x in entries
+    ]
 
 
 def _verify(executable: Executable, points: EntryPoints, verifier: Verifier) -> str:
@@ -121,15 +120,16 @@ def compile_model(
     *,
     context: int | None,
     batch: int,
+    cache_dtype: Any,
     verify: bool | Mapping[str, float],
 ) -> Generator:
     verifier = Verifier(verify)
     context = choose_context(model, context)
     with lending(model, is_moved=True):
-        points = EntryPoints(model, narrows_cache=session.quantize in ("int8", "int4"))
+        points = EntryPoints(model, _choose_cache_dtype(cache_dtype, model, session.quantize))
         programs = _capture(points, context, batch, session)
         sources = find_sources(model, programs[-1].weights)
-        options: Any = {"generation": _describe(points, context, batch)}
+        options: Any = {"generation": describe_generation(model, context, batch, points.vocabulary)}
         if checkpoint:
             verdict, options["read"] = "no: the weights are read one at a time", checkpoint.read
         elif not verifier.is_on:
@@ -148,4 +148,6 @@ def compile_model(
             raise CaptureError(f"the model has state beside its cache, which calls change: {names}")
         report.verification = verdict or _verify(executable, points, verifier)
         report.seconds = stages.seconds
-    return Generator(executable, make_stand_in(model))
+    return Generator(
+        Engine(executable), make_stand_in(model, counts_from_zero=points.counts_from_zero)
+    )

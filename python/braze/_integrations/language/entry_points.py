@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 from transformers.cache_utils import (
+    DummyLayer,
     DynamicCache,
     DynamicLayer,
     DynamicSlidingWindowLayer,
     EncoderDecoderCache,
 )
-from transformers.modeling_outputs import BaseModelOutput
 
 from braze._integrations import kv_cache
 from braze._integrations.transformers import attending_to_cache
@@ -30,6 +30,8 @@ _KEPT_LAYERS: tuple[type, ...] = DynamicLayer, DynamicSlidingWindowLayer
 _PROBED_TOKENS = 3
 # For a model that states no limit, such as one with relative positions.
 _ENDLESS = 1 << 20
+# A GPU divides the keys among as many blocks as suit the example.
+_TYPICAL_PAST = 2047
 
 
 class _Layout(NamedTuple):
@@ -84,6 +86,9 @@ def _read_layouts(cache: Any, length: int | None) -> list[_Layout | None]:
     layer: Any
     for layer in cache.layers:
         name = type(layer).__name__
+        if type(layer) is DummyLayer:
+            layouts.append(None)
+            continue
         if type(layer) not in _KEPT_LAYERS:
             raise CaptureError(
                 f"the model's cache has a {name}, and Braze keeps only the keys and values of "
@@ -104,10 +109,25 @@ def _read_layouts(cache: Any, length: int | None) -> list[_Layout | None]:
 def _make_cache(layouts: list[_Layout | None], tensors: Iterator[Tensor], length: Any) -> Any:
     cache: Any = DynamicCache()
     cache.layers[:] = [
-        _Layer(next(tensors), next(tensors), length, x.window) if x else DynamicLayer()  # type: ignore[no-untyped-call]
+        _Layer(next(tensors), next(tensors), length, x.window) if x else DummyLayer()  # type: ignore[no-untyped-call]
         for x in layouts
     ]
     return cache
+
+
+@contextlib.contextmanager
+def _listing_lookups(model: Any) -> Iterator[list[Any]]:
+    """The rows that the model's embeddings are asked for, which shows how it counts positions."""
+    found: list[Any] = []
+
+    def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        found.extend(x.flatten().tolist() for x in inputs)
+
+    with contextlib.ExitStack() as hooks:
+        for module in model.modules():
+            if type(module) is nn.Embedding:
+                hooks.enter_context(module.register_forward_pre_hook(note))
+        yield found
 
 
 def _list_changing_rotations(model: Any) -> list[tuple[Any, int]]:
@@ -160,8 +180,7 @@ def make_encoder_inputs(model: Any, batch: int) -> list[Tensor]:
 class EntryPoints(nn.Module):
     """docs/file-format.md says what each takes and gives."""
 
-    def __init__(self, model: Any, *, narrows_cache: bool) -> None:
-        """With `narrows_cache`, keys and values in float32 are stored in float16."""
+    def __init__(self, model: Any, cache_dtype: torch.dtype | None) -> None:
         super().__init__()
         self.model, self.training = model, False
         self.has_encoder: bool = model.config.is_encoder_decoder
@@ -179,18 +198,23 @@ class EntryPoints(nn.Module):
             self._cross = _read_layouts(cache.cross_attention_cache, None)
             cache = cache.self_attention_cache
         self._layouts = _read_layouts(cache, _PROBED_TOKENS)
-        dtypes = [x.keys.dtype for x in cache.layers if x.is_initialized]
+        dtypes = [x.keys.dtype for x, y in zip(cache.layers, self._layouts, strict=True) if y]
         if not dtypes:
             raise CaptureError("the model leaves its cache empty")
         self._dtype: torch.dtype = dtypes[0]
-        is_narrowed = narrows_cache and self._dtype is torch.float32
-        self._stored = torch.float16 if is_narrowed else self._dtype
+        self._stored = cache_dtype or self._dtype
 
     def _probe(self) -> tuple[Any, int]:
         if self.has_encoder:
-            self._source = self.encode(*make_encoder_inputs(self.model, 1))
-        ids = torch.zeros(1, _PROBED_TOKENS, dtype=torch.long)
-        result = self.call_model(ids, self._source, use_cache=True)
+            inputs = make_encoder_inputs(self.model, 1)
+            encoded = self._run_encoder(*inputs)
+            self._source, self._result_type = [encoded[0], *inputs[1:]], type(encoded)
+        ids, lookups = torch.zeros(1, _PROBED_TOKENS, dtype=torch.long), []
+        for positions in (None, torch.arange(_PROBED_TOKENS)[None]):
+            with _listing_lookups(self.model) as found:
+                result = self.call_model(ids, self._source, use_cache=True, position_ids=positions)
+            lookups.append(found)
+        self.counts_from_zero = lookups[0] == lookups[1]
         return result.get("cache"), result.logits.shape[-1]
 
     def call_model(self, ids: Tensor, source: list[Tensor], **options: Any) -> Any:
@@ -201,7 +225,7 @@ class EntryPoints(nn.Module):
             if (value := options.pop(name, None)) is not None and prefix + name in self._names:
                 given[prefix + name] = value
         if source:
-            options["encoder_outputs"] = BaseModelOutput(last_hidden_state=source[0])
+            options["encoder_outputs"] = self._result_type(last_hidden_state=source[0])
             given |= dict(zip(["attention_mask"], source[1:], strict=False))
         quiet = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
         return self.model(**given, **options, **quiet)
@@ -236,14 +260,19 @@ class EntryPoints(nn.Module):
             ).logits
         return (logits if chooses else logits[:, kept]).float()
 
+    step = forward
+
     def move(self, old: Tensor, order: Tensor, extent: Tensor, new: Tensor) -> None:
         length = extent.shape[0]
         new.narrow(_AXIS, 0, length).copy_(old.narrow(_AXIS, 0, length).index_select(0, order))
 
     def encode(self, inputs: Tensor, attention_mask: Tensor | None = None) -> list[Tensor]:
-        masks = {} if attention_mask is None else {"attention_mask": attention_mask}
-        result = self.model.get_encoder()(**{self.model.main_input_name: inputs}, **masks)
-        return [result[0], *masks.values()]
+        hidden = self._run_encoder(inputs, attention_mask)[0]
+        return [hidden] if attention_mask is None else [hidden, attention_mask]
+
+    def _run_encoder(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
+        masks = {} if mask is None else {"attention_mask": mask}
+        return self.model.get_encoder()(**{self.model.main_input_name: inputs}, **masks)
 
     def attend(self, *source: Tensor) -> list[Tensor]:
         """One step of the decoder, of which only what it keeps of the source is left."""
@@ -262,47 +291,49 @@ class EntryPoints(nn.Module):
                 stack.enter_context(replacing(vars(module), {"rope_type": plain}))
             yield
 
-    def make_examples(self, context: int, batch: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    def make_examples(
+        self, context: int, batch: int, *, has_step: bool
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options `methods` and `dynamic_shapes` of `braze.compile`."""
         rows, most = min(batch, 2), max(context, 2)
-        count, past = min(most, 3), min(max(most - 3, 0), 2)
         batches = {0: Dim("batch", min=1, max=batch)} if batch > 1 else {}
-        tokens = batches | {1: Dim("tokens", min=1, max=most)}
 
         def make(layouts: list[_Layout | None], length: int) -> list[Tensor]:
             return [y for x in layouts if x for y in x.make(rows, length, self._stored)]
 
         source = [x.repeat_interleave(rows, 0) for x in self._source]
-        is_text = self.has_encoder and self.model.main_input_name == "input_ids"
-        lengths = {1: Dim("source", min=1)} if is_text else {}
         crossed = make(self._cross, source[0].shape[1]) if source else []
-        of_source = [batches | lengths] * len(source)
-        of_crossed = [batches | dict.fromkeys([_AXIS] * is_text, lengths.get(1))] * len(crossed)
-        caches = make(self._layouts, 8)
-        ids = torch.zeros(rows, count, dtype=torch.long)
-        calls: dict[str, list[tuple[Any, Any]]] = {
-            "forward": [
-                (ids, tokens),
+        of_source = of_crossed = batches
+        if len(source) > 1:
+            of_source, of_crossed = (batches | {x: Dim("source", min=1)} for x in (1, _AXIS))
+        of_attended = [of_source] * len(source) + [of_crossed] * len(crossed)
+
+        def list_tokens(count: int, past: int) -> list[tuple[Any, Any]]:
+            tokens = batches | ({1: Dim("tokens", min=1, max=most)} if count > 1 else {})
+            caches = make(self._layouts, past + count + 3)
+            return [
+                (torch.zeros(rows, count, dtype=torch.long), tokens),
                 (torch.arange(past, past + count).repeat(rows, 1), tokens),
                 (torch.ones(rows, count, dtype=torch.bool), tokens),
                 (torch.ones(rows, past, dtype=torch.bool), batches | {1: Dim("past", max=most)}),
-                (torch.arange(2), {0: "kept"}),
-                (source + crossed, of_source + of_crossed),
+                (torch.arange(min(count, 2)), {0: "kept"} if count > 1 else {}),
+                (source + crossed, of_attended),
                 (caches, [batches | {_AXIS: "capacity"}] * len(caches)),
-            ],
-            "move": [
-                (torch.zeros(2, 3, 4, 5, dtype=self._stored), ["rows", "heads", "room", "width"]),
-                (torch.zeros(6, dtype=torch.long), ["sequences"]),
-                (torch.zeros(3, dtype=torch.bool), ["length"]),
-                (
-                    torch.zeros(6, 3, 7, 5, dtype=self._stored),
-                    ["sequences", "heads", "capacity", "width"],
-                ),
-            ],
-        }
+            ]
+
+        calls = {"forward": list_tokens(min(most, 3), min(max(most - 3, 0), 2))}
+        if has_step:
+            calls["step"] = list_tokens(1, min(most - 1, _TYPICAL_PAST))
+        old, new = (torch.zeros(x, 3, x + 2, 5, dtype=self._stored) for x in (2, 6))
+        calls["move"] = [
+            (old, ["rows", "heads", "room", "width"]),
+            (torch.zeros(6, dtype=torch.long), ["sequences"]),
+            (torch.zeros(3, dtype=torch.bool), ["length"]),
+            (new, ["sequences", "heads", "capacity", "width"]),
+        ]
         if self.has_encoder:
-            calls["encode"] = [(x, of_source[0]) for x in make_encoder_inputs(self.model, rows)]
-            calls["attend"] = list(zip(source, of_source, strict=True))
+            calls["encode"] = [(x, of_source) for x in make_encoder_inputs(self.model, rows)]
+            calls["attend"] = [(x, of_source) for x in source]
         examples = {name: tuple(x for x, _ in pairs) for name, pairs in calls.items()}
         return examples, {name: tuple(x for _, x in pairs) for name, pairs in calls.items()}
 

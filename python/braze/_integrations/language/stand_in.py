@@ -9,10 +9,12 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import json
 from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput, CausalLMOutputWithPast, Seq2SeqLMOutput
@@ -20,7 +22,7 @@ from transformers.modeling_outputs import BaseModelOutput, CausalLMOutputWithPas
 from braze import _runtime
 from braze._integrations import kv_cache
 from braze._run import conversion
-from braze._run.tokens import read_ids
+from braze._run.tokens import list_ids, read_encoder_inputs, read_ids
 from braze.errors import InputError
 from braze.generation import Engine
 
@@ -31,7 +33,7 @@ class _TokenLayer(DynamicLayer):  # type: ignore[no-untyped-call]
 
 def _refuse_others(options: dict[str, Any]) -> None:
     for name, value in options.items():
-        if value is not None and value is not False:
+        if value is not None and not (value is False and name.startswith("output_")):
             raise InputError(f"a compiled language model cannot honour '{name}'")
 
 
@@ -54,22 +56,35 @@ def _find_token_layer(cache: Any, batch: int) -> Any:
     return own.layers[0]
 
 
+def describe_generation(
+    model: Any, context: int, batch: int, vocabulary: int
+) -> _runtime.Generation:
+    """With the settings from which the runtime's own loop starts."""
+    own = json.loads(model.generation_config.to_json_string())
+    known = vars(transformers.GenerationConfig())  # type: ignore[no-untyped-call]
+    settings = {name: x for name, x in own.items() if name in known and name[0] != "_"}
+    for name in ("transformers_version", "cache_implementation"):
+        settings.pop(name, None)
+    # A `generate` of the model's own starts the decoder in a way that is not saved.
+    owners = [x for x in type(model).__mro__ if "generate" in vars(x) and x is not _Compiled]
+    if len(owners) > 1:
+        settings |= {"decoder_start_token_id": None, "bos_token_id": None}
+    stops = list_ids(settings.get("eos_token_id"), "eos_token_id")
+    return _runtime.Generation(context, batch, vocabulary, stops, json.dumps(settings))
+
+
 class _Encoder(nn.Module):
     def __init__(self, engine: Engine, name: str) -> None:
         super().__init__()
-        self._method, self.main_input_name = engine.executable.methods["encode"], name
+        self._executable, self.main_input_name = engine.executable, name
 
     def forward(self, inputs: Any = None, attention_mask: Any = None, **options: Any) -> Any:
         inputs = options.pop(self.main_input_name, inputs)
         options.pop("return_dict", None)
         _refuse_others(options)
-        if inputs is None:
-            raise InputError(f"the encoder needs its {self.main_input_name}")
-        given = [inputs.cpu()]
-        if len(self._method.inputs) > 1:
-            mask = torch.ones_like(inputs) if attention_mask is None else attention_mask
-            given = [torch.from_numpy(read_ids(x, "input_ids")) for x in (inputs, mask)]
-        return BaseModelOutput(last_hidden_state=self._method(*given)[0])
+        arrays = read_encoder_inputs(self._executable._model, inputs, attention_mask)
+        hidden = self._executable.methods["encode"](*map(conversion.to_torch, arrays))[0]
+        return BaseModelOutput(last_hidden_state=hidden)
 
 
 class _Compiled:
@@ -79,6 +94,8 @@ class _Compiled:
     braze_engine: Engine
     braze_source: tuple[Any, ...] = ()
     """The last encoder's result and mask, and the runtime's copy of them."""
+    braze_counts_from_zero: bool
+    """Whether the positions that the model takes by default are 0, 1, 2, ..."""
     device = torch.device("cpu")
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
@@ -87,6 +104,16 @@ class _Compiled:
         if dtypes - {self.dtype}:  # type: ignore[attr-defined]
             raise InputError("a compiled model cannot change its dtype; compile it again")
         return self
+
+    cpu = cuda = to
+    half = functools.partialmethod(to, torch.float16)
+    bfloat16 = functools.partialmethod(to, torch.bfloat16)
+    float = functools.partialmethod(to, torch.float32)
+    double = functools.partialmethod(to, torch.float64)
+
+    def describe_generation(self) -> _runtime.Generation:
+        limits = self.braze_engine.limits
+        return describe_generation(self, limits.context, limits.batch, limits.vocabulary)
 
     def load_state_dict(self, state_dict: Any, strict: bool = True) -> Any:
         return self.braze_engine.load_state_dict(state_dict, strict)
@@ -138,6 +165,12 @@ class _Compiled:
             cache = EncoderDecoderCache(cache, DynamicCache()) if has_encoder else cache
         _refuse_others(options | {"logits_to_keep": None if isinstance(kept, int) else kept})
 
+        if positions is None and not self.braze_counts_from_zero:
+            raise InputError(f"the model counts positions in its own way; pass {names[2]}")
+        is_bare = positions is not None and mask is None and cache is None
+        if is_bare and (np.diff(read_ids(positions, names[2])) != 1).any():
+            raise InputError("a compiled language model cannot take packed sequences")
+
         new = read_ids(ids, "input_ids")
         batch, count = new.shape
         layer = None if cache is None else _find_token_layer(cache, batch)
@@ -179,7 +212,7 @@ def _derive(kind: Any) -> type:
     return type(kind.__name__, (_Compiled, kind), members)
 
 
-def make_stand_in(model: Any) -> Any:
+def make_stand_in(model: Any, *, counts_from_zero: bool) -> Any:
     """It keeps none of the model's tensors alive, and still needs its `braze_engine`."""
 
     def hollow(x: Tensor) -> Tensor:
@@ -194,4 +227,5 @@ def make_stand_in(model: Any) -> Any:
     vars(stand_in).update(vars(twin) | hooks)
     vars(stand_in).pop("forward", None)
     stand_in.generation_config.cache_implementation = None
+    stand_in.braze_counts_from_zero = counts_from_zero
     return stand_in
