@@ -27,9 +27,10 @@ THREADS = len(os.sched_getaffinity(0))
 
 # It runs in a new process, so that nothing is loaded or cached beforehand.
 _COMPILE_AND_MAP = """
-import resource, sys, time, numpy, torch, transformers, braze
+import pathlib, re, sys, time, numpy, torch, transformers, braze
 name, form, path = sys.argv[1:]
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+status = pathlib.Path("/proc/self/status")
+peak = lambda: int(re.search("VmHWM:(.*)kB", status.read_text())[1]) / 1024
 before, start = peak(), time.perf_counter()
 model = braze.compile_generation(name, quantize=form, cache=False)
 print(f"compiles in {time.perf_counter() - start:.1f} s, adding {peak() - before:.0f} MB", end="")
@@ -96,8 +97,9 @@ def measure_lookup(model: braze.Generator, tokenizer: Any) -> str:
     model.generate(**prompt, max_new_tokens=1)
 
     def rate(guesses: int | None) -> float:
-        options = {"max_new_tokens": 96, "min_new_tokens": 96, "prompt_lookup_num_tokens": guesses}
-        return 96 / measure_seconds(lambda: model.generate(**prompt, **options, do_sample=False))
+        options = {"max_new_tokens": 96, "do_sample": False, "prompt_lookup_num_tokens": guesses}
+        seconds = measure_seconds(lambda: model.generate(**prompt, **options))
+        return float((model.length + 1 - prompt.input_ids.size(1)) / seconds)
 
     return f"generate() gives {rate(None):.0f} tokens a second, and {rate(5):.0f} with lookup"
 

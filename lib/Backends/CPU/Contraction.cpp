@@ -48,6 +48,7 @@ private:
   void spillSums(const Tile &tile, const Vals &sums);
   Vals multiply(const Tile &tile, const Index &k, Vals sums);
   void prefetchNextPanel(const Tile &tile, const Index &k);
+  void prefetchOwnPanel(const Tile &tile, const Index &k);
   void finish(const Tile &tile);
   void finishInRegisters(const Tile &tile, const Vals &sums);
   Index getPackedIndex(const Tile &tile, const Index &k, Size column) const;
@@ -330,6 +331,20 @@ void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
     builder.prefetch(nest.address(panel, stored, ahead + offset));
 }
 
+/// Where the number of rows varies, a short tile may be the only one, and then
+/// waits on memory with few sums in flight.
+void ContractionGenerator::prefetchOwnPanel(const Tile &tile, const Index &k) {
+  if (!streamsPanels || tile.rowCount.isConstant())
+    return;
+  Value panels = anchor.getInputs()[1],
+        start = emitter.addressOf(panels, getPackedIndex(tile, k, 0));
+  int64_t bytes =
+      depthUnroll * panelWidth * getInfo(prim::dtypeOf(panels)).bytes;
+  for (int64_t offset = 0; offset < bytes; offset += exec::bufferAlignment)
+    builder.prefetch(
+        builder.advance(start, DType::Int8, bytesInFlight + offset));
+}
+
 Vals ContractionGenerator::sum(const Tile &tile, const Index &outer, Size first,
                                Size count) {
   Shape extents = withSize(problem.depthShape, std::ssize(outer), count);
@@ -346,8 +361,9 @@ Vals ContractionGenerator::sum(const Tile &tile, const Index &outer, Size first,
 
     Size groups = floorDiv(extents[level], depthUnroll);
     Vals result = nest.loop(groups, sums, [&](Size group, Vals carried) {
-      prefetchNextPanel(
-          tile, withSize(k, int64_t(level), start + group * depthUnroll));
+      Index place = withSize(k, int64_t(level), start + group * depthUnroll);
+      prefetchNextPanel(tile, place);
+      prefetchOwnPanel(tile, place);
       for (int64_t i = 0; i < depthUnroll; ++i)
         carried = visit(group * depthUnroll + i, carried);
       return carried;

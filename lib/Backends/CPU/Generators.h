@@ -93,6 +93,9 @@ inline constexpr llvm::StringLiteral droppedAttentionName = "dropped_attention",
                                      attentionGradientName =
                                          "attention_gradient";
 
+/// A kernel that streams weights from memory fetches them this far ahead.
+inline constexpr int64_t bytesInFlight = 2048;
+
 // Each generates a kernel whose anchor is `op`.
 using codegen::ElementEmitter;
 using prim::CompositeOp;

@@ -29,6 +29,17 @@ static Val addPortably(Val sums, Val lhs, Val rhs) {
   return sums;
 }
 
+/// Hides where an x86 vector comes from. LLVM would otherwise turn a chain of
+/// sums into a tree, whose partial sums no longer fit the registers.
+static Val pin(Val x) {
+  CodeBuilder &builder = x.getBuilder();
+  auto barrier = builder.make<mlir::LLVM::InlineAsmOp>(
+      x.get().getType(), x.get(), "", "=v,0", /*has_side_effects=*/false,
+      /*is_align_stack=*/false, mlir::LLVM::TailCallKind::None,
+      mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr());
+  return {builder, barrier.getRes(), x.getDType()};
+}
+
 Val cpu::addProducts(const Target &target, Val sums, Val lhs, Val rhs) {
   bool areBytes = lhs.getDType() == DType::UInt8;
   if (target.native.isArm() || target.isEmulated ||
@@ -50,6 +61,6 @@ Val cpu::addProducts(const Target &target, Val sums, Val lhs, Val rhs) {
       {"sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"},
       {"avx2.pmadd.wd", "avx2.pmadd.ub.sw"},
       {"avx512.pmaddw.d.512", "avx512.pmaddubs.w.512"}};
-  return sums +
-         call(names[target.vectorBytes / 32][areBytes], {lhs.get(), rhs.get()});
+  return pin(sums + call(names[target.vectorBytes / 32][areBytes],
+                         {lhs.get(), rhs.get()}));
 }

@@ -18,8 +18,6 @@ using namespace braze::prim;
 
 namespace {
 constexpr DType real = DType::Float32;
-/// In bytes. A core keeps about this many in flight from memory.
-constexpr int64_t codesAhead = 2048;
 /// Steps count as fractions of this until the end, so that totals stay small.
 constexpr double stepUnit = 256;
 
@@ -141,7 +139,7 @@ Vals PanelProductGenerator::sumBytes(const Index &tile, Size group) {
   return nest.loop(words / unrolled, zeroed, [&](Size step, Vals sums) {
     Size first = step * unrolled;
     prefetch(codes, {group * words + first, 0, 0}, unrolled * width * 2,
-             codesAhead);
+             bytesInFlight);
     for (int64_t i = 0; i < unrolled; ++i) {
       Vals right;
       for (int64_t v = 0; v < vectors; ++v)
@@ -167,7 +165,7 @@ Vals PanelProductGenerator::sumNibbles(const Index &tile, Size group) {
   Vals zeroed(tile.size() * vectors,
               target.hasVnni ? zero : regroup(zero, DType::Int16));
   auto step = [&](Size i, Vals sums) {
-    prefetch(codes, {group * words + i, 0, 0}, width * 4, codesAhead);
+    prefetch(codes, {group * words + i, 0, 0}, width * 4, bytesInFlight);
     for (int64_t half : {0, 1}) {
       Vals right;
       for (int64_t v = 0; v < vectors; ++v) {
@@ -199,7 +197,7 @@ void PanelProductGenerator::addIntegers(const Index &tile) {
   nest.loop(shapeOf(rowCodes)[1], [&](Size group) {
     for (Value operand : {steps, zeros})
       if (operand)
-        prefetch(operand, {group, 0}, width, codesAhead / 8);
+        prefetch(operand, {group, 0}, width, bytesInFlight / 8);
     Vals sums = bits == 4 ? sumNibbles(tile, group) : sumBytes(tile, group);
     for (int64_t v = 0; v < vectors; ++v) {
       auto ofGroup = [&](Value operand) {
@@ -236,7 +234,7 @@ void PanelProductGenerator::addFloats(const Index &tile) {
         },
         [&](Size k, int64_t v) {
           if (v == 0)
-            prefetch(codes, {first + k, 0}, width, codesAhead);
+            prefetch(codes, {first + k, 0}, width, bytesInFlight);
           return emitter.element(codes, inPanel({first + k, inVector(v)}))
               .to(real);
         });

@@ -75,3 +75,10 @@ def test_format_1_keeps_its_stream_and_takes_its_whole_state_dict(tmp_path):
     again = braze.load(tmp_path / "again.braze")
     again.load_state_dict({"scale": torch.tensor(2.0), "unused": torch.zeros(1)})
     assert (again(x) / 2).tolist() == [902, 214, 193, 232]
+
+
+def test_format_1_with_a_language_model_still_loads():
+    loaded = braze.load(FORMATS / "format1-language.braze", mmap=True)
+    assert (loaded.length, loaded.context) == (2, 16)
+    tokens = loaded.generate(np.array([[3, 4, 5]]), max_new_tokens=6)
+    assert tokens.tolist() == [[3, 4, 5, 11, 3, 3, 3, 3, 3]]
