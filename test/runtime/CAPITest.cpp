@@ -58,7 +58,7 @@ TEST_P(CAPITest, ReportsAFailedCheckAndCarriesOn) {
   indices[1] = 3;
   EXPECT_EQ(run(), BrazeExecutionError);
   EXPECT_STREQ(brazeLastError(),
-               "index 3 is out of bounds for size 3 (make_models.py:18)");
+               "index 3 is out of bounds for size 3 (make_models.py:19)");
   indices[1] = 0;
   EXPECT_EQ(run(), BrazeOk);
 }
