@@ -17,12 +17,12 @@ def attend_causally(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
-_IMAGE = {0: "n", 2: "h", 3: "w"}, None
-_TOKENS = ({0: "b", 2: "n"},) * 3
+_IMAGE = (0, 2, 3), ()
+_TOKENS = ((0, 2),) * 3
 
 # Each has its function, the shapes of its arguments, and their axes that may be dynamic.
 KERNELS = {
-    "matmul": (torch.mm, [(4096, 4096)] * 2, ({0: "m", 1: "k"}, {0: "k", 1: "n"})),
+    "matmul": (torch.mm, [(4096, 4096)] * 2, ((0, 1),) * 2),
     "early convolution": (convolve, [(32, 64, 56, 56), (64, 64, 3, 3)], _IMAGE),
     "late convolution": (convolve, [(32, 256, 14, 14), (256, 256, 3, 3)], _IMAGE),
     "attention": (F.scaled_dot_product_attention, [(2, 8, 2048, 64)] * 3, _TOKENS),
@@ -31,19 +31,31 @@ KERNELS = {
 NAMES = [f"{sizes} {name}" for name in KERNELS for sizes in ("fixed", "dynamic")]
 
 
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
 def describe(name):
-    """The function, its arguments, and the options to compile it with."""
+    """The exported program and its arguments."""
     sizes, kernel = name.split(" ", 1)
     function, shapes, axes = KERNELS[kernel]
     args = tuple(torch.zeros(shape, dtype=torch.bfloat16) for shape in shapes)
-    # Exporting does not run the model, which would take minutes in eager PyTorch.
-    options = {"frontend": "export", "dynamic_shapes": axes if sizes == "dynamic" else None}
-    return function, args, options
+    dynamic = (tuple(dict.fromkeys(x, torch.export.Dim.AUTO) for x in axes),)
+    # Any other model is run to compile it. That takes many minutes on a CPU without bfloat16.
+    program = torch.export.export(
+        Calls(function), args, dynamic_shapes=dynamic if sizes == "dynamic" else None
+    )
+    return program, args
 
 
 def count(name):
-    function, args, options = describe(name)
-    compiled = braze.compile(function, args, device="sim", verify=False, **options)
+    program, args = describe(name)
+    compiled = braze.compile(program, args, device="sim", verify=False)
     kernels = compiled.profile(*args).kernels
     (counts,) = (k.counts for k in kernels if k.counts and k.counts.matrix_instructions)
     return dataclasses.asdict(counts)

@@ -95,8 +95,8 @@ def list_loops(sass):
 @each_kernel
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_the_main_loop_is_mostly_matrix_instructions(arch, name, nvidia_tools, tmp_path):
-    function, args, options = large_kernels.describe(name)
-    (tmp_path / "a.ptx").write_text(braze.lower(function, args, device="cuda", to="ptx", **options))
+    program, args = large_kernels.describe(name)
+    (tmp_path / "a.ptx").write_text(braze.lower(program, args, device="cuda", to="ptx"))
     command = [nvidia_tools / "ptxas", "-v", f"-arch={arch}", "a.ptx", "-o", "a.cubin"]
     report = subprocess.check_output(command, cwd=tmp_path, text=True, stderr=subprocess.STDOUT)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
