@@ -8,3 +8,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(BrazeSimulator OBJECT ${sources})
 target_include_directories(BrazeSimulator PRIVATE ../Runtime)
 target_link_libraries(BrazeSimulator PRIVATE BrazeRuntimeObjects)
+
+# A fiber's last calls never return, so they would overflow ThreadSanitizer's
+# record of the call stack. Accesses are still checked.
+if(BRAZE_SANITIZE MATCHES thread)
+  target_compile_options(BrazeSimulator PRIVATE "SHELL:-mllvm -tsan-instrument-func-entry-exit=0")
+endif()
