@@ -128,6 +128,26 @@ def test_channels_stay_last_between_convolutions():
     assert sum("prim.transpose" in line for line in outside_composites) == 2
 
 
+@pytest.mark.parametrize(
+    "window",
+    [(2,), (3, 2, 1), (2, 1, 1, 2), ((3, 2), (2, 3), (1, 0), (2, 1), True), (5, 2, 2)],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+def test_max_pool_finds_the_first_maximum_or_the_last_nan(window, dtype):
+    def draw(*shape):
+        x = torch.randint(-1, 2, shape).to(dtype)
+        if dtype.is_floating_point:
+            x[:, 0], x[:, 1, ::3, 1::2] = -torch.inf, NAN
+        return (x,)
+
+    def pool(x):
+        return F.max_pool2d(x, *window, return_indices=True)
+
+    agree(pool, draw(2, 3, 9, 8))
+    agree(pool, draw(2, 3, 9, 8), draw(2, 3, 6, 21), dynamic_shapes=({2: "h", 3: "w"},))
+
+
 def test_max_pool_passes_nan_on():
     x = sample(1, 9, 4, 4)
     x[0, :, 1, 1] = NAN

@@ -116,6 +116,59 @@ static std::tuple<Tensor, Tensor> findMaxima(Tensor x, const Taps &taps,
                     known);
 }
 
+/// The same positions for a small window, by one comparison for each tap. That
+/// is all elementwise, and so follows the layout of `x`.
+static Tensor compareTaps(Tensor x, const Window &window) {
+  int64_t rank = std::ssize(window.sizes), first = x.rank() - rank;
+  Shape padded = x.shape(), starts(first, 0);
+  Size area = 1;
+  // Of each window's corner, and of its first tap inside the input.
+  Tensor corner = 0, inside = 0;
+  for (int64_t i = 0; i < rank; ++i) {
+    int64_t dilation = window.dilations[i], pad = window.padding[i];
+    Size size = x.size(first + i);
+    padded[first + i] =
+        max(size + pad, (window.counts[i] - 1) * window.strides[i] +
+                            (window.sizes[i] - 1) * dilation + 1);
+    starts.push_back(pad);
+    area = area * padded[first + i];
+    Tensor start = iota(window.counts, i) * window.strides[i] - pad;
+    corner = corner * size + start;
+    inside = inside * size + start +
+             (maximum(-start, 0) + (dilation - 1)) / dilation * dilation;
+  }
+  Tensor best = identityOf(Combine::Max, x.dtype());
+  Tensor image = padded == x.shape()
+                     ? x
+                     : updateSlice(full(padded, best, x.dtype()), x, starts);
+  DType dtype = isKnownAtMost(area, INT32_MAX) ? DType::Int32 : DType::Int64;
+  Tensor found = full({}, -1, dtype);
+  Shape sizes(window.sizes.begin(), window.sizes.end());
+  for (int64_t tap = 0; tap < product(sizes).getValue(); ++tap) {
+    Tensor value = image;
+    Size offset = 0;
+    for (int64_t i = 0; i < rank; ++i) {
+      Size start = delinearize(tap, sizes)[i] * window.dilations[i];
+      value =
+          slice(value, first + i, start, window.counts[i], window.strides[i]);
+      offset = offset * x.size(first + i) + start;
+    }
+    Tensor isBetter = (value > best) | ne(value, value);
+    best = where(isBetter, value, best);
+    found = where(isBetter, full({}, offset, dtype), found);
+  }
+  return where(found < 0, inside, corner + found.to(DType::Int64));
+}
+
+static std::tuple<Tensor, Tensor> findMaxima(Tensor x, const Window &window) {
+  constexpr int64_t mostCompared = 16;
+  Tensor maxima = reduceWindow(Combine::Max, x, window);
+  if (isKnownAtMost(product(Shape(window.sizes.begin(), window.sizes.end())),
+                    mostCompared))
+    return {maxima, compareTaps(x, window)};
+  return findMaxima(x, Taps::sliding(x.shape(), window), maxima);
+}
+
 /// Puts `values` at their row-major `positions` in the trailing axes of
 /// `shape`.
 static Tensor place(Tensor values, Tensor positions, const Shape &shape,
@@ -192,10 +245,8 @@ static void addMaxPooling(RuleSet &rules, int64_t rank) {
   rules.add(named("max_pool{}d_with_indices"),
             [=](Tensor x, const Axes &sizes, const Axes &strides,
                 const Axes &padding, const Axes &dilations, bool roundsUp) {
-              Window window = makeWindow(x, rank, sizes, strides, padding,
-                                         dilations, roundsUp);
-              return findMaxima(x, Taps::sliding(x.shape(), window),
-                                reduceWindow(Combine::Max, x, window));
+              return findMaxima(x, makeWindow(x, rank, sizes, strides, padding,
+                                              dilations, roundsUp));
             });
   rules.add(named("adaptive_max_pool{}d"), [=](Tensor x, const Shape &counts) {
     return findMaxima(x, makeAdaptive(x, rank, counts));
