@@ -137,6 +137,23 @@ func.func @attention_gradient(%arg: !prim.tensor<[1, 2, n, 4], f32>, %counter: !
   return %y : !aten.value
 }
 
+// An LSTM's loop also fills its tape, where the gates replace the input's products.
+// CHECK-LABEL: func.func @trained_lstm
+// CHECK: %[[DRIVEN:.*]] = prim.matmul {{.*}} -> !prim.tensor<[n, 1, 4], f32>
+// CHECK: :5 = prim.loop {{.*}}, %[[DRIVEN]], %{{.*}}) :
+func.func @trained_lstm(%frames: !prim.tensor<[n, 1, 1], f32>, %first: !prim.tensor<[1, 1, 1], f32>, %column: !prim.tensor<[4, 1], f32>) -> !aten.value {
+  %x = aten.tensor %frames : !prim.tensor<[n, 1, 1], f32>
+  %state = aten.tensor %first : !prim.tensor<[1, 1, 1], f32>
+  %weight = aten.tensor %column : !prim.tensor<[4, 1], f32>
+  %name = aten.constant "lstm"
+  %none = aten.constant unit
+  %false = aten.constant false
+  %states = aten.list[%state, %state]
+  %weights = aten.list[%weight, %weight]
+  %y = aten.call "_recurrent_layer"(%name, %x, %none, %states, %weights, %false)
+  return %y : !aten.value
+}
+
 // CHECK-LABEL: func.func @layer_norm_gradient
 // CHECK: prim.composite "standardize_gradient"{{.*}} -> !prim.tensor<[n, 4], f32>
 func.func @layer_norm_gradient(%rows: !prim.tensor<[n, 4], f32>, %column: !prim.tensor<[n, 1], f32>) -> !aten.value {

@@ -63,6 +63,16 @@ def test_a_recurrent_layer_drops_between_its_layers():
     assert_gradients(lambda layer, x: layer(x), parts, *calls, dynamic_shapes=({0: "t"},))
 
 
+@each_network
+def test_a_step_may_branch_on_a_recurrent_layers_values(kind, options):
+    def run(layer, x):
+        y = layer(x.transpose(0, 1) if layer.batch_first else x)[0]
+        return y if y.abs().sum().item() < 1000 else -y
+
+    calls = [(sample(length, 2, 3),) for length in (5, 3)]
+    assert_gradients(run, [kind(3, 4, **options)], *calls, dynamic_shapes=({0: "t"},))
+
+
 def penalize_slope(layer, x, _):
     y = layer(x.requires_grad_())[0].sum()
     return y + torch.autograd.grad(y, x, create_graph=True)[0].square().sum()

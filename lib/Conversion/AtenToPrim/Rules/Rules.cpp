@@ -41,7 +41,7 @@ const RuleSet &RuleSet::get() {
     addPoolingRules(rules);
     addPreconditions(rules);
     addRandomRules(rules);
-    addRecurrentGradientRules(rules);
+    addTrainedRecurrentRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);
     addResizingRules(rules);

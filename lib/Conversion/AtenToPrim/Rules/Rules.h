@@ -41,7 +41,7 @@ void addPatchRules(RuleSet &rules);
 void addPoolingRules(RuleSet &rules);
 void addPreconditions(RuleSet &rules);
 void addRandomRules(RuleSet &rules);
-void addRecurrentGradientRules(RuleSet &rules);
+void addTrainedRecurrentRules(RuleSet &rules);
 void addRecurrentRules(RuleSet &rules);
 void addReductionRules(RuleSet &rules);
 void addResizingRules(RuleSet &rules);

@@ -370,11 +370,10 @@ class Recorder:
         if result.kind in (ResultKind.tensor, ResultKind.parts):
             return self._make_tensor(result, term, made, example)
         if result.kind == ResultKind.sequence:
-            elements = result.elements
-            examples = example if isinstance(example, (list, tuple)) else [None] * len(elements)
+            examples = dict(enumerate(example if isinstance(example, (list, tuple)) else ()))
             return [
-                self._make_result(element, self.get_item(term, i), made, examples[i])
-                for i, element in enumerate(elements)
+                self._make_result(element, self.get_item(term, i), made, examples.get(i))
+                for i, element in enumerate(result.elements)
             ]
         if result.kind not in _KINDS:
             return None
@@ -510,22 +509,23 @@ class Recorder:
             results.append(map_operands(to_symbolic, value))
         return results[0] if count == 1 else tuple(results) or None
 
-    def record_rule(self, callee: str, *operands: Any) -> Any:
+    def record_rule(self, callee: str, *operands: Any, example: Any = (None, ())) -> Any:
         """Writes down a call that has a rule, but no operator in PyTorch.
 
-        Its one result, which may be a list, has no values on the example.
+        Its one result, which may be a list, has no values on the example. `example` may be an
+        operator and its arguments, whose results are the values of that list's first elements.
         """
         with compat.without_modes():
             outcome, call = self.evaluate(Call(callee, operands))
             if outcome is None or outcome.kind != OutcomeKind.done:
                 self.refuse(outcome.reason if outcome else self.obstacle)
-            made, _ = self._accept(call, outcome)
+            made, values = self._accept(call, outcome, *example, {})
             return self._make_result(
-                outcome.results[0], self.terms.get_output(self.steps[-1]), made, None
+                outcome.results[0], self.terms.get_output(self.steps[-1]), made, values
             )
 
     def _accept(
-        self, call: Call, outcome: Outcome, op: Any = None, args: Any = (), kwargs: Any = None
+        self, call: Call, outcome: Outcome, op: Any, args: Any, kwargs: Any
     ) -> tuple[_Made, Any]:
         """Adds a call that has been evaluated. Also gives the result of `op` on the example."""
         values = map_operands(self.to_value, call.operands)

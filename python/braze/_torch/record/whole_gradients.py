@@ -80,16 +80,22 @@ def _run_layer(
         state = states if name == "lstm" else states[0]
         rest = state, weights, call.has_biases, 1, 0.0, False, call.bidirectional
         if sizes is None:
-            outputs, *last = recorder.call(getattr(aten, name).input, x, *rest, False)
+            eager = getattr(aten, name).input, (x, *rest, False)
         else:
-            outputs, *last = recorder.call(getattr(aten, name).data, x, sizes, *rest)
+            eager = getattr(aten, name).data, (x, sizes, *rest)
+        layer = name, x, sizes, states, weights, call.has_biases
+        outputs, *others = recorder.record_rule("_recurrent_layer", *layer, example=eager)
+        last, tape = others[: len(first)], others[len(first) :]
         # The model may write to what it is given.
-        return [recorder.call(aten.clone.default, outputs), *last], [outputs, *operands]
+        return [recorder.call(aten.clone.default, outputs), *last], [*operands, outputs, *tape]
 
     def differentiate(saved: Tensors, gradients: Tensors) -> Any:
-        x, states, weights = split(saved[1:])
-        arguments = name, x, sizes, states, weights, call.has_biases, saved[0], list(gradients)
-        return recorder.record_rule("_recurrent_layer_backward", *arguments)
+        count = 1 + len(first) + len(own)
+        (x, states, weights), (outputs, *tape) = split(saved[:count]), saved[count:]
+        layer = name, x, sizes, states, weights, call.has_biases
+        return recorder.record_rule(
+            "_recurrent_layer_backward", *layer, outputs, tape, list(gradients)
+        )
 
     what = "a recurrent layer whose length varies"
     return _apply(recorder, what, run, differentiate, x, *first, *own)

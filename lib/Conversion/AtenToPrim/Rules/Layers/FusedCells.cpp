@@ -28,11 +28,12 @@ static Object toBiasGradient(Tensor ofGates, bool hasBias) {
   return hasBias ? Object(sum(ofGates, {0})) : Object();
 }
 
-Tensor rules::lstmGates(Tensor sums, Size width) {
-  Tensors parts = splitColumns(sums, 4, width);
+Tensor rules::lstmGates(Tensor driven, Tensor fed, Size width) {
+  Tensors outer = splitColumns(driven, 4, width),
+          inner = splitColumns(fed, 4, width);
+  auto sum = [&](int gate) { return outer[gate] + inner[gate]; };
   return concat(
-      {sigmoid(parts[0]), sigmoid(parts[1]), tanh(parts[2]), sigmoid(parts[3])},
-      1);
+      {sigmoid(sum(0)), sigmoid(sum(1)), tanh(sum(2)), sigmoid(sum(3))}, 1);
 }
 
 std::pair<Tensor, Tensor> rules::advanceLstm(Tensor workspace, Tensor cell) {
@@ -45,10 +46,9 @@ static std::tuple<Tensor, Tensor, Tensor> lstmCell(Tensor driven, Tensor fed,
                                                    Tensor cell,
                                                    OptionalTensor inputBias,
                                                    OptionalTensor hiddenBias) {
-  Tensor gates =
-      lstmGates(addBias(driven, inputBias) +
-                    addBias(matchShape(fed, driven.shape()), hiddenBias),
-                cell.size(1));
+  Tensor gates = lstmGates(addBias(driven, inputBias),
+                           addBias(matchShape(fed, driven.shape()), hiddenBias),
+                           cell.size(1));
   auto [hidden, next] = advanceLstm(gates, cell);
   return {hidden, next, gates};
 }

@@ -9,8 +9,8 @@
 // weights. Its last result is a *workspace* with what its gradient needs.
 namespace braze::rules {
 
-/// An LSTM's workspace: its gates, from the sums of their two products.
-Tensor lstmGates(Tensor sums, Size width);
+/// An LSTM's workspace: its gates, from their two products.
+Tensor lstmGates(Tensor driven, Tensor fed, Size width);
 /// The next hidden state and the next cell.
 std::pair<Tensor, Tensor> advanceLstm(Tensor workspace, Tensor cell);
 /// Gives the gradients of either product, of the cell and of either bias.
