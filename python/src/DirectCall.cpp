@@ -30,6 +30,9 @@ bool DirectCall::adopt(PyTypeObject *candidate) {
       reinterpret_cast<PyObject *>(candidate));
   // PyTorch negates lazily, which DLPack cannot say.
   isNegated = py::getattr(type, "is_neg", py::none());
+  parameter = py::none();
+  if (std::string(py::str(type.attr("__module__"))) == "torch")
+    parameter = py::module_::import("torch.nn").attr("Parameter");
   return true;
 }
 
@@ -78,7 +81,8 @@ py::object DirectCall::operator()(const py::tuple &arguments) {
   inputs.reserve(count);
   for (py::handle argument : arguments) {
     DLTensor tensor{.device = {kDLCPU, 0}};
-    if (Py_TYPE(argument.ptr()) != given ||
+    py::handle own = py::type::handle_of(argument);
+    if ((!own.is(type) && !own.is(parameter)) ||
         library.dltensor_from_py_object_no_sync(argument.ptr(), &tensor)) {
       PyErr_Clear();
       return py::none();

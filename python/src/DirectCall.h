@@ -24,7 +24,8 @@ private:
 
   const runtime::Model &model;
   size_t entry;
-  pybind11::object type, isNegated;
+  /// `parameter` is the one subclass of `type` that is known to be plain.
+  pybind11::object type, parameter, isNegated;
   const DLPackExchangeAPI *exchange = nullptr;
 };
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import enum
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
+import numpy as np
 import torch
 
 from braze import _integrations
@@ -176,6 +177,18 @@ class Example:
         """Contiguous tensors that the model is free to change."""
         arrays = map(conversion.fetch_array, self.tensors, (name for name, _ in self.arrays))
         return tuple(conversion.to_torch(array.copy()) for array in arrays)
+
+    def without_values(self) -> Example:
+        """A pattern for `with_tensors`, which keeps no tensor alive."""
+        twin = self.with_tensors(())
+        twin.arrays = [(k, np.broadcast_to(np.zeros((), x.dtype), x.shape)) for k, x in self.arrays]
+        return twin
+
+    def with_tensors(self, tensors: Sequence[Any]) -> Example:
+        """For arguments that are all positional tensors, others of the same types and shapes."""
+        twin = copy.copy(self)
+        twin.tensors, twin._replace = list(tensors), lambda given: (tuple(given), {})
+        return twin
 
     def arguments_with(
         self, tensors: Iterable[torch.Tensor]

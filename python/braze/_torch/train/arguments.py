@@ -50,12 +50,22 @@ def _identify(example: Example) -> Hashable:
     return pytrees.fingerprint(example.structure), *types
 
 
+def _describe_flat(args: Any, kwargs: Any) -> Hashable:
+    """The types and shapes of arguments that are all positional, plain tensors. Else None."""
+    if kwargs or any(type(x) is not torch.Tensor or x.is_nested for x in args):
+        return None
+    dense = tuple((x.dtype, x.shape, x.device) for x in args if x.layout is torch.strided)
+    return dense if len(dense) == len(args) else None
+
+
 class Arguments:
     def __init__(self, signature: Any, dynamic_shapes: Any, *, are_fixed: bool) -> None:
         """With `are_fixed`, all calls must have the shapes and the constants of the first."""
         self._signature, self._dynamic_shapes = signature, dynamic_shapes
         self._are_fixed = are_fixed
         self._types: str | None = None
+        self._last: tuple[Hashable, Example] | None = None
+        """Reading the arguments anew would be a tenth of a small model's step."""
         self._histories: dict[Hashable, _History | None] = {}
         self._seen_texts: set[tuple[str, ...]] | None = set()
         """None once a step has proved to need its strings."""
@@ -99,6 +109,13 @@ class Arguments:
             self._retreats.append(functools.partial(self._histories.update, {key: None}))
 
     def read(self, args: Any, kwargs: Any) -> Example:
+        if not self._are_fixed or (flat := _describe_flat(args, kwargs)) is None:
+            return self._read_anew(args, kwargs)
+        if not self._last or self._last[0] != flat:
+            self._last = flat, self._read_anew(args, kwargs).without_values()
+        return self._last[1].with_tensors(args)
+
+    def _read_anew(self, args: Any, kwargs: Any) -> Example:
         self._retreats = []
         if not self._are_fixed:
             args, kwargs = self._hide_texts((args, kwargs))
