@@ -164,8 +164,8 @@ void FilterGradientGenerator::addTile(Size firstRow, int64_t height,
     }
     return sums;
   };
-  Vals sums = nest.loop(
-      0, count, chunkPixels,
+  Vals sums = nest.unrolledLoop(
+      count, /*factor=*/4,
       Vals(height * vectors, builder.number(0, dtype).splat(lanes)), addPixel);
   for (int64_t i = 0; i < std::ssize(sums); ++i) {
     Size slot = places[i / vectors] + i % vectors * lanes + nest.lane(lanes);
