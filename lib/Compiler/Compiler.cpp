@@ -103,6 +103,12 @@ static void toLegal(Session &session, ModuleOp module, const Backend &backend) {
   });
 }
 
+static void toExec(Session &session, ModuleOp module, const Backend &backend) {
+  session.advance(module, "exec", "", [&](mlir::OpPassManager &passes) {
+    addExecPipeline(passes, backend.joinsMaps());
+  });
+}
+
 /// Takes a module of the exec stage.
 static runtime::Program toCode(Session &session, ModuleOp module,
                                StringRef prefix, const Backend &backend,
@@ -153,7 +159,9 @@ static void addPreparations(Session &session, ModuleOp module,
     if (step.getName() != exec::prepareName)
       variant.preparationSteps.emplace_back(describe(step).first)
           .outputs.clear();
-  session.advance(module, "exec", "prepare-", addExecPipeline);
+  session.advance(module, "exec", "prepare-", [](mlir::OpPassManager &passes) {
+    addExecPipeline(passes, /*joinsMaps=*/false);
+  });
   for (StringRef family : families) {
     std::unique_ptr<Backend> baseline =
         llvm::cantFail(Backend::create({"cpu", family.str()}));
@@ -186,7 +194,7 @@ static void addVariants(Session &session, ModuleOp prim,
     module->lookupSymbol(exec::prepareName)->moveBefore(aside, aside->end());
 
     session.begin("exec");
-    session.advance(*module, "exec", "", addExecPipeline);
+    toExec(session, *module, *backend);
     module->walk([&](exec::CommitOp) {
       artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 3);
     });
@@ -297,7 +305,7 @@ std::string braze::lower(const std::vector<Source> &sources,
   if (stage > Stage::Exec)
     module->lookupSymbol(exec::prepareName)->erase();
   if (stage >= Stage::Exec)
-    session.advance(*module, "exec", "", addExecPipeline);
+    toExec(session, *module, *backend);
   if (stage <= Stage::Exec)
     return Session::print(*module);
   runtime::Program code =

@@ -99,8 +99,8 @@ void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
       createVerifyLegalPass(forDevice<VerifyLegalPassOptions>(backend)));
 }
 
-void braze::addExecPipeline(OpPassManager &module) {
-  module.addPass(createFormKernelsPass());
+void braze::addExecPipeline(OpPassManager &module, bool joinsMaps) {
+  module.addPass(createFormKernelsPass({joinsMaps}));
   module.addNestedPass<FuncOp>(exec::createAdvanceWritesPass());
   module.addPass(exec::createAssignBuffersPass());
   OpPassManager &function = module.nest<FuncOp>();
@@ -136,6 +136,11 @@ struct DeviceOptions : mlir::PassPipelineOptions<DeviceOptions> {
       llvm::cl::init(true)};
   Option<std::string> quantize{
       *this, "quantize", llvm::cl::desc("bfloat16, float16, int8 or int4")};
+};
+
+struct ExecOptions : mlir::PassPipelineOptions<ExecOptions> {
+  Option<bool> joinsMaps{*this, "join-maps",
+                         llvm::cl::desc("As for form-kernels")};
 };
 } // namespace
 
@@ -183,9 +188,11 @@ static bool registerPassesAndPipelines() {
       "braze-to-linalg", "From prim to upstream dialects", addLinalgPipeline);
   registerForDevice("braze-to-legal", "From prim to what a device supports",
                     addLegalPipeline);
-  mlir::PassPipelineRegistration<> toExec(
+  mlir::PassPipelineRegistration<ExecOptions> toExec(
       "braze-to-exec", "From legal primitives to kernels and buffers",
-      addExecPipeline);
+      [](OpPassManager &module, const ExecOptions &options) {
+        addExecPipeline(module, options.joinsMaps);
+      });
   registerForDevice("braze-to-code", "From exec to device and host code",
                     [](OpPassManager &module, const Backend &backend) {
                       addCodePipeline(module, backend);

@@ -76,6 +76,10 @@ public:
   /// expanded.
   virtual bool keeps(prim::AttentionOp /*op*/) const { return false; }
 
+  /// Whether its generators take maps with several outputs, as `generateLoops`
+  /// does.
+  virtual bool joinsMaps() const { return false; }
+
   /// The columns in each panel of a quantized weight.
   virtual int64_t getPanelColumns() const { return 32; }
 

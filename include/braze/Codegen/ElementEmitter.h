@@ -15,6 +15,8 @@ struct OutputPart {
   Value value;
   Index starts;
   Axes steps;
+  /// The further outputs of a map, which have the value's shape.
+  ValueRange siblings;
 };
 
 /// Computes the element of any value in a kernel at any index, by asking the
@@ -96,6 +98,8 @@ public:
 
   Val loadOutput(ArrayRef<Size> index);
   void storeOutput(ArrayRef<Size> index, Val element);
+  /// Computes and stores an element of the part, and of each of its siblings.
+  void storePart(const OutputPart &part, const Index &index);
 
   Val combine(prim::BinaryKind kind, Val lhs, Val rhs);
   Val identity(prim::BinaryKind kind, DType dtype);

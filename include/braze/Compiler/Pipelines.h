@@ -23,7 +23,7 @@ void addLegalPipeline(mlir::OpPassManager &module,
                       const codegen::Backend &backend);
 
 /// legal to exec.
-void addExecPipeline(mlir::OpPassManager &module);
+void addExecPipeline(mlir::OpPassManager &module, bool joinsMaps);
 /// exec to the modules `@device` and `@host`.
 void addCodePipeline(mlir::OpPassManager &module,
                      const codegen::Backend &backend,

@@ -22,5 +22,9 @@ def ConvertPrimToLinalgPass : Pass<"convert-prim-to-linalg", "::mlir::ModuleOp">
 
 def FormKernelsPass : Pass<"form-kernels", "::mlir::ModuleOp"> {
   let summary = "Fuse primitives into kernels, and merge the equal ones";
+  let options = [
+    Option<"joinsMaps", "join-maps", "bool", "false",
+           "Give maps that read the same tensor one kernel with several outputs">,
+  ];
   let dependentDialects = ["::braze::exec::ExecDialect"];
 }

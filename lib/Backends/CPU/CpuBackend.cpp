@@ -48,6 +48,7 @@ public:
     return target.isTuned && isFusedAttention(op);
   }
 
+  bool joinsMaps() const override { return true; }
   int64_t getPanelColumns() const override { return target.getPanelColumns(); }
 
   void addGraphPasses(mlir::OpPassManager &module) const override {

@@ -54,8 +54,7 @@ private:
 } // namespace
 
 void MapGenerator::store(const Index &position) {
-  Index index = reshapeIndex(position, loops, shape);
-  emitter.storeOutput(part.locate(index), emitter.element(part.value, index));
+  emitter.storePart(part, reshapeIndex(position, loops, shape));
 }
 
 std::optional<int64_t> MapGenerator::findCross(function_ref<bool(Size)> fits,

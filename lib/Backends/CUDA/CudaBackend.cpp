@@ -45,6 +45,7 @@ public:
         return std::nullopt;
     return codegen::getRowFusion(op);
   }
+  bool joinsMaps() const override { return true; }
   bool keeps(prim::AttentionOp op) const override {
     return isFusedAttention(op);
   }

@@ -34,14 +34,17 @@ FuncOp cuda::createEntry(CodeBuilder &builder, ModuleOp module, StringRef name,
 static void describeBuffers(FuncOp function, exec::KernelOp kernel) {
   mlir::Builder builder(function.getContext());
   SmallVector<Value> tensors(kernel.getBlock().getArguments());
-  if (tensors.size() < kernel.getNumBuffers())
-    tensors.push_back(kernel.getOutput());
+  size_t arguments = tensors.size();
+  if (!kernel.isInPlace())
+    llvm::append_range(tensors, kernel.getOutputs());
+  llvm::BitVector shared(tensors.size());
+  for (size_t input = 0; input < arguments; ++input)
+    for (size_t output = arguments; output < tensors.size(); ++output)
+      if (exec::mayOverwrite(kernel, input, output - arguments))
+        shared.set(input).set(output);
   SmallVector<mlir::DictionaryAttr> all(function.getNumArguments());
-  bool sharesOutput = false;
   for (auto [i, tensor] : llvm::enumerate(tensors)) {
-    bool isArgument = i < kernel.getBlock().getNumArguments();
-    bool isShared = isArgument ? exec::mayOverwrite(kernel, i) : sharesOutput;
-    sharesOutput |= isShared;
+    bool isArgument = i < arguments, isShared = shared[i];
     mlir::NamedAttrList attributes;
     if (!isShared)
       attributes.set(LLVM::LLVMDialect::getNoAliasAttrName(),

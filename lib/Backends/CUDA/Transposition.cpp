@@ -8,18 +8,15 @@ using namespace braze::codegen;
 using namespace braze::cuda;
 using namespace braze::prim;
 
-static bool isMap(exec::KernelOp kernel) {
-  return kernel.getOutput() &&
+static bool isLoneMap(exec::KernelOp kernel) {
+  return kernel.getOutputs().size() == 1 &&
          llvm::all_of(kernel.getBlock().without_terminator(),
-                      [](Operation &op) {
-                        return op.hasTrait<View>() ||
-                               op.hasTrait<Elementwise>() || isGenerated(&op);
-                      });
+                      [](Operation &op) { return exec::isMapOp(&op); });
 }
 
 bool cuda::generateTransposition(ElementEmitter &emitter, CudaFrame &frame) {
   constexpr int64_t side = warpLanes, leastSide = 8;
-  if (!isMap(emitter.getKernel()))
+  if (!isLoneMap(emitter.getKernel()))
     return false;
   Value output = emitter.getKernel().getOutput();
   Shape shape = shapeOf(output);

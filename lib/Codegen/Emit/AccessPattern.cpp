@@ -21,6 +21,8 @@ AccessPattern::AccessPattern(Value value)
 
 AccessPattern::AccessPattern(const OutputPart &part, Value output)
     : AccessPattern(part.value) {
+  for (Value sibling : part.siblings)
+    visit(sibling, probe);
   add(linearize(part.locate(probe), shapeOf(output)), product(shape));
 }
 

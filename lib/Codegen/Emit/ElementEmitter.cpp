@@ -72,8 +72,9 @@ static Size countSteps(Operation *op) {
       .Case<UpdateSliceOp, ScatterOp>(
           [&](auto) { return countOf(op->getOperand(1)) * 2; })
       .Case([&](YieldOp) {
-        return cast<exec::KernelOp>(op->getParentOp()).isInPlace() ? 0
-                                                                   : count * 2;
+        return cast<exec::KernelOp>(op->getParentOp()).isInPlace()
+                   ? 0
+                   : count * 2 * int64_t(op->getNumOperands());
       })
       .Default([&](Operation *) { return op->hasTrait<View>() ? 0 : count; });
 }
@@ -248,7 +249,9 @@ void ElementEmitter::checkElement(AssertOp op, ArrayRef<Size> index) {
 }
 
 static unsigned getOutputBuffer(exec::KernelOp kernel) {
-  return kernel.isInPlace() ? 0 : kernel.getNumBuffers() - 1;
+  return kernel.isInPlace()
+             ? 0
+             : kernel.getNumBuffers() - kernel.getOutputs().size();
 }
 
 Val ElementEmitter::loadOutput(ArrayRef<Size> index) {
@@ -260,6 +263,19 @@ Val ElementEmitter::loadOutput(ArrayRef<Size> index) {
 void ElementEmitter::storeOutput(ArrayRef<Size> index, Val element) {
   nest.store(frame.getBuffer(getOutputBuffer(kernel)),
              linearize(index, shapeOf(kernel.getOutput())), element);
+}
+
+void ElementEmitter::storePart(const OutputPart &part, const Index &index) {
+  // Nothing is stored before all is read, since an output may be an argument.
+  Val first = element(part.value, index);
+  Vals others;
+  for (Value sibling : part.siblings)
+    others.push_back(element(sibling, index));
+  storeOutput(part.locate(index), first);
+  unsigned buffer = getOutputBuffer(kernel);
+  for (Val other : others)
+    nest.store(frame.getBuffer(++buffer), linearize(index, shapeOf(part.value)),
+               other);
 }
 
 Val ElementEmitter::emitAt(Operation *op, unsigned depth,

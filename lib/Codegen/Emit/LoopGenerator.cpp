@@ -95,8 +95,7 @@ void LoopGenerator::generateRows(const OutputPart &part,
         Index index =
             pick(join(row, reshapeIndex(position, loops, pick(shape, inner))),
                  order);
-        emitter.storeOutput(part.locate(index),
-                            emitter.element(part.value, index));
+        emitter.storePart(part, index);
       });
     });
   });
@@ -118,9 +117,7 @@ void LoopGenerator::generatePart(const OutputPart &part) {
   Shape loops = pattern.mergeAxes(axisRange(0, std::ssize(shape)));
   forEachIndex(loops, reducesRows ? 1 : emitter.getLanes(),
                [&](const Index &position) {
-                 Index index = reshapeIndex(position, loops, shape);
-                 emitter.storeOutput(part.locate(index),
-                                     emitter.element(part.value, index));
+                 emitter.storePart(part, reshapeIndex(position, loops, shape));
                });
 }
 

@@ -24,7 +24,7 @@ SmallVector<OutputPart> codegen::listParts(exec::KernelOp kernel) {
     return {{pad.getInput(), pad.getStarts(), ones}};
   auto concat = output.getDefiningOp<ConcatOp>();
   if (!concat)
-    return {{output, starts, ones}};
+    return {{output, starts, ones, kernel.getOutputs().drop_front()}};
   SmallVector<OutputPart> parts;
   Size &start = starts[concat.getAxis()];
   for (Value input : concat.getInputs()) {

@@ -61,6 +61,7 @@ KernelCost::KernelCost(exec::KernelOp kernel) {
       [&](Operation *op) { operations = operations + countOperations(op); });
   for (Value argument : kernel.getBlock().getArguments())
     bytes = bytes + countTouched(argument) * getInfo(dtypeOf(argument)).bytes;
-  if (kernel.getOutput() && !kernel.isInPlace())
-    bytes = bytes + typeOf(kernel.getOutput()).getNumBytes();
+  if (!kernel.isInPlace())
+    for (Value output : kernel.getOutputs())
+      bytes = bytes + typeOf(output).getNumBytes();
 }

@@ -1,6 +1,7 @@
 //===- FormKernels.cpp - Outlines fused primitives as kernels -------------===//
 
 #include "Fusion.h"
+#include "JoinMaps.h"
 #include "braze/Conversion/Passes.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Dialect/Prim/IR/Builder.h"
@@ -19,7 +20,7 @@ using namespace braze;
 namespace {
 /// A kernel under construction, and what its caller passes.
 struct Outline {
-  Outline(Operation *root, const llvm::DenseSet<Operation *> &roots);
+  Outline(const RootGroup &group, const llvm::DenseSet<Operation *> &roots);
 
   /// Names the symbols `p0`, `p1`, ..., so that kernels compare equal whatever
   /// their callers' symbols are.
@@ -27,12 +28,16 @@ struct Outline {
 
   mlir::OwningOpRef<exec::KernelOp> kernel;
   SmallVector<Value> arguments;
+  /// The values that the kernel's outputs replace.
+  SmallVector<Value> results;
   Shape sizes;
   /// The op that the kernel is named for, and blamed on.
   Operation *lead;
 };
 
 struct FormKernelsPass : braze::impl::FormKernelsPassBase<FormKernelsPass> {
+  using Base::Base;
+
   void runOnOperation() override;
 
 private:
@@ -43,8 +48,26 @@ private:
 };
 } // namespace
 
-Outline::Outline(Operation *root, const llvm::DenseSet<Operation *> &roots)
-    : lead(root) {
+/// Whether another kernel than the group's, or the host, reads the value.
+static bool escapes(Value value, const RootGroup &group,
+                    const llvm::DenseSet<Operation *> &roots) {
+  llvm::SmallSetVector<Operation *, 16> users(value.user_begin(),
+                                              value.user_end());
+  for (size_t i = 0; i < users.size(); ++i) {
+    Operation *user = users[i];
+    if (llvm::is_contained(group, user))
+      continue;
+    if (roots.contains(user) || !isFusible(user))
+      return true;
+    users.insert(user->user_begin(), user->user_end());
+  }
+  return false;
+}
+
+Outline::Outline(const RootGroup &group,
+                 const llvm::DenseSet<Operation *> &roots)
+    : lead(group.back()) {
+  Operation *root = group.back();
   OpBuilder builder(root->getContext());
   kernel = exec::KernelOp::create(builder, root->getLoc(), "kernel", Shape(),
                                   prim::SizeAttr(), prim::SizeAttr());
@@ -73,16 +96,24 @@ Outline::Outline(Operation *root, const llvm::DenseSet<Operation *> &roots)
   // The base of an update has an argument to itself.
   bool isInPlace = isa<prim::UpdateSliceOp, prim::ScatterOp>(root);
   Value base = isInPlace ? addArgument(root->getOperand(0)) : Value();
-  for (Value operand : root->getOperands().drop_front(isInPlace))
-    copy(copy, operand);
-  Operation *last = builder.clone(*root, mapping);
+  Operation *last = nullptr;
+  SmallVector<Value> outputs;
+  for (Operation *member : group) {
+    for (Value operand : member->getOperands().drop_front(isInPlace))
+      copy(copy, operand);
+    last = builder.clone(*member, mapping);
+    if (member == root || escapes(member->getResult(0), group, roots)) {
+      llvm::append_range(results, member->getResults());
+      llvm::append_range(outputs, last->getResults());
+    }
+  }
   if (isInPlace)
     last->setOperand(0, base);
   if (auto check = dyn_cast<prim::AssertOp>(last)) {
     check.setBlame(prim::Blame::Execution);
     check.setMessage("");
   }
-  prim::YieldOp::create(builder, root->getLoc(), last->getResults());
+  prim::YieldOp::create(builder, root->getLoc(), outputs);
 
   kernel->walk([](prim::CompositeOp composite) {
     if (!composite.hasGenerator())
@@ -178,17 +209,29 @@ void FormKernelsPass::runOnOperation() {
       if (roots.contains(op))
         ordered.push_back(op);
     });
+    DenseMap<Operation *, RootGroup> groups;
+    if (joinsMaps)
+      groups = joinMaps(function.front(), roots);
 
     for (Operation *root : ordered) {
-      Outline outline(root, roots);
+      RootGroup group = joinsMaps ? groups.lookup(root) : RootGroup{root};
+      if (group.empty())
+        continue;
+      Outline outline(group, roots);
       auto check = dyn_cast<prim::AssertOp>(root);
       OpBuilder builder(root);
-      root->replaceAllUsesWith(exec::DispatchOp::create(
-          builder, outline.lead->getLoc(), root->getResultTypes(),
-          intern(outline).getSymName(), outline.sizes, outline.arguments,
+      auto dispatch = exec::DispatchOp::create(
+          builder, outline.lead->getLoc(),
+          ValueRange(outline.results).getTypes(), intern(outline).getSymName(),
+          outline.sizes, outline.arguments,
           check ? check.getBlameAttr() : nullptr,
-          check ? check.getMessageAttr() : nullptr));
-      roots.erase(root);
+          check ? check.getMessageAttr() : nullptr);
+      for (auto [old, output] :
+           llvm::zip(outline.results, dispatch.getOutputs()))
+        old.replaceAllUsesWith(output);
+      // The other members may still have users, which are dead too.
+      for (Operation *member : group)
+        roots.erase(member);
       root->erase();
     }
     prim::eraseDeadOps(function.front());

@@ -123,3 +123,29 @@ func.func @keeps_an_old_value_that_is_read_later(%x: !row) -> (!row, !row {prim.
   %1 = exec.dispatch @mirror <[]>(%x) : (!row) -> !row
   return %1, %0 : !row, !row
 }
+
+exec.kernel @butterfly <[]> {
+^bb0(%x: !row, %y: !row):
+  %0 = prim.binary add %x, %y : !row
+  %1 = prim.binary sub %x, %y : !row
+  prim.yield %0, %1 : !row, !row
+}
+
+// CHECK-LABEL: @overwrites_two_arguments_at_once
+// CHECK: exec.commit
+// CHECK-NEXT: exec.launch @butterfly <[]>(%arg0, %arg1, %arg1, %arg0)
+// CHECK-NEXT: return
+func.func @overwrites_two_arguments_at_once(%x: !row, %y: !row) -> (!row {prim.writes = 1}, !row {prim.writes = 0}) {
+  %0:2 = exec.dispatch @butterfly <[]>(%x, %y) : (!row, !row) -> (!row, !row)
+  return %0#0, %0#1 : !row, !row
+}
+
+// CHECK-LABEL: @gives_a_dead_buffer_to_one_output
+// CHECK: exec.launch @negate <[]>(%arg0, %[[DEAD:.*]])
+// CHECK-NEXT: %[[OTHER:.*]] = exec.result 1
+// CHECK-NEXT: exec.launch @butterfly <[]>(%[[DEAD]], %arg0, %[[DEAD]], %[[OTHER]])
+func.func @gives_a_dead_buffer_to_one_output(%x: !row) -> (!row, !row) {
+  %0 = exec.dispatch @negate <[]>(%x) : (!row) -> !row
+  %1:2 = exec.dispatch @butterfly <[]>(%0, %x) : (!row, !row) -> (!row, !row)
+  return %1#0, %1#1 : !row, !row
+}

@@ -1,6 +1,6 @@
 // RUN: braze-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{must yield one tensor or end in an assertion}}
+// expected-error @+1 {{must yield a tensor or end in an assertion}}
 exec.kernel @k <[]> {
   prim.yield
 }
@@ -81,4 +81,13 @@ func.func @call_out(%x: !exec.buffer) {
   // expected-error @+1 {{needs a result, and a type for each buffer}}
   exec.call_out 0(%x) : []
   return
+}
+
+// -----
+
+// expected-error @+1 {{has several outputs, and so must be a map of one shape}}
+exec.kernel @k <[]> {
+  %0 = prim.iota : !prim.tensor<[2], i64>
+  %1 = prim.iota : !prim.tensor<[3], i64>
+  prim.yield %0, %1 : !prim.tensor<[2], i64>, !prim.tensor<[3], i64>
 }

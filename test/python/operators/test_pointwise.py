@@ -163,3 +163,15 @@ def test_the_default_dtype_is_that_at_compile_time(frontend, default):
         agree(UsesTheDefault(), (torch.arange(7),), frontend=frontend)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("shape", [(), (37,), (300, 256)], ids=str)
+def test_maps_that_share_a_kernel_read_before_they_write(shape):
+    def rotate(x, y, z):
+        first, second, flipped = x + y, x - y, z.flip(list(range(z.dim())))
+        x.copy_(second)
+        y.copy_(first)
+        z.copy_(flipped * first)
+        return first > second, (first * second).double()
+
+    agree(rotate, (sample(*shape), sample(*shape), sample(*shape)))

@@ -294,3 +294,17 @@ def test_lbfgs_takes_a_compiled_closure():
     for model, closure in (ours, compiled), (theirs, make_closure(theirs)):
         optim.LBFGS(model.parameters(), max_iter=3).step(closure)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_adam_updates_a_parameter_and_its_moments_in_one_kernel(foreach):
+    def count_launches(make_optimizer):
+        model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(10)))
+        optimizer = make_optimizer(model.parameters(), lr=0.1, foreach=foreach)
+        step = braze.compile_training(
+            model, (sample(4, 8), sample(4, 8)), optimizer, loss_fn=nn.MSELoss(), device=DEVICE
+        )
+        return step.report().launches
+
+    # The optimizer's factors take a few launches, and each of 20 parameters at most one.
+    assert count_launches(optim.AdamW) <= count_launches(optim.SGD) + 20 + 8

@@ -34,8 +34,7 @@ exec::getArgumentTensors(mlir::FunctionOpInterface function) {
 }
 
 Value KernelOp::getOutput() {
-  Operation *yield = getBlock().getTerminator();
-  return yield->getNumOperands() ? yield->getOperand(0) : Value();
+  return getOutputs().empty() ? Value() : getOutputs().front();
 }
 
 Operation *KernelOp::getRoot() {
@@ -55,14 +54,20 @@ std::optional<Size> KernelOp::getScratchBytes() {
 
 unsigned KernelOp::getNumBuffers() {
   return getBlock().getNumArguments() + getScratchBytes().has_value() +
-         (getOutput() && !isInPlace());
+         (isInPlace() ? 0 : getOutputs().size());
 }
 
 LogicalResult KernelOp::verifyRegions() {
   Block &block = getBlock();
-  if (!isa<prim::YieldOp>(block.back()) || block.back().getNumOperands() > 1 ||
+  if (!isa<prim::YieldOp>(block.back()) ||
       (!getOutput() && !isa_and_present<prim::AssertOp>(getRoot())))
-    return emitOpError("must yield one tensor or end in an assertion");
+    return emitOpError("must yield a tensor or end in an assertion");
+  if (getOutputs().size() > 1 &&
+      (!llvm::all_equal(llvm::map_range(getOutputs(), prim::shapeOf)) ||
+       !llvm::all_of(llvm::make_pointer_range(block.without_terminator()),
+                     isMapOp)))
+    return emitOpError(
+        "has several outputs, and so must be a map of one shape");
   if (isInPlace()) {
     auto base = dyn_cast<mlir::BlockArgument>(getRoot()->getOperand(0));
     if (!base || base.getArgNumber() != 0 || !base.hasOneUse())

@@ -4,10 +4,10 @@
 
 using namespace braze;
 
-bool exec::mayOverwrite(KernelOp kernel, unsigned argument) {
+bool exec::mayOverwrite(KernelOp kernel, unsigned argument, unsigned output) {
   Block &body = kernel.getBlock();
-  Value output = kernel.getOutput();
-  if (!output || output.getType() != body.getArgument(argument).getType())
+  if (kernel.getOutputs()[output].getType() !=
+      body.getArgument(argument).getType())
     return false;
   llvm::SmallPtrSet<Value, 8> derived{body.getArgument(argument)};
   for (Operation &op : body.without_terminator()) {
@@ -16,8 +16,7 @@ bool exec::mayOverwrite(KernelOp kernel, unsigned argument) {
     if (op.hasTrait<prim::Elementwise>()) {
       if (reads)
         derived.insert(op.getResult(0));
-    } else if (reads || !(op.hasTrait<prim::View>() || prim::isGenerated(&op) ||
-                          isa<prim::GatherOp>(op))) {
+    } else if (reads || !(isMapOp(&op) || isa<prim::GatherOp>(op))) {
       return false;
     }
   }
@@ -83,11 +82,10 @@ static Operation *findLastFallible(Block &body) {
   return nullptr;
 }
 
-DenseMap<Operation *, mlir::BlockArgument>
-exec::findLateWrites(mlir::func::FuncOp function) {
+exec::LateWrites exec::findLateWrites(mlir::func::FuncOp function) {
   Block &body = function.front();
   Operation *lastFallible = findLastFallible(body);
-  DenseMap<Operation *, mlir::BlockArgument> writes;
+  LateWrites writes;
   for (auto [i, value] : llvm::enumerate(body.getTerminator()->getOperands())) {
     auto target = function.getResultAttrOfType<mlir::IntegerAttr>(
         i, prim::writesAttrName);
@@ -101,7 +99,7 @@ exec::findLateWrites(mlir::func::FuncOp function) {
         llvm::none_of(argument.getUsers(), [&](Operation *user) {
           return producer->isBeforeInBlock(body.findAncestorOpInBlock(*user));
         }))
-      writes.try_emplace(producer, argument);
+      writes.try_emplace(value, argument);
   }
   return writes;
 }

@@ -13,8 +13,8 @@ using namespace braze::exec;
 
 /// Such as the factors of an optimizer's update, which must not hold it back.
 static bool isTiny(DispatchOp op) {
-  return op.getResult() &&
-         isKnownAtMost(prim::typeOf(op.getResult()).getNumBytes(),
+  return !op.getOutputs().empty() &&
+         isKnownAtMost(prim::typeOf(op.getResult(0)).getNumBytes(),
                        bufferAlignment);
 }
 
@@ -30,8 +30,7 @@ static bool isCheck(Operation *op) {
 
 /// Moves the checks, the tiny kernels and `writes` up to their dependencies.
 /// None passes an op that can fail, so the first failure stays the first.
-static void advance(Block &body,
-                    const DenseMap<Operation *, mlir::BlockArgument> &writes) {
+static void advance(Block &body, const LateWrites &writes) {
   // An op that advances takes the place of its latest dependency, and is sorted
   // just behind that.
   DenseMap<Operation *, int64_t> places;
@@ -40,12 +39,15 @@ static void advance(Block &body,
   for (Operation &op : body) {
     int64_t place = std::ssize(ops);
     auto dispatch = dyn_cast<DispatchOp>(op);
-    if (isCheck(&op) || writes.contains(&op) ||
-        (dispatch && isTiny(dispatch))) {
+    SmallVector<Value> written;
+    for (Value result : op.getResults())
+      if (Value argument = writes.lookup(result))
+        written.push_back(argument);
+    if (isCheck(&op) || !written.empty() || (dispatch && isTiny(dispatch))) {
       place = barrier;
       for (Value operand : op.getOperands())
         place = std::max(place, places.lookup(operand.getDefiningOp()));
-      if (Value argument = writes.lookup(&op))
+      for (Value argument : written)
         for (Operation *reader : argument.getUsers())
           place = std::max(place,
                            places.lookup(body.findAncestorOpInBlock(*reader)));

@@ -37,10 +37,13 @@ private:
   /// is the function's own, and nothing reads it afterwards.
   bool isLastUse(mlir::OpOperand &use);
   LogicalResult convertBlock(Block &block);
-  /// The buffer of an operand that dies, if the kernel allows, or a new one.
-  Value findOutput(DispatchOp op, KernelOp kernel);
-  /// Whether the kernel can compute its result in `argument`'s own buffer.
-  bool canWriteDirectly(DispatchOp op, Value argument);
+  /// The buffer of an operand that dies, if the kernel allows and no other
+  /// result has `taken` it, or a new one.
+  Value findOutput(mlir::OpResult result, KernelOp kernel,
+                   ArrayRef<Value> taken);
+  /// The buffer of the argument that `result` replaces, if the kernel can
+  /// compute it there.
+  Value findHome(mlir::OpResult result, KernelOp kernel);
   /// The buffer of the expendable argument in which `tensor` is computed, if
   /// any.
   Value findExpendableBuffer(Value tensor);
@@ -79,7 +82,7 @@ private:
   Value weights;
   int64_t segments = 0;
   DenseMap<Value, Value> buffers;
-  DenseMap<Operation *, mlir::BlockArgument> lateWrites;
+  LateWrites lateWrites;
   /// The arguments that are written, and that a failed call need not preserve.
   llvm::DenseSet<Value> expendable;
   CommitOp commitOp;
@@ -195,23 +198,30 @@ LogicalResult BufferAssigner::convertBlock(Block &block) {
   return success();
 }
 
-Value BufferAssigner::findOutput(DispatchOp op, KernelOp kernel) {
-  for (mlir::OpOperand &use : op->getOpOperands())
+Value BufferAssigner::findOutput(mlir::OpResult result, KernelOp kernel,
+                                 ArrayRef<Value> taken) {
+  for (mlir::OpOperand &use : result.getOwner()->getOpOperands())
     if (use.get().getDefiningOp<DispatchOp>() && isLastUse(use) &&
-        mayOverwrite(kernel, use.getOperandNumber()))
+        mayOverwrite(kernel, use.getOperandNumber(),
+                     result.getResultNumber()) &&
+        !llvm::is_contained(taken, buffers.lookup(use.get())))
       return buffers.lookup(use.get());
-  return allocate(op.getResult());
+  return allocate(result);
 }
 
-bool BufferAssigner::canWriteDirectly(DispatchOp op, Value argument) {
-  auto kernel = kernels.lookup<KernelOp>(op.getKernel());
-  if (kernel.isInPlace())
-    return op.getArguments().front() == argument &&
-           llvm::count(op.getArguments(), argument) == 1;
-  return llvm::all_of(op->getOpOperands(), [&](mlir::OpOperand &use) {
+Value BufferAssigner::findHome(mlir::OpResult result, KernelOp kernel) {
+  Value argument = lateWrites.lookup(result);
+  Operation *op = result.getOwner();
+  auto isSafe = [&](mlir::OpOperand &use) {
+    unsigned number = use.getOperandNumber();
+    if (kernel.isInPlace())
+      return (use.get() == argument) == (number == 0);
     return use.get() != argument ||
-           mayOverwrite(kernel, use.getOperandNumber());
-  });
+           mayOverwrite(kernel, number, result.getResultNumber());
+  };
+  return argument && llvm::all_of(op->getOpOperands(), isSafe)
+             ? buffers.lookup(argument)
+             : Value();
 }
 
 Value BufferAssigner::findExpendableBuffer(Value tensor) {
@@ -230,35 +240,39 @@ void BufferAssigner::commit() {
 void BufferAssigner::convertDispatch(DispatchOp op) {
   SmallVector<Value> arguments = llvm::map_to_vector(
       op.getArguments(), [&](Value tensor) { return buffers.lookup(tensor); });
-  mlir::BlockArgument written = lateWrites.lookup(op);
-  Value home;
-  if (written && canWriteDirectly(op, written)) {
+  auto kernel = kernels.lookup<KernelOp>(op.getKernel());
+  SmallVector<Value> homes =
+      llvm::map_to_vector(op->getOpResults(), [&](mlir::OpResult x) {
+        return findHome(x, kernel);
+      });
+  if (llvm::any_of(homes, [](Value home) { return bool(home); }))
     commit();
-    home = buffers.lookup(written);
-  }
-  Value result = op.getResult();
-  if (result) {
-    auto kernel = kernels.lookup<KernelOp>(op.getKernel());
-    if (std::optional<Size> bytes = kernel.getScratchBytes())
-      arguments.push_back(AllocOp::create(
-          builder, loc,
-          prim::substitute(*bytes, kernel.getParameters(), op.getSizes())));
+  if (std::optional<Size> bytes = kernel.getScratchBytes())
+    arguments.push_back(AllocOp::create(
+        builder, loc,
+        prim::substitute(*bytes, kernel.getParameters(), op.getSizes())));
+  SmallVector<Value> outputs;
+  for (auto [result, home] : llvm::zip(op->getOpResults(), homes)) {
     if (kernel.isInPlace() && findExpendableBuffer(result))
       buffers[result] = arguments[0];
     else if (kernel.isInPlace())
       buffers[result] = arguments[0] =
           home ? home : takeOver(op->getOpOperand(0));
     else
-      buffers[result] =
-          arguments.emplace_back(home ? home : findOutput(op, kernel));
+      buffers[result] = outputs.emplace_back(
+          home ? home : findOutput(result, kernel, outputs));
   }
+  llvm::append_range(arguments, outputs);
   LaunchOp::create(builder, loc, op.getKernelAttr(), op.getSizesAttr(),
                    arguments, op.getBlameAttr(), op.getMessageAttr());
 
   // An input has to be copied anyway, and doing so now frees the temporary.
   // State has not, since the runtime exchanges its buffers.
-  if (written && !home &&
-      !function.getArgAttr(written.getArgNumber(), prim::stateAttrName)) {
+  for (auto [result, home] : llvm::zip(op->getOpResults(), homes)) {
+    mlir::BlockArgument written = lateWrites.lookup(result);
+    if (!written || home ||
+        function.getArgAttr(written.getArgNumber(), prim::stateAttrName))
+      continue;
     commit();
     Value temporary = buffers.lookup(result);
     buffers[result] = copy(temporary, buffers.lookup(written), result);

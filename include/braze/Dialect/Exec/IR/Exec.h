@@ -35,6 +35,12 @@ inline bool isAnchor(Operation *op) {
              prim::ConvolutionOp, prim::AttentionOp, prim::CompositeOp>(op);
 }
 
+/// Whether the op can be part of a kernel that has several outputs.
+inline bool isMapOp(Operation *op) {
+  return op->hasTrait<prim::Elementwise>() || op->hasTrait<prim::View>() ||
+         prim::isGenerated(op);
+}
+
 /// Buffers start on cache lines.
 inline constexpr int64_t bufferAlignment = 64;
 

@@ -32,7 +32,8 @@ def Exec_KernelOp : Exec_Op<"kernel", [IsolatedFromAbove, Symbol]> {
     Arguments and the result are dense and row-major. The body's only symbols
     are `parameters`. It yields one tensor, or ends in a `prim.assert` and
     yields none. If it ends in `prim.update_slice` or `prim.scatter`, the base
-    is its first argument and is updated in place.
+    is its first argument and is updated in place. A *map*, which has only
+    elementwise ops and views, may yield several tensors of one shape.
 
     Generating code sets `tasks`, the number of independent pieces, and `work`,
     a rough count of the cycles that they take together.
@@ -45,14 +46,15 @@ def Exec_KernelOp : Exec_Op<"kernel", [IsolatedFromAbove, Symbol]> {
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     Block &getBlock() { return getBody().front(); }
-    /// The tensor that the kernel computes; null for a check.
+    ValueRange getOutputs() { return getBlock().getTerminator()->getOperands(); }
+    /// The first tensor that the kernel computes; null for a check.
     Value getOutput();
-    /// The op that defines the output, or the assertion; null for a plain copy.
+    /// The op that defines that, or the assertion; null for a plain copy.
     Operation *getRoot();
     bool isInPlace();
     /// The bytes that its generator may use while it runs, if it needs any.
     std::optional<Size> getScratchBytes();
-    /// The arguments, any scratch memory, and the output unless it is in place.
+    /// The arguments, any scratch memory, and the outputs that are not in place.
     unsigned getNumBuffers();
   }];
 }
@@ -76,7 +78,7 @@ class Exec_KernelCallOp<string mnemonic, Type operand>
 
 def Exec_DispatchOp : Exec_KernelCallOp<"dispatch", Prim_Tensor> {
   let summary = "Applies a kernel to tensors";
-  let results = (outs Optional<Prim_Tensor>:$result);
+  let results = (outs Variadic<Prim_Tensor>:$outputs);
   let assemblyFormat = syntax # "`:` functional-type($arguments, results)";
 }
 
@@ -125,7 +127,7 @@ def Exec_ResultOp : Exec_BufferOp<"result", "$index `:` $tensor"> {
 }
 
 def Exec_LaunchOp : Exec_KernelCallOp<"launch", Exec_Buffer> {
-  let summary = "Runs a kernel; its output, unless in place, is the last buffer";
+  let summary = "Runs a kernel; its outputs, unless in place, are the last buffers";
   let assemblyFormat = syntax;
 }
 

@@ -7,18 +7,18 @@
 
 namespace braze::exec {
 
-/// Whether a launch may pass one buffer as both this argument and the output:
+/// Whether a launch may pass one buffer as both this argument and this output:
 /// the kernel is a plain map, and reads each element of the argument only for
-/// the output's element at the same place.
-bool mayOverwrite(KernelOp kernel, unsigned argument);
+/// the outputs' elements at the same place.
+bool mayOverwrite(KernelOp kernel, unsigned argument, unsigned output);
 
 /// Whether an op of a function on tensors can fail the call.
 bool isFallible(Operation *op);
 
-/// By its producer, each new value of an argument that can take the argument's
-/// place at once: nothing after it can fail, or reads the old value.
-DenseMap<Operation *, mlir::BlockArgument>
-findLateWrites(mlir::func::FuncOp function);
+/// Each new value of an argument that can take the argument's place at once:
+/// nothing after its kernel can fail, or reads the old value.
+using LateWrites = DenseMap<Value, mlir::BlockArgument>;
+LateWrites findLateWrites(mlir::func::FuncOp function);
 
 /// The argument in whose own buffer `tensor` can be computed, by updates whose
 /// bases nothing reads afterwards; or null.

@@ -1,0 +1,132 @@
+//===- JoinMaps.cpp - Maps that share one pass over memory ----------------===//
+
+#include "JoinMaps.h"
+
+#include "Fusion.h"
+#include "braze/Dialect/Exec/IR/Exec.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace braze;
+using namespace braze::prim;
+
+namespace {
+/// What a root's kernel takes from memory.
+struct Reads {
+  Reads(Operation *root, const llvm::DenseSet<Operation *> &roots);
+
+  llvm::SmallSetVector<Value, 8> tensors;
+  /// Those of the tensors that it reads elsewhere than where it writes.
+  llvm::SmallDenseSet<Value> moved;
+  size_t ops = 0;
+  /// Whether it is a map that reads along its rows.
+  bool isPlainMap;
+};
+
+class Joiner {
+public:
+  void visitRoot(Operation *root, const Reads &reads);
+  /// The value is wanted now, so its kernel can wait for no more members.
+  void close(Value value);
+  void closeAll() { open.shrink_and_clear(); }
+
+  DenseMap<Operation *, RootGroup> groups;
+
+private:
+  /// By each member of a group that may still grow, its last.
+  DenseMap<Operation *, Operation *> open;
+  /// By a tensor, the latest map that has read all of it.
+  DenseMap<Value, Operation *> readers;
+  /// By the last member, the ops of a group's kernel.
+  DenseMap<Operation *, size_t> sizes;
+};
+} // namespace
+
+Reads::Reads(Operation *root, const llvm::DenseSet<Operation *> &roots)
+    : isPlainMap(root->hasTrait<Elementwise>()) {
+  llvm::SmallSetVector<std::pair<Operation *, int>, 16> fused;
+  fused.insert({root, false});
+  for (; ops < fused.size(); ++ops) {
+    auto [op, hasMoved] = fused[ops];
+    isPlainMap &= exec::isMapOp(op) && !isa<TransposeOp>(op);
+    hasMoved |= int(!op->hasTrait<Elementwise>());
+    for (Value operand : op->getOperands()) {
+      Operation *source = operand.getDefiningOp();
+      if (source && isFusible(source) && !roots.contains(source)) {
+        fused.insert({source, hasMoved});
+        continue;
+      }
+      tensors.insert(operand);
+      if (hasMoved)
+        moved.insert(operand);
+    }
+  }
+}
+
+void Joiner::close(Value value) {
+  if (Operation *last = open.lookup(value.getDefiningOp()))
+    for (Operation *member : groups[last])
+      open.erase(member);
+}
+
+void Joiner::visitRoot(Operation *root, const Reads &reads) {
+  // Larger kernels would run out of registers.
+  constexpr size_t mostMembers = 6, mostOps = 96;
+  for (Value tensor : reads.tensors)
+    if (!reads.isPlainMap || reads.moved.contains(tensor))
+      close(tensor);
+  if (!reads.isPlainMap) {
+    groups[root] = {root};
+    return;
+  }
+
+  // The groups whose results it reads come first, since it closes those that it
+  // does not join.
+  TensorType type = typeOf(root->getResult(0));
+  SmallVector<Operation *> relatives;
+  for (Value tensor : reads.tensors)
+    relatives.push_back(tensor.getDefiningOp());
+  for (Value tensor : reads.tensors)
+    if (typeOf(tensor).getNumElements() == type.getNumElements())
+      relatives.push_back(std::exchange(readers[tensor], root));
+  RootGroup group;
+  size_t ops = reads.ops;
+  for (Operation *relative : relatives) {
+    Operation *last = open.lookup(relative);
+    if (!last || last->getBlock() != root->getBlock() ||
+        shapeOf(last->getResult(0)) != Shape(type.getDims()) ||
+        group.size() + groups[last].size() >= mostMembers ||
+        ops + sizes[last] > mostOps)
+      continue;
+    close(last->getResult(0));
+    llvm::append_range(group, groups[last]);
+    groups.erase(last);
+    ops += sizes[last];
+  }
+  for (Value tensor : reads.tensors)
+    close(tensor);
+
+  group.push_back(root);
+  llvm::sort(group,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *member : group)
+    open[member] = root;
+  sizes[root] = ops;
+  groups[root] = std::move(group);
+}
+
+DenseMap<Operation *, RootGroup>
+braze::joinMaps(Block &body, const llvm::DenseSet<Operation *> &roots) {
+  Joiner joiner;
+  body.walk([&](Operation *op) {
+    // A reader that sank below these would keep them from working in place.
+    if (isa<UpdateSliceOp, ScatterOp, LoopOp>(op))
+      joiner.closeAll();
+    if (roots.contains(op))
+      joiner.visitRoot(op, Reads(op, roots));
+    else if (!isFusible(op))
+      for (Value operand : op->getOperands())
+        joiner.close(operand);
+  });
+  return std::move(joiner.groups);
+}
