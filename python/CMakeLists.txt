@@ -1,21 +1,20 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 REQUIRED CONFIG)
 
-function(braze_extension name source)
-  pybind11_add_module(${name} NO_EXTRAS src/${source})
+function(braze_extension name sources)
+  pybind11_add_module(${name} NO_EXTRAS ${sources})
   target_link_libraries(${name} PRIVATE ${ARGN})
   target_link_options(${name} PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS ${name} LIBRARY DESTINATION .)
 endfunction()
 
-braze_extension(_runtime RuntimeModule.cpp BrazeRuntime)
-target_sources(_runtime PRIVATE src/Capsules.cpp src/DirectCall.cpp src/Generation.cpp)
+include(src/RuntimeSources.cmake)
+braze_extension(_runtime "${runtime_sources}" BrazeRuntime)
 # Only for DLPack's header. The extension links nothing of PyTorch's.
 target_include_directories(_runtime SYSTEM PRIVATE ${BRAZE_TORCH_DIR}/include)
-braze_extension(_compiler CompilerModule.cpp BrazeCompiler)
-target_sources(_compiler PRIVATE src/Recording.cpp)
+braze_extension(_compiler "src/CompilerModule.cpp;src/Recording.cpp" BrazeCompiler)
 if(BRAZE_BUILD_TORCHSCRIPT)
-  braze_extension(_torchscript TorchScriptModule.cpp
+  braze_extension(_torchscript src/TorchScriptModule.cpp
     BrazeImportTorchScript ${BRAZE_TORCH_DIR}/lib/libtorch_python.so)
   execute_process(
     COMMAND ${Python_EXECUTABLE} -c

@@ -32,8 +32,7 @@ target_link_libraries(BrazeRuntime PRIVATE Threads::Threads -l:libz.so.1 ${CMAKE
 # Its threads may still be running when a host program unloads it.
 target_link_options(BrazeRuntime PRIVATE LINKER:-z,nodelete)
 
-Python_add_library(_runtime MODULE WITH_SOABI
-  python/src/RuntimeModule.cpp python/src/Capsules.cpp python/src/DirectCall.cpp
-  python/src/Generation.cpp)
+include(python/src/RuntimeSources.cmake)
+Python_add_library(_runtime MODULE WITH_SOABI ${runtime_sources})
 target_link_libraries(_runtime PRIVATE BrazeRuntime)
 set_target_properties(_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -14,7 +14,6 @@ using namespace braze::prim;
 
 namespace {
 
-constexpr DType real = DType::Float32;
 /// This bounds what a task keeps on its stack.
 constexpr int64_t mostWidth = 512;
 

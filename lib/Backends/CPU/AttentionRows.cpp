@@ -3,6 +3,7 @@
 #include "AttentionRows.h"
 
 #include "SettledSums.h"
+#include "Target.h"
 #include "braze/Codegen/AttentionScores.h"
 
 using namespace braze;
@@ -11,7 +12,6 @@ using namespace braze::cpu;
 using namespace braze::prim;
 
 namespace {
-constexpr DType real = DType::Float32;
 
 /// Vectors run along a head's width, so keys and values are read where they
 /// lie. A task has the queries of all the heads that share a key head, its

@@ -10,7 +10,6 @@ using namespace braze::codegen;
 using namespace braze::cpu;
 using namespace braze::prim;
 
-static constexpr DType real = DType::Float32;
 static constexpr int64_t panelVectors = 2;
 
 namespace {

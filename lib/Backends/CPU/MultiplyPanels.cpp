@@ -15,8 +15,6 @@ using namespace braze::codegen;
 using namespace braze::cpu;
 using namespace braze::prim;
 
-constexpr DType real = DType::Float32;
-
 /// The left side of a `panel_product` with codes of `bits`. A group that has an
 /// infinity or a NaN gets that as its magnitude, so it shows in the whole row.
 static SmallVector<Value> roundRows(Rewriter &rewriter, Value rows,

@@ -17,7 +17,6 @@ using namespace braze::cpu;
 using namespace braze::prim;
 
 namespace {
-constexpr DType real = DType::Float32;
 /// Steps count as fractions of this until the end, so that totals stay small.
 constexpr double stepUnit = 256;
 

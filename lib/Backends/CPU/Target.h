@@ -7,6 +7,9 @@
 
 namespace braze::cpu {
 
+/// The type in which most tuned generators compute.
+inline constexpr DType real = DType::Float32;
+
 struct Target {
   /// `arch` is "native", an x86-64 level or "aarch64", perhaps with "+vnni".
   /// For testing,

@@ -19,7 +19,6 @@ using namespace braze::prim;
 
 namespace {
 
-constexpr DType real = DType::Float32;
 /// The usual heights of a register tile all divide this.
 constexpr int64_t groupQueries = 48;
 /// Rows are padded for any target, since scratch memory is planned without one.

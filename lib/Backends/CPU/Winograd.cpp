@@ -210,7 +210,6 @@ private:
   void convolveTile();
   void finishTile();
 
-  static constexpr DType real = DType::Float32;
   static constexpr int64_t mostRun = 256;
 
   ElementEmitter &emitter;
@@ -371,7 +370,6 @@ int64_t cpu::countTilesInTask(int64_t tile, int64_t channels, int64_t features,
 /// A task is a few tiles, whose transforms and products stay on its stack.
 void cpu::generateWinograd(ElementEmitter &emitter, CompositeOp op,
                            const Target &target) {
-  constexpr DType real = DType::Float32;
   LoopNest &nest = emitter.getNest();
   Value panels = op.getInputs()[1];
   Shape shape = shapeOf(panels);

@@ -19,7 +19,7 @@ struct Reads {
   /// Those of the tensors that it reads elsewhere than where it writes.
   llvm::SmallDenseSet<Value> moved;
   size_t ops = 0;
-  /// Whether it is a map that reads along its rows.
+  /// Whether it is a map with no transposition, whose loops suit any other.
   bool isPlainMap;
 };
 
@@ -38,18 +38,19 @@ private:
   /// By a tensor, the latest map that has read all of it.
   DenseMap<Value, Operation *> readers;
   /// By the last member, the ops of a group's kernel.
-  DenseMap<Operation *, size_t> sizes;
+  DenseMap<Operation *, size_t> opCounts;
 };
 } // namespace
 
 Reads::Reads(Operation *root, const llvm::DenseSet<Operation *> &roots)
     : isPlainMap(root->hasTrait<Elementwise>()) {
-  llvm::SmallSetVector<std::pair<Operation *, int>, 16> fused;
+  // Each op, and whether the index has changed on the way to it.
+  llvm::SmallSetVector<llvm::PointerIntPair<Operation *, 1, bool>, 16> fused;
   fused.insert({root, false});
-  for (; ops < fused.size(); ++ops) {
-    auto [op, hasMoved] = fused[ops];
+  for (size_t i = 0; i < fused.size(); ++i) {
+    Operation *op = fused[i].getPointer();
+    bool hasMoved = fused[i].getInt() || !op->hasTrait<Elementwise>();
     isPlainMap &= exec::isMapOp(op) && !isa<TransposeOp>(op);
-    hasMoved |= int(!op->hasTrait<Elementwise>());
     for (Value operand : op->getOperands()) {
       Operation *source = operand.getDefiningOp();
       if (source && isFusible(source) && !roots.contains(source)) {
@@ -61,6 +62,7 @@ Reads::Reads(Operation *root, const llvm::DenseSet<Operation *> &roots)
         moved.insert(operand);
     }
   }
+  ops = fused.size();
 }
 
 void Joiner::close(Value value) {
@@ -86,9 +88,12 @@ void Joiner::visitRoot(Operation *root, const Reads &reads) {
   SmallVector<Operation *> relatives;
   for (Value tensor : reads.tensors)
     relatives.push_back(tensor.getDefiningOp());
-  for (Value tensor : reads.tensors)
-    if (typeOf(tensor).getNumElements() == type.getNumElements())
-      relatives.push_back(std::exchange(readers[tensor], root));
+  for (Value tensor : reads.tensors) {
+    if (typeOf(tensor).getNumElements() != type.getNumElements())
+      continue;
+    relatives.push_back(readers[tensor]);
+    readers[tensor] = root;
+  }
   RootGroup group;
   size_t ops = reads.ops;
   for (Operation *relative : relatives) {
@@ -96,12 +101,12 @@ void Joiner::visitRoot(Operation *root, const Reads &reads) {
     if (!last || last->getBlock() != root->getBlock() ||
         shapeOf(last->getResult(0)) != Shape(type.getDims()) ||
         group.size() + groups[last].size() >= mostMembers ||
-        ops + sizes[last] > mostOps)
+        ops + opCounts[last] > mostOps)
       continue;
     close(last->getResult(0));
     llvm::append_range(group, groups[last]);
     groups.erase(last);
-    ops += sizes[last];
+    ops += opCounts[last];
   }
   for (Value tensor : reads.tensors)
     close(tensor);
@@ -111,7 +116,7 @@ void Joiner::visitRoot(Operation *root, const Reads &reads) {
              [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
   for (Operation *member : group)
     open[member] = root;
-  sizes[root] = ops;
+  opCounts[root] = ops;
   groups[root] = std::move(group);
 }
 

@@ -234,13 +234,12 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
 
 Artifact Artifact::read(const std::string &path, bool mapsWeights) {
   // Reading is the default: it gives huge pages, and outlives the file's bytes.
-  return decodeSections(path, mapsWeights ? mapSections(path, "WGHT")
-                                          : readSections(path));
+  return decodeSections(path, readSections(path, mapsWeights ? "WGHT" : ""));
 }
 
 Artifact Artifact::parse(std::string_view bytes) {
   std::string name = "the model in memory";
-  return decodeSections(name, readSections(name, bytes));
+  return decodeSections(name, parseSections(name, bytes));
 }
 
 bool Artifact::isStandAlone(const std::string &path) {

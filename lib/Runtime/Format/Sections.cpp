@@ -187,12 +187,8 @@ bool runtime::isStandAlone(const std::string &path) {
   return !fstat(file.get(), &status) && findEmbedded(file, status.st_size);
 }
 
-Sections runtime::readSections(const std::string &path) {
-  return mapSections(path, "");
-}
-
-Sections runtime::mapSections(const std::string &path,
-                              std::string_view mappedTag) {
+Sections runtime::readSections(const std::string &path,
+                               std::string_view mappedTag) {
   File file(openForReading(path));
   struct stat status{};
   if (!file.isOpen() || fstat(file.get(), &status))
@@ -213,8 +209,8 @@ Sections runtime::mapSections(const std::string &path,
                    }});
 }
 
-Sections runtime::readSections(const std::string &name,
-                               std::string_view bytes) {
+Sections runtime::parseSections(const std::string &name,
+                                std::string_view bytes) {
   return readFrom(
       {name, bytes.size(), [&](void *data, uint64_t count, uint64_t offset) {
          std::memcpy(data, bytes.data() + offset, count);

@@ -24,12 +24,11 @@ struct SectionOf {
 using Sections = std::vector<SectionOf<HostMemory>>;
 
 /// Checks every byte, and throws an `Error` at a flaw. The file may also be a
-/// stand-alone program.
-Sections readSections(const std::string &path);
-/// The same, but a section with `mappedTag` that starts on a page is mapped.
-Sections mapSections(const std::string &path, std::string_view mappedTag);
+/// stand-alone program. A section with `mappedTag` that starts on a page is
+/// mapped.
+Sections readSections(const std::string &path, std::string_view mappedTag = {});
 /// The same for a file's bytes; errors call them `name`.
-Sections readSections(const std::string &name, std::string_view bytes);
+Sections parseSections(const std::string &name, std::string_view bytes);
 bool isStandAlone(const std::string &path);
 
 /// Unless `runner` is empty, the file is that program and then the sections.

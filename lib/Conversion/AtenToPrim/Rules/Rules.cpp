@@ -41,7 +41,6 @@ const RuleSet &RuleSet::get() {
     addPoolingRules(rules);
     addPreconditions(rules);
     addRandomRules(rules);
-    addTrainedRecurrentRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);
     addResizingRules(rules);
@@ -54,6 +53,7 @@ const RuleSet &RuleSet::get() {
     addStrideRules(rules);
     addStringRules(rules);
     addTrainedAttentionRules(rules);
+    addTrainedRecurrentRules(rules);
     addTrigonometryRules(rules);
     addViewRules(rules);
     return rules;

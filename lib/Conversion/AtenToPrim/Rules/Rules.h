@@ -41,7 +41,6 @@ void addPatchRules(RuleSet &rules);
 void addPoolingRules(RuleSet &rules);
 void addPreconditions(RuleSet &rules);
 void addRandomRules(RuleSet &rules);
-void addTrainedRecurrentRules(RuleSet &rules);
 void addRecurrentRules(RuleSet &rules);
 void addReductionRules(RuleSet &rules);
 void addResizingRules(RuleSet &rules);
@@ -54,6 +53,7 @@ void addSparseRules(RuleSet &rules);
 void addStrideRules(RuleSet &rules);
 void addStringRules(RuleSet &rules);
 void addTrainedAttentionRules(RuleSet &rules);
+void addTrainedRecurrentRules(RuleSet &rules);
 void addTrigonometryRules(RuleSet &rules);
 void addViewRules(RuleSet &rules);
 

@@ -509,17 +509,17 @@ class Recorder:
             results.append(map_operands(to_symbolic, value))
         return results[0] if count == 1 else tuple(results) or None
 
-    def record_rule(self, callee: str, *operands: Any, example: Any = (None, ())) -> Any:
+    def record_rule(self, callee: str, *operands: Any, eager: Any = (None, ())) -> Any:
         """Writes down a call that has a rule, but no operator in PyTorch.
 
-        Its one result, which may be a list, has no values on the example. `example` may be an
+        Its one result, which may be a list, has no values on the example. `eager` may be an
         operator and its arguments, whose results are the values of that list's first elements.
         """
         with compat.without_modes():
             outcome, call = self.evaluate(Call(callee, operands))
             if outcome is None or outcome.kind != OutcomeKind.done:
                 self.refuse(outcome.reason if outcome else self.obstacle)
-            made, values = self._accept(call, outcome, *example, {})
+            made, values = self._accept(call, outcome, *eager, {})
             return self._make_result(
                 outcome.results[0], self.terms.get_output(self.steps[-1]), made, values
             )

@@ -84,7 +84,7 @@ def _run_layer(
         else:
             eager = getattr(aten, name).data, (x, sizes, *rest)
         layer = name, x, sizes, states, weights, call.has_biases
-        outputs, *others = recorder.record_rule("_recurrent_layer", *layer, example=eager)
+        outputs, *others = recorder.record_rule("_recurrent_layer", *layer, eager=eager)
         last, tape = others[: len(first)], others[len(first) :]
         # The model may write to what it is given.
         return [recorder.call(aten.clone.default, outputs), *last], [*operands, outputs, *tape]

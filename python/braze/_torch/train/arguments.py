@@ -65,7 +65,7 @@ class Arguments:
         self._are_fixed = are_fixed
         self._types: str | None = None
         self._last: tuple[Hashable, Example] | None = None
-        """Reading the arguments anew would be a tenth of a small model's step."""
+        """The last flat arguments, since reading them anew is a tenth of a small model's step."""
         self._histories: dict[Hashable, _History | None] = {}
         self._seen_texts: set[tuple[str, ...]] | None = set()
         """None once a step has proved to need its strings."""

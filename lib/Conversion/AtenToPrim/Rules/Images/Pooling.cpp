@@ -142,6 +142,7 @@ static Tensor compareTaps(Tensor x, const Window &window) {
                      ? x
                      : updateSlice(full(padded, best, x.dtype()), x, starts);
   DType dtype = isKnownAtMost(area, INT32_MAX) ? DType::Int32 : DType::Int64;
+  // The best tap's offset from the corner, or -1 if none exceeds the identity.
   Tensor found = full({}, -1, dtype);
   Shape sizes(window.sizes.begin(), window.sizes.end());
   for (int64_t tap = 0; tap < product(sizes).getValue(); ++tap) {

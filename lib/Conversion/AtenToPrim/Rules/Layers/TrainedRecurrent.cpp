@@ -83,6 +83,7 @@ Shape Direction::getTapeWidths() const {
 Tensors Direction::step(Tensor driven, const Tensors &states) const {
   Tensor fed = matchShape(linear(states[0], weights.hidden, weights.hiddenBias),
                           driven.shape());
+  // A GRU's reset gate scales `fed`, so the input's bias stays out of that.
   if (unit == Unit::Gru) {
     auto [hidden, workspace] =
         gruCell(driven, fed, states[0], weights.inputBias, {});
@@ -102,10 +103,12 @@ Tensors Direction::step(Tensor driven, const Tensors &states) const {
 Tensors Direction::run() const {
   Tensor driven = linear(x, weights.input, {});
   int64_t states = std::ssize(initial);
+  // The loop carries the states, the outputs and the tape.
   Tensors carried = initial;
   for (Size width : join({initial[0].size(1)}, getTapeWidths()))
     carried.push_back(full({x.size(0), x.size(1), width}, 0, x.dtype()));
-  // An LSTM's gates take the place of the products, which are in the cache.
+  // An LSTM's gates overwrite the input's products, which the step has just
+  // brought into the cache.
   bool isLstm = unit == Unit::Lstm;
   if (isLstm)
     carried[states + 1] = matchShape(driven, carried[states + 1].shape());
