@@ -9,6 +9,8 @@
 #include "braze/Codegen/NativeCode.h"
 #include "braze/Compiler/Pipelines.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
+#include "braze/Support/SourceSite.h"
+#include "braze/Transforms/Layers.h"
 #include "braze/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -21,8 +23,9 @@ using mlir::func::FuncOp;
 
 /// One for each architecture.
 static std::vector<std::unique_ptr<Backend>>
-createBackends(const CompileOptions &options) {
+createBackends(const CompileOptions &options, ModuleOp program) {
   codegen::BackendOptions each = options.backend;
+  each.hasIntegerWeights = hasIntegerWeights(program);
   if (std::string flaw = each.findFlaw(); !flaw.empty())
     throw Error(Error::Kind::Input, flaw);
   std::vector<std::unique_ptr<Backend>> backends;
@@ -214,6 +217,15 @@ Compiled braze::compile(const std::vector<Source> &sources,
                         const CompileOptions &options) {
   Session session(sources, options);
   OwnedModule prim = session.toPrim();
+  std::vector<std::unique_ptr<Backend>> backends =
+      createBackends(options, *prim);
+  if (options.observation != Observation::Results)
+    session.advance(
+        *prim, "legal", "observed-", [&](mlir::OpPassManager &passes) {
+          addLayoutPipeline(passes, *backends.front());
+          addObserverPipeline(passes, *backends.front(),
+                              options.observation == Observation::Errors);
+        });
   Compiled result;
   runtime::Artifact &artifact = result.artifact;
   result.report = inspectProgram(*prim);
@@ -232,7 +244,6 @@ Compiled braze::compile(const std::vector<Source> &sources,
                     weights));
   }
 
-  std::vector<std::unique_ptr<Backend>> backends = createBackends(options);
   CodeCache cache(options, *prim, backends);
   result.report.isCached = cache.load(result);
   if (!result.report.isCached) {
@@ -263,18 +274,46 @@ Compiled braze::compile(const std::vector<Source> &sources,
 Report braze::check(const std::vector<Source> &sources,
                     const CompileOptions &options) {
   Session session(sources, options);
-  std::unique_ptr<Backend> backend = std::move(createBackends(options).front());
   OwnedModule module = session.toPrim();
+  std::unique_ptr<Backend> backend =
+      std::move(createBackends(options, *module).front());
   Report report = inspectProgram(*module);
   if (!backend->getCapabilities().missing.empty())
     toLegal(session, *module, *backend);
   return report;
 }
 
-/// Other compilers know nothing of a table of weights, so they get constants.
-static std::string toLinalg(Session &session, const WeightSource &weights) {
+std::vector<std::vector<LayerFacts>>
+braze::listLayers(const std::vector<Source> &sources,
+                  const CompileOptions &options) {
+  Session session(sources, options);
   OwnedModule module = session.toPrim();
-  module->walk([&](prim::WeightOp op) {
+  std::unique_ptr<Backend> backend =
+      std::move(createBackends(options, *module).front());
+  session.advance(*module, "legal", "layout-",
+                  [&](mlir::OpPassManager &passes) {
+                    addLayoutPipeline(passes, *backend);
+                  });
+  std::vector<std::vector<LayerFacts>> all;
+  for (auto function : module->getOps<FuncOp>()) {
+    std::vector<LayerFacts> &own = all.emplace_back();
+    for (const Layer &layer :
+         planLayers(function, options.backend.quantize, *backend)) {
+      auto site = SourceSite::fromLocation(layer.op->getLoc());
+      SmallVector<StringRef> names = layer.listParameters();
+      own.push_back({site.module, site.str(), layer.describe(),
+                     std::vector<std::string>(names.begin(), names.end()),
+                     layer.isObservable(), layer.countObservedChannels(),
+                     layer.method != Layer::Method::Floats});
+    }
+  }
+  return all;
+}
+
+/// Other compilers know nothing of a table of weights, so they get constants.
+static std::string toLinalg(Session &session, ModuleOp module,
+                            const WeightSource &weights) {
+  module.walk([&](prim::WeightOp op) {
     std::string bytes =
         runtime::storeTensor(describe(op.getType(), op.getNameAttr(), ""),
                              weights(op.getName().str()))
@@ -282,24 +321,25 @@ static std::string toLinalg(Session &session, const WeightSource &weights) {
     op->setAttr(prim::valueAttrName,
                 mlir::StringAttr::get(op.getContext(), bytes));
   });
-  session.advance(*module, "linalg", "", addLinalgPipeline);
-  return Session::print(*module);
+  session.advance(module, "linalg", "", addLinalgPipeline);
+  return Session::print(module);
 }
 
 std::string braze::lower(const std::vector<Source> &sources,
                          const WeightSource &weights, Stage stage,
                          const CompileOptions &options) {
   Session session(sources, options);
-  std::unique_ptr<Backend> backend = std::move(createBackends(options).front());
+  OwnedModule module =
+      stage == Stage::Aten ? session.parse() : session.toPrim();
+  std::unique_ptr<Backend> backend =
+      std::move(createBackends(options, *module).front());
   if (stage == Stage::PTX && backend->getAssemblyName() != "ptx")
     throw Error(Error::Kind::Input,
                 "the device '" + options.backend.device + "' has no PTX");
   if (stage == Stage::Linalg && !options.backend.quantize.empty())
     throw Error(Error::Kind::Input, "linalg has no quantized weights");
   if (stage == Stage::Linalg)
-    return toLinalg(session, weights);
-  OwnedModule module =
-      stage == Stage::Aten ? session.parse() : session.toPrim();
+    return toLinalg(session, *module, weights);
   if (stage >= Stage::Legal)
     toLegal(session, *module, *backend);
   if (stage > Stage::Exec)

@@ -60,32 +60,49 @@ static PassOptions forDevice(const Backend &backend) {
           x.tensorCores};
 }
 
-void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
-  // A pass leaves behind what it has replaced, and the next may count uses.
-  auto add = [&](std::unique_ptr<mlir::Pass> pass) {
-    module.addNestedPass<FuncOp>(std::move(pass));
-    module.addNestedPass<FuncOp>(createCleanUpPass());
-  };
-  auto legalize = [&] {
-    add(createLegalizeForDevicePass(
-        forDevice<LegalizeForDevicePassOptions>(backend)));
-  };
+/// A pass leaves behind what it has replaced, and the next may count uses.
+static void addCleanly(OpPassManager &module,
+                       std::unique_ptr<mlir::Pass> pass) {
+  module.addNestedPass<FuncOp>(std::move(pass));
+  module.addNestedPass<FuncOp>(createCleanUpPass());
+}
+
+void braze::addLayoutPipeline(OpPassManager &module, const Backend &backend) {
   module.addNestedPass<FuncOp>(prim::createReserveAppendsPass());
-  add(prim::createFormAttentionPass());
-  add(prim::createNarrowSlicesPass());
-  add(prim::createUpdateRowsPass());
+  addCleanly(module, prim::createFormAttentionPass());
+  addCleanly(module, prim::createNarrowSlicesPass());
+  addCleanly(module, prim::createUpdateRowsPass());
   // Layouts come first, since they decide which composites work on rows.
-  add(prim::createSinkTransposesPass());
-  if (const std::string &format = backend.getOptions().quantize;
-      !format.empty()) {
-    // Weights are joined before they are packed, and packed before a device
-    // that has no products can rewrite them.
-    add(prim::createMergeProjectionsPass());
-    add(createQuantizeWeightsPass({format, backend.getPanelColumns()}));
-  }
+  addCleanly(module, prim::createSinkTransposesPass());
+  addCleanly(module, createKeepQuantizedPass(
+                         forDevice<KeepQuantizedPassOptions>(backend)));
+  // Weights are joined before they are packed.
+  if (!backend.getOptions().quantize.empty())
+    addCleanly(module, prim::createMergeProjectionsPass());
+}
+
+void braze::addObserverPipeline(OpPassManager &module, const Backend &backend,
+                                bool errors) {
+  auto options = forDevice<ObserveLayersPassOptions>(backend);
+  options.format = backend.getOptions().quantize;
+  options.errors = errors;
+  addCleanly(module, createObserveLayersPass(options));
+}
+
+void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
+  auto legalize = [&] {
+    addCleanly(module, createLegalizeForDevicePass(
+                           forDevice<LegalizeForDevicePassOptions>(backend)));
+  };
+  addLayoutPipeline(module, backend);
+  // Weights are packed before a device that has no products can rewrite them.
+  auto quantizing = forDevice<QuantizeWeightsPassOptions>(backend);
+  quantizing.format = backend.getOptions().quantize;
+  if (!quantizing.format.empty())
+    addCleanly(module, createQuantizeWeightsPass(quantizing));
   legalize();
   module.addNestedPass<FuncOp>(prim::createSplitReductionsPass());
-  add(prim::createMergeProjectionsPass());
+  addCleanly(module, prim::createMergeProjectionsPass());
   backend.addGraphPasses(module);
   module.addNestedPass<FuncOp>(createCleanUpPass());
   // The back end's own passes know nothing of what the user takes away.

@@ -43,12 +43,28 @@ static std::vector<Guard> findGuards(ModuleOp module) {
   return guards;
 }
 
+static bool isByte(DType dtype) {
+  return dtype == DType::Int8 || dtype == DType::UInt8;
+}
+
+bool braze::hasIntegerWeights(ModuleOp module) {
+  bool isFound = false;
+  module.walk([&](prim::WeightOp op) {
+    isFound |= prim::dtypeOf(op) == DType::Int8 && op.getType().getRank() > 1;
+  });
+  return isFound;
+}
+
 Report braze::inspectProgram(ModuleOp module) {
   Report report{findGuards(module)};
   for (auto function : module.getOps<FuncOp>())
     report.changesAttributes |=
         function->hasAttr(prim::changesAttributesAttrName);
+  bool makesBytes = false;
   module.walk([&](Operation *op) {
+    if (auto convert = dyn_cast<prim::ConvertOp>(op))
+      makesBytes |= isFloat(prim::dtypeOf(convert.getInput())) &&
+                    isByte(prim::dtypeOf(convert));
     report.callsOut |= isa<prim::CallOutOp>(op);
     if (auto call = dyn_cast<prim::CallOutOp>(op);
         call && !call.getName().empty())
@@ -56,8 +72,10 @@ Report braze::inspectProgram(ModuleOp module) {
           call.getName(), SourceSite::fromLocation(op->getLoc()).str());
     for (Value result : op->getResults())
       if (DType dtype = prim::dtypeOf(result); isHalf(dtype))
-        report.halves.emplace(getInfo(dtype).name);
+        report.coarseTypes.emplace(getInfo(dtype).name);
   });
+  if (makesBytes && hasIntegerWeights(module))
+    report.coarseTypes.emplace("int8");
   return report;
 }
 

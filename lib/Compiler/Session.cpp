@@ -5,6 +5,7 @@
 #include "braze/Compiler/Pipelines.h"
 #include "braze/Dialect/Prim/IR/Prim.h"
 #include "braze/Support/SizeConditions.h"
+#include "braze/Transforms/Layers.h"
 #include "braze/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -134,16 +135,24 @@ OwnedModule Session::toPrim() {
   });
   auto mark = mlir::UnitAttr::get(&context);
   llvm::StringSet<> exact;
+  decltype(Source::weightBounds) bounds;
   for (auto [function, source] :
        llvm::zip(module->getOps<mlir::func::FuncOp>(), sources)) {
     for (unsigned input : source.expendableInputs)
       function.setArgAttr(input, prim::expendableAttrName, mark);
-    for (const std::string &name : source.exactWeights)
-      exact.insert(name);
+    exact.insert_range(source.exactWeights);
+    bounds.insert(source.weightBounds.begin(), source.weightBounds.end());
+    if (!source.plans.empty())
+      function->setAttr(plansAttrName,
+                        mlir::Builder(&context).getStrArrayAttr(
+                            llvm::to_vector_of<StringRef>(source.plans)));
   }
   module->walk([&](prim::WeightOp op) {
     if (exact.contains(op.getName()))
       op->setAttr(exactAttrName, mark);
+    if (auto found = bounds.find(op.getName().str()); found != bounds.end())
+      op->setAttr(boundsAttrName,
+                  mlir::DenseI64ArrayAttr::get(&context, found->second));
   });
   return module;
 }

@@ -32,12 +32,18 @@ public:
 private:
   std::optional<int64_t> getFootprint(Operation *op) const;
   void copyIntoPrepare(Operation *op);
+  void countCodes(Operation *op);
+  /// Whether the value is a large weight of bytes in a wider type, which takes
+  /// less room as it was.
+  bool isWidened(Value value) const;
 
   prim::Builder builder;
   mlir::func::FuncOp prepare;
   mlir::IRMapping copies;
   /// For each value that depends only on weights, the elements behind it.
   DenseMap<Value, int64_t> footprints;
+  /// And those of the largest weight of bytes behind it.
+  DenseMap<Value, int64_t> codeCounts;
   llvm::StringMap<Value> weights;
   SmallVector<StringRef> names;
   /// Where each result of `@prepare` is stored.
@@ -82,6 +88,26 @@ std::optional<int64_t> WeightHoister::getFootprint(Operation *op) const {
   return std::max<int64_t>(count, 1);
 }
 
+void WeightHoister::countCodes(Operation *op) {
+  for (Value result : op->getResults()) {
+    DType dtype = prim::dtypeOf(result);
+    int64_t count = 0;
+    if (isa<prim::WeightOp>(op) &&
+        (dtype == DType::Int8 || dtype == DType::UInt8))
+      count = prim::typeOf(result).getNumElements().getValue();
+    for (Value operand : op->getOperands())
+      count = std::max(count, codeCounts.lookup(operand));
+    codeCounts[result] = count;
+  }
+}
+
+bool WeightHoister::isWidened(Value value) const {
+  constexpr int64_t leastCodes = 4096;
+  int64_t codes = codeCounts.lookup(value);
+  return codes >= leastCodes && getInfo(prim::dtypeOf(value)).bytes > 1 &&
+         prim::typeOf(value).getNumElements().getValue() >= codes;
+}
+
 void WeightHoister::copyIntoPrepare(Operation *op) {
   auto weight = dyn_cast<prim::WeightOp>(op);
   if (!weight) {
@@ -104,6 +130,7 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
     if (std::optional<int64_t> footprint = getFootprint(op)) {
       for (Value result : op->getResults())
         footprints[result] = *footprint;
+      countCodes(op);
       copyIntoPrepare(op);
       frozen.push_back(op);
     }
@@ -116,7 +143,8 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
   for (Operation *op : llvm::reverse(frozen)) {
     if (!op->use_empty()) {
       Value value = op->getResult(0);
-      if (footprints[value] == 0 || isa<prim::BroadcastOp, prim::ReshapeOp>(op))
+      if (footprints[value] == 0 ||
+          isa<prim::BroadcastOp, prim::ReshapeOp>(op) || isWidened(value))
         continue;
       OpBuilder here(op);
       auto prepared =
@@ -127,6 +155,7 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
     op->erase();
   }
   footprints.clear();
+  codeCounts.clear();
   copies.clear();
 
   // In the order of their use, so that a call reads them front to back.

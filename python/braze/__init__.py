@@ -22,6 +22,7 @@ from braze.errors import (
 from braze.executable import Executable, TensorSpec, load
 from braze.generation import Generator
 from braze.profiling import Profile
+from braze.quantization import Quantization
 from braze.training import TrainingStep, compile_training
 
 __version__ = _runtime.version
@@ -41,6 +42,7 @@ __all__ = [
     "InputError",
     "InternalError",
     "Profile",
+    "Quantization",
     "TensorSpec",
     "TrainingStep",
     "UnsupportedOpError",

@@ -35,9 +35,15 @@ class Resolver:
         /,
     ) -> None: ...
 
+class Observation:
+    results: Observation
+    inputs: Observation
+    errors: Observation
+
 class Options:
     cache_directory: bytes
     cache_bytes: int
+    observation: Observation
     def __init__(
         self,
         backend: Backend,
@@ -69,8 +75,19 @@ class Source:
         ranges: list[SizeRange],
         expendable_inputs: list[int],
         exact_weights: list[str],
+        weight_bounds: dict[str, tuple[int, int]],
+        plans: list[str],
         /,
     ) -> None: ...
+
+class LayerFacts:
+    module: str
+    place: str
+    format: str
+    parameters: list[str]
+    is_observed: bool
+    channels: int
+    is_quantized: bool
 
 class Guard:
     blames_input: bool
@@ -82,7 +99,7 @@ class Guard:
 class Report:
     guards: list[Guard]
     fallbacks: list[tuple[str, str]]
-    halves: set[str]
+    coarse_types: set[str]
     changes_attributes: bool
     kernels: int
     launches: int
@@ -170,6 +187,7 @@ def compile(
     sources: list[Source], weights: Callable[[str], Array], options: Options
 ) -> tuple[Artifact, Report]: ...
 def check(sources: list[Source], options: Options) -> Report: ...
+def list_layers(sources: list[Source], options: Options) -> list[list[LayerFacts]]: ...
 def lower(
     sources: list[Source], weights: Callable[[str], Array], stage: Stage, options: Options
 ) -> str: ...

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from braze import _integrations
+from braze._compile import quantizing
 from braze._compile.progress import Progress
 from braze._compile.session import Session
 from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
 from braze.generation import Generator
 from braze.options import Arch, Decompositions, DeviceOptions
+from braze.quantization import Quantization
 from braze.reporting import CheckResult
 
 
@@ -27,7 +29,8 @@ def compile(
     arch: Arch = "native",
     precision: str = "default",
     without: Iterable[str] | None = None,
-    quantize: str | None = None,
+    quantize: str | Quantization | None = None,
+    calibration: Any = None,
     frontend: str = "auto",
     fallback: bool = False,
     decompositions: Decompositions = None,
@@ -60,8 +63,11 @@ def compile(
         precision: `"default"`; `"strict"`, which does without Winograd and a GPU's atomic
             sums; or `"fast"`, which lets tensor cores round float32 to tf32.
         without: Primitives, composites and element types to treat as missing on the device.
-        quantize: `"bfloat16"`, `"float16"`, `"int8"` or `"int4"`, for the parameters of linear
-            layers, experts and embeddings. The model is verified before it is quantized.
+        quantize: `"bfloat16"`, `"float16"`, `"int8"`, `"int4"` or a `Quantization`, for linear
+            layers, convolutions, experts and embeddings. The model is verified before it is
+            quantized.
+        calibration: An iterable of typical `inputs`, from which `quantize` takes the ranges of
+            the layers' inputs. With `methods`, a dict of them by method.
         frontend: `"record"`, `"trace"`, `"script"`, `"export"`, or `"auto"`, which starts with
             the recorder and prefers a capture that turns no inputs away.
         fallback: Whether operators that cannot be compiled run in PyTorch. Such a model cannot
@@ -97,7 +103,7 @@ def compile(
         lending(model, is_moved=not session.has_device) as find_original,
     ):
         stages.begin("capture")
-        from braze._compile.capture import capture, find_weight_sources
+        from braze._compile.capture import capture, find_weight_sources, list_examples
         from braze._compile.verification import Verifier
         from braze._torch.compiled_module import Original
         from braze._torch.effects.side_effects import find_owner
@@ -111,11 +117,14 @@ def compile(
         entries = capture(model, inputs, kwargs, dynamic_shapes, methods, frontend, session)
         sources = find_weight_sources(entries)
         programs, verdict = [entry.program for entry in entries], ""
-        if quantize and verifier.is_on:
+        quantizer = quantizing.plan(session, programs, sources, list_examples(entries), calibration)
+        if quantizer and verifier.is_on:
             stages.begin("verify")
-            verdict = verifier.run(session.unquantized().compile(programs, sources)[0], entries)
-            verdict += ", before quantizing"
-        executable, report = session.compile(programs, sources, stages.begin)
+            verdict = f"{verifier.run(quantizer.plain, entries)}, before quantizing"
+        if quantizer:
+            executable, report = quantizer.compile(stages.begin, measures=verifier.is_on)
+        else:
+            executable, report = session.compile(programs, sources, stages.begin)
         stages.begin("verify")
         report.verification = verdict or verifier.run(executable, entries)
         weights, paths = entries[-1].program.weights, sources.paths
@@ -139,7 +148,7 @@ def compile_generation(
     *,
     context: int | None = None,
     batch: int = 1,
-    quantize: str | None = None,
+    quantize: str | Quantization | None = None,
     cache_dtype: Any = None,
     device: str | None = None,
     device_options: DeviceOptions = None,
@@ -171,6 +180,8 @@ def compile_generation(
     for name, limit in (("context", 1 if context is None else context), ("batch", batch)):
         if type(limit) is not int or not 0 < limit < 2**31:
             raise InputError(f"{name} must be a positive integer below 2**31, got {limit!r}")
+    if isinstance(quantize, Quantization) and (quantize.exclude or quantize.max_error is not None):
+        raise InputError("compile_generation takes a Quantization without exclude and max_error")
     compiling = _integrations.load_language_compiler()
     with Progress(progress) as stages:
         stages.begin("capture")
@@ -211,7 +222,7 @@ def check(
     arch: Arch = "native",
     precision: str = "default",
     without: Iterable[str] | None = None,
-    quantize: str | None = None,
+    quantize: str | Quantization | None = None,
     frontend: str = "auto",
     fallback: bool = False,
     decompositions: Decompositions = None,
@@ -251,7 +262,8 @@ def lower(
     arch: Arch = "native",
     precision: str = "default",
     without: Iterable[str] | None = None,
-    quantize: str | None = None,
+    quantize: str | Quantization | None = None,
+    calibration: Any = None,
     frontend: str = "auto",
     fallback: bool = False,
     decompositions: Decompositions = None,
@@ -261,7 +273,7 @@ def lower(
     `"linalg"` is the model in upstream MLIR dialects alone, with its weights as constants.
     The other arguments are those of `compile`. `braze-opt` reads the first four.
     """
-    from braze._compile.capture import capture
+    from braze._compile.capture import capture, find_weight_sources, list_examples
     from braze._torch.gpu_tensors import choose_device, lending
     from braze._torch.resolve.resolver import Resolver
 
@@ -279,4 +291,10 @@ def lower(
         entries = capture(
             model, inputs, kwargs, dynamic_shapes, methods, frontend, session, checks=to != "aten"
         )
-        return session.lower([entry.program for entry in entries], to)
+        programs = [entry.program for entry in entries]
+        if to not in ("aten", "linalg"):
+            known = find_weight_sources(entries), list_examples(entries)
+            if quantizer := quantizing.plan(session, programs, *known, calibration):
+                quantizer.limit_error()
+                programs = quantizer.list_programs()
+        return session.lower(programs, to)

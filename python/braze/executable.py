@@ -22,7 +22,7 @@ from braze._run import (
     installation,
     pytrees,
     random_state,
-    sparse,
+    state_dicts,
 )
 from braze._run.containers import Rebuild
 from braze._run.files import PathLike, encode_path
@@ -303,7 +303,7 @@ class Executable(Method):
         """
         if not isinstance(state, Mapping):
             raise InputError(f"expected a state dict, got {type(state).__name__}")
-        state = sparse.expand(state)
+        state = state_dicts.expand(state)
         matches = self._model.match_keys(list(map(str, state)), bool(strict))
         # Of tied weights, the last counts, as in PyTorch.
         self._model.load_weights({name: conversion.fetch_array(state[k], k) for k, name in matches})

@@ -36,6 +36,20 @@ class Fallback:
         return self.name + (f"  ({self.place})" if self.place else "")
 
 
+@dataclass(frozen=True)
+class QuantizedLayer:
+    """What `quantize` has made of a product, a convolution or a table."""
+
+    name: str
+    place: str
+    format: str
+    error: float | None
+    """The relative distance of its result from the float layer's, on the same input."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.format}" + (f", error {self.error:.2%}" if self.error else "")
+
+
 @dataclass
 class Report:
     """A compiled model's facts. A loaded model knows only its signature and weights."""
@@ -44,6 +58,9 @@ class Report:
     weight_bytes: int = 0
     quantize: str | None = None
     """The format that the weights of products were given."""
+    layers: list[QuantizedLayer] = field(default_factory=list)
+    error: float | None = None
+    """The quantized model's relative distance from the float one, where that was measured."""
     frontend: str = ""
     guards: list[Guard] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
@@ -63,6 +80,8 @@ class Report:
     def __str__(self) -> str:
         weights = f"{self.weight_bytes} bytes" + (f", in {self.quantize}" if self.quantize else "")
         rows = {"Signature": self.signature.splitlines(), "Weights": [weights]}
+        rows["Layers"] = [str(layer) for layer in self.layers]
+        rows["Error"] = [] if self.error is None else [f"{self.error:.2%} of the float results"]
         if self.frontend:
             stages = ", ".join(f"{name} {time:.2f}" for name, time in self.seconds.items())
             source = ", from the cache" if self.is_cached else ""

@@ -119,6 +119,10 @@ PYBIND11_MODULE(_compiler, module) {
       .value("asm", Stage::Assembly)
       .value("ptx", Stage::PTX)
       .value("linalg", Stage::Linalg);
+  py::enum_<Observation>(module, "Observation")
+      .value("results", Observation::Results)
+      .value("inputs", Observation::Inputs)
+      .value("errors", Observation::Errors);
   bindResolver(module);
   python::bindRecording(module);
   using Names = std::vector<std::string>;
@@ -135,6 +139,7 @@ PYBIND11_MODULE(_compiler, module) {
            py::arg("on_stage"), py::arg("resolver"))
       .def_readwrite("cache_directory", &CompileOptions::cacheDirectory)
       .def_readwrite("cache_bytes", &CompileOptions::cacheBytes)
+      .def_readwrite("observation", &CompileOptions::observation)
       .def("check_signals",
            [](CompileOptions &options) { options.poll = python::checkSignals; })
       .def("answer_calls",
@@ -149,7 +154,16 @@ PYBIND11_MODULE(_compiler, module) {
       .def(py::init<std::string, Limit, Limit, Limit>());
   py::class_<Source>(module, "Source")
       .def(py::init<std::string, std::string, std::string,
-                    std::vector<SizeRange>, std::vector<unsigned>, Names>());
+                    std::vector<SizeRange>, std::vector<unsigned>, Names,
+                    decltype(Source::weightBounds), Names>());
+  py::class_<LayerFacts>(module, "LayerFacts")
+      .def_readonly("module", &LayerFacts::module)
+      .def_readonly("place", &LayerFacts::place)
+      .def_readonly("format", &LayerFacts::format)
+      .def_readonly("parameters", &LayerFacts::parameters)
+      .def_readonly("is_observed", &LayerFacts::isObserved)
+      .def_readonly("channels", &LayerFacts::channels)
+      .def_readonly("is_quantized", &LayerFacts::isQuantized);
   py::class_<Guard>(module, "Guard")
       .def_readonly("blames_input", &Guard::blamesInput)
       .def_readonly("is_declared", &Guard::isDeclared)
@@ -159,7 +173,7 @@ PYBIND11_MODULE(_compiler, module) {
   py::class_<Report>(module, "Report")
       .def_readonly("guards", &Report::guards)
       .def_readonly("fallbacks", &Report::fallbacks)
-      .def_readonly("halves", &Report::halves)
+      .def_readonly("coarse_types", &Report::coarseTypes)
       .def_readonly("changes_attributes", &Report::changesAttributes)
       .def_readonly("kernels", &Report::kernels)
       .def_readonly("launches", &Report::launches)
@@ -171,5 +185,6 @@ PYBIND11_MODULE(_compiler, module) {
   module.def("load_plugin", codegen::loadPlugin);
   module.def("compile", compileProgram, ReleaseGil());
   module.def("check", check, ReleaseGil());
+  module.def("list_layers", listLayers, ReleaseGil());
   module.def("lower", lowerProgram, ReleaseGil());
 }

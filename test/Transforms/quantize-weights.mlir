@@ -1,4 +1,4 @@
-// RUN: braze-opt %s --quantize-weights="format=int4 width=16" --hoist-weights | FileCheck %s
+// RUN: braze-opt %s --quantize-weights="format=int4 arch=x86-64-v3" --hoist-weights | FileCheck %s
 
 !rows = !prim.tensor<[n, 64], f32>
 !square = !prim.tensor<[64, 64], f32>

@@ -17,6 +17,10 @@ namespace braze::codegen {
 
 enum class CodeFormat : uint8_t { LLVM, Assembly, Binary };
 
+/// On a contraction of uint8 by int8 codes: sums of four products fit an int16.
+/// In each 8 channels those are terms 0, 1, 4 and 5, and terms 2, 3, 6 and 7.
+inline constexpr llvm::StringLiteral boundedAttrName = "prim.bounded";
+
 /// What a device lacks, so that legalization must rewrite it or report it.
 struct Capabilities {
   bool has(StringRef name) const { return !llvm::is_contained(missing, name); }
@@ -82,6 +86,17 @@ public:
 
   /// The columns in each panel of a quantized weight.
   virtual int64_t getPanelColumns() const { return 32; }
+  /// The type that it multiplies fastest by int8 weights: uint8, int8 or int16.
+  /// It must take int16 too. With none, weights are unpacked to floats.
+  virtual std::optional<DType> getCodeType() const { return std::nullopt; }
+  /// Whether uint8 is faster still, given weights as `boundedAttrName` has
+  /// them.
+  virtual bool sumsInShorts() const { return false; }
+  /// Whether the convolution is faster as it is than with an input of `codes`.
+  virtual bool prefersFloats(prim::ConvolutionOp /*op*/,
+                             DType /*codes*/) const {
+    return false;
+  }
 
   /// Adds passes that rewrite legal primitives to suit the device. They run
   /// before the work on weights is hoisted.

@@ -23,6 +23,8 @@ struct BackendOptions {
   bool tensorCores = true;
   /// "bfloat16", "float16", "int8" or "int4"; empty leaves weights as they are.
   std::string quantize;
+  /// Whether the model has brought matrices of integers, as quantized ones do.
+  bool hasIntegerWeights = false;
 };
 
 } // namespace braze::codegen

@@ -11,8 +11,13 @@
 #include "braze/Support/Diagnostics.h"
 
 #include <functional>
+#include <map>
 
 namespace braze {
+
+/// What each entry point returns: its results, or one f32 vector in which
+/// `observe-layers` describes the inputs or the errors of its layers.
+enum class Observation : uint8_t { Results, Inputs, Errors };
 
 struct CompileOptions {
   /// Its `arch` is ignored.
@@ -36,6 +41,7 @@ struct CompileOptions {
   /// If not empty, code is kept here and reused, unless stages are dumped.
   std::string cacheDirectory;
   uint64_t cacheBytes = uint64_t(1) << 30;
+  Observation observation = Observation::Results;
 };
 
 /// A symbol of the arguments: the range that the user has declared for it, and
@@ -58,6 +64,21 @@ struct Source {
   std::vector<unsigned> expendableInputs;
   /// The weights that quantization must leave as they are.
   std::vector<std::string> exactWeights;
+  /// For some weights of integers; see `boundsAttrName`.
+  std::map<std::string, std::array<int64_t, 2>> weightBounds;
+  /// One for each of its layers, or none; see `plansAttrName`.
+  std::vector<std::string> plans;
+};
+
+/// A layer that the option `quantize` applies to.
+struct LayerFacts {
+  std::string module, place, format;
+  std::vector<std::string> parameters;
+  /// Whether an observation has its error.
+  bool isObserved;
+  /// Those of its input that an observation has; 0 if it has none.
+  int64_t channels;
+  bool isQuantized;
 };
 
 enum class Stage : uint8_t {
@@ -97,6 +118,9 @@ Compiled compile(const std::vector<Source> &sources,
 /// Goes only as far as it must to find every unsupported op, and reports the
 /// guards and the fallbacks.
 Report check(const std::vector<Source> &sources, const CompileOptions &options);
+/// By source, for the first architecture.
+std::vector<std::vector<LayerFacts>>
+listLayers(const std::vector<Source> &sources, const CompileOptions &options);
 /// The text of a stage, for the first architecture. Only linalg has weights.
 std::string lower(const std::vector<Source> &sources,
                   const WeightSource &weights, Stage stage,

@@ -17,6 +17,13 @@ void registerCompiler(mlir::DialectRegistry &registry);
 void addPrimPipeline(mlir::OpPassManager &module, Resolver resolver = {});
 /// prim to upstream dialects, apart from the other pipelines.
 void addLinalgPipeline(mlir::OpPassManager &module);
+/// The start of the next pipeline, after which the layers that it would
+/// quantize can be listed. Its output is of the prim stage too.
+void addLayoutPipeline(mlir::OpPassManager &module,
+                       const codegen::Backend &backend);
+/// Follows that, and has each function measure its layers' inputs or `errors`.
+void addObserverPipeline(mlir::OpPassManager &module,
+                         const codegen::Backend &backend, bool errors);
 /// prim to legal: what the device supports, laid out as it likes. The work on
 /// weights moves to `@prepare`.
 void addLegalPipeline(mlir::OpPassManager &module,

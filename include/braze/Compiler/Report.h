@@ -26,8 +26,9 @@ struct Report {
   std::vector<std::pair<std::string, std::string>> fallbacks;
   /// Whether the program needs its owner, for a fallback or for anything else.
   bool callsOut = false;
-  /// The 16-bit floats that the program rounds to, by name.
-  std::set<std::string> halves;
+  /// The 16-bit floats that the program rounds to, by name, and "int8" if it
+  /// has come with quantized activations.
+  std::set<std::string> coarseTypes;
   /// Whether some call changes an `aten.attribute`.
   bool changesAttributes = false;
   int64_t kernels = 0, launches = 0;
@@ -37,8 +38,12 @@ struct Report {
   bool isCached = false;
 };
 
-/// Takes a module of the prim stage.
+// These take a module of the prim stage.
+
+/// Whether it has matrices of int8, as a model that comes quantized does.
+bool hasIntegerWeights(ModuleOp module);
 Report inspectProgram(ModuleOp module);
+
 /// Takes a module of the exec stage.
 void countResources(ModuleOp module, Report &report);
 

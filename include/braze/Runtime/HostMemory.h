@@ -13,6 +13,8 @@ namespace braze::runtime {
 /// no memory.
 void *allocateHost(int64_t bytes);
 void freeHost(void *data);
+/// Fills such a block with zeros, which take no memory until they are written.
+void clearHost(char *data, int64_t bytes);
 
 /// The memory at a device's address, where that device shares the host's.
 inline char *toPointer(int64_t address) {

@@ -10,6 +10,9 @@
 namespace braze {
 /// On a `prim.weight`: it is no trained parameter, and is never quantized.
 inline constexpr llvm::StringLiteral exactAttrName = "prim.exact";
+/// On a `prim.weight` of integers: the least and the greatest that its elements
+/// may be. A pass that relies on them has them checked.
+inline constexpr llvm::StringLiteral boundsAttrName = "prim.bounds";
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

@@ -3,8 +3,9 @@
 include "mlir/Pass/PassBase.td"
 
 // The options are those of `BackendOptions`.
-class DevicePass<string name> : Pass<name, "::mlir::func::FuncOp"> {
-  let options = [
+class DevicePass<string name, list<Option> own = []>
+    : Pass<name, "::mlir::func::FuncOp"> {
+  let options = !listconcat([
     Option<"device", "device", "std::string", [{"cpu"}], "The back end">,
     Option<"arch", "arch", "std::string", [{"native"}], "Its architecture">,
     Option<"precision", "precision", "std::string", [{"default"}],
@@ -13,8 +14,11 @@ class DevicePass<string name> : Pass<name, "::mlir::func::FuncOp"> {
                "Primitives, composites and element types to treat as missing">,
     Option<"tensorCores", "tensor-cores", "bool", "true",
            "Whether matrix instructions may be used">,
-  ];
+  ], own);
 }
+
+def FormatOption : Option<"format", "format", "std::string", [{"int8"}],
+                          "bfloat16, float16, int8 or int4">;
 
 def LegalizeForDevicePass : DevicePass<"legalize-for-device"> {
   let summary = "Rewrite what a device lacks into what it has";
@@ -28,17 +32,28 @@ def VerifyLegalPass : DevicePass<"verify-legal"> {
   }];
 }
 
-def QuantizeWeightsPass : Pass<"quantize-weights", "::mlir::func::FuncOp"> {
-  let summary = "Store the weights of products, and tables, in fewer bits";
+def QuantizeWeightsPass : DevicePass<"quantize-weights", [FormatOption]> {
+  let summary = "Store the weights of layers in fewer bits";
   let description = [{
-    Each such weight becomes a `prim.dequantize` of primitives that round and
-    pack it, which are hoisted like any other work on weights.
+    Primitives round and pack each weight, and are hoisted like any other work
+    on weights. A layer then reads a `prim.dequantize` of the result, or rounds
+    its input too and becomes a contraction of integers.
   }];
-  let options = [
-    Option<"format", "format", "std::string", [{"int8"}],
-           "bfloat16, float16, int8 or int4">,
-    Option<"width", "width", "int64_t", "32", "The columns in a panel">,
-  ];
+}
+
+def KeepQuantizedPass : DevicePass<"keep-quantized"> {
+  let summary = "Have layers read the integer weights that a model has brought";
+  let description = [{
+    A quantized model turns its codes into floats before it multiplies them or
+    looks them up. This moves that conversion to the layer's result.
+  }];
+}
+
+def ObserveLayersPass : DevicePass<"observe-layers", [
+    FormatOption,
+    Option<"errors", "errors", "bool", "false",
+           "Measure what quantizing does to each layer, and not its input">]> {
+  let summary = "Return statistics of each layer in place of the results";
 }
 
 def SplitPreparationPass : Pass<"split-preparation", "::mlir::ModuleOp"> {

@@ -2,6 +2,7 @@
 
 #include "ContractionShape.h"
 #include "Generators.h"
+#include "IntegerDots.h"
 #include "braze/Codegen/LongSums.h"
 
 using namespace braze;
@@ -34,7 +35,7 @@ public:
 
 private:
   Size countWholeTiles() const;
-  void chooseBlocks(const Target &target);
+  void chooseBlocks();
   void generateBlockedTask(Size batch, Size block, Size group);
   void generatePanel(Tile tile, Size block);
   void generateTiles(Tile tile, Size block);
@@ -47,10 +48,16 @@ private:
   void addPiece(const Tile &tile);
   void spillSums(const Tile &tile, const Vals &sums);
   Vals multiply(const Tile &tile, const Index &k, Vals sums);
+  /// Adds the terms of `count` words from `k` on, in int16 and then to `sums`.
+  Vals multiplyInShorts(const Tile &tile, Index k, int64_t count, Vals sums);
   void prefetchNextPanel(const Tile &tile, const Index &k);
   void prefetchOwnPanel(const Tile &tile, const Index &k);
   void finish(const Tile &tile);
   void finishInRegisters(const Tile &tile, const Vals &sums);
+  /// Step `k` of the tile's panel.
+  Vals loadColumns(const Tile &tile, const Index &k);
+  /// The word of a row's codes at `index`, in every lane of a vector.
+  Val loadWord(Index index);
   Index getPackedIndex(const Tile &tile, const Index &k, Size column) const;
 
   static constexpr int64_t depthUnroll = 4, mostShortTiles = 2;
@@ -59,8 +66,16 @@ private:
   LoopNest &nest;
   CodeBuilder &builder;
   prim::CompositeOp anchor;
+  const Target &target;
+  /// Its depth counts words, if the operands are codes.
   ContractionShape problem;
   DType dtype;
+  /// The terms in a word; 1 for floats.
+  int64_t run;
+  /// A type as large as a column's word in the panels.
+  DType stored;
+  /// Whether the weights are bounded so that two words are summed in int16.
+  bool sumsInShorts;
   unsigned lanes;
   int64_t panelWidth, tileRows;
   /// A task is one panel against one block of this many tiles.
@@ -82,19 +97,38 @@ private:
 };
 } // namespace
 
+static ContractionShape inWords(ContractionShape problem, int64_t run) {
+  problem.depthShape.back() = floorDiv(problem.depthShape.back(), run);
+  problem.depth = product(problem.depthShape);
+  return problem;
+}
+
+static int64_t countRun(prim::CompositeOp anchor) {
+  DType left = prim::dtypeOf(anchor.getInputs()[0]);
+  return isFloat(left) ? 1 : 4 / getInfo(left).bytes;
+}
+
 ContractionGenerator::ContractionGenerator(ElementEmitter &emitter,
                                            prim::CompositeOp anchor,
                                            const Target &target)
     : emitter(emitter), nest(emitter.getNest()), builder(nest.getBuilder()),
-      anchor(anchor), problem(anchor), dtype(prim::dtypeOf(anchor)),
+      anchor(anchor), target(target),
+      problem(inWords(ContractionShape(anchor), countRun(anchor))),
+      dtype(prim::dtypeOf(anchor)), run(countRun(anchor)),
+      stored(run == 1   ? prim::dtypeOf(anchor.getInputs()[1])
+             : run == 2 ? DType::Int16
+                        : DType::Int32),
+      sumsInShorts(run == 4 && target.sumsInShorts()),
       lanes(target.getLanes(dtype)),
-      panelWidth(prim::shapeOf(anchor.getInputs()[1]).back().getValue()),
-      tileRows(target.getTileRows(panelWidth / lanes)),
+      panelWidth(prim::shapeOf(anchor.getInputs()[1]).back().getValue() / run),
+      // Two words of the panel are in registers at once.
+      tileRows(std::max<int64_t>(
+          target.getTileRows(panelWidth / lanes) - sumsInShorts, 1)),
       nextPanel(problem.depth * panelWidth),
       spill(builder.allocateLocal(dtype, tileRows * panelWidth)),
       totalType(isLongContraction(dtype, problem.depth) ? DType::Float64
                                                         : dtype) {
-  chooseBlocks(target);
+  chooseBlocks();
   if (pieces > 1 || totalType != dtype)
     totals = builder.allocateLocal(
         totalType,
@@ -116,7 +150,7 @@ Size ContractionGenerator::countWholeTiles() const {
 
 /// Each panel passes over a block of rows, which should stay in the cache.
 /// Heavy panels want few blocks, since each fetches them all again.
-void ContractionGenerator::chooseBlocks(const Target &target) {
+void ContractionGenerator::chooseBlocks() {
   constexpr int64_t mostTiles = 48, mostBlockedTiles = 24, leastTiles = 8,
                     cachedTiles = 16, mostTotals = 16384, enoughTasks = 16;
   int64_t bytes = getInfo(dtype).bytes, cache = target.cacheBytes,
@@ -288,23 +322,58 @@ Index ContractionGenerator::getPackedIndex(const Tile &tile, const Index &k,
               {tile.panel, linearize(k, problem.depthShape), column});
 }
 
+Val ContractionGenerator::loadWord(Index index) {
+  index.back() = index.back() * run + nest.lane(run);
+  Val codes = emitter.element(anchor.getInputs()[0], index).splat(run);
+  return repeatWord(target, codes);
+}
+
+Vals ContractionGenerator::loadColumns(const Tile &tile, const Index &k) {
+  Vals right;
+  for (int64_t v = 0; v < tile.vectors; ++v) {
+    Val vector = emitter.element(
+        anchor.getInputs()[1],
+        getPackedIndex(tile, k, v * lanes * run + nest.lane(lanes * run)));
+    right.push_back(run == 4 ? vector : vector.to(run == 2 ? stored : dtype));
+  }
+  return right;
+}
+
 Vals ContractionGenerator::multiply(const Tile &tile, const Index &k,
                                     Vals sums) {
-  Vals right;
-  for (int64_t v = 0; v < tile.vectors; ++v)
-    right.push_back(
-        emitter
-            .element(anchor.getInputs()[1],
-                     getPackedIndex(tile, k, v * lanes + nest.lane(lanes)))
-            .to(dtype));
+  Vals right = loadColumns(tile, k);
   Val *sum = sums.begin();
   for (Size row : tile.rows) {
-    Val left = emitter
-                   .element(anchor.getInputs()[0],
-                            problem.getLhsIndex(tile.batch, row, k))
-                   .splat(lanes);
+    Index index = problem.getLhsIndex(tile.batch, row, k);
+    Val left = run > 1
+                   ? loadWord(index)
+                   : emitter.element(anchor.getInputs()[0], index).splat(lanes);
     for (Val vector : right) {
-      *sum = multiplyAdd(left, vector, *sum);
+      *sum = run > 1 ? addProducts(target, *sum, left, vector)
+                     : multiplyAdd(left, vector, *sum);
+      ++sum;
+    }
+  }
+  return sums;
+}
+
+Vals ContractionGenerator::multiplyInShorts(const Tile &tile, Index k,
+                                            int64_t count, Vals sums) {
+  std::vector<Index> words;
+  std::vector<Vals> right;
+  for (; std::ssize(words) < count; k.back() = k.back() + 1)
+    right.push_back(loadColumns(tile, words.emplace_back(k)));
+  Val *sum = sums.begin();
+  for (Size row : tile.rows) {
+    Vals shorts(tile.vectors,
+                builder.integer(0, DType::Int16).splat(2 * lanes));
+    for (auto [word, vectors] : llvm::zip(words, right)) {
+      Val left = loadWord(problem.getLhsIndex(tile.batch, row, word));
+      for (auto [part, vector] : llvm::zip(shorts, vectors))
+        part = addProducts(target, part, left, vector);
+    }
+    for (Val part : shorts) {
+      *sum = addProducts(target, *sum, part, part.like(1).splat(2 * lanes));
       ++sum;
     }
   }
@@ -319,7 +388,6 @@ void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
   if (!streamsPanels || !tile.isWhole || rows <= tileRows)
     return;
   int64_t tiles = std::clamp<int64_t>(rows / tileRows, 1, blockTiles);
-  DType stored = prim::dtypeOf(anchor.getInputs()[1]);
   int64_t line = exec::bufferAlignment / getInfo(stored).bytes;
   int64_t stride = int64_t(llvm::divideCeil(panelWidth, tiles));
   Size step = linearize(k, problem.depthShape) - tile.piece * pieceDepth,
@@ -336,10 +404,9 @@ void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
 void ContractionGenerator::prefetchOwnPanel(const Tile &tile, const Index &k) {
   if (!streamsPanels || tile.rowCount.isConstant())
     return;
-  Value panels = anchor.getInputs()[1],
-        start = emitter.addressOf(panels, getPackedIndex(tile, k, 0));
-  int64_t bytes =
-      depthUnroll * panelWidth * getInfo(prim::dtypeOf(panels)).bytes;
+  Value start =
+      emitter.addressOf(anchor.getInputs()[1], getPackedIndex(tile, k, 0));
+  int64_t bytes = depthUnroll * panelWidth * getInfo(stored).bytes;
   for (int64_t offset = 0; offset < bytes; offset += exec::bufferAlignment)
     builder.prefetch(
         builder.advance(start, DType::Int8, bytesInFlight + offset));
@@ -353,8 +420,10 @@ Vals ContractionGenerator::sum(const Tile &tile, const Index &outer, Size first,
     Size start = level == outer.size() ? first : 0;
     auto visit = [&](Size i, const Vals &carried) {
       k[level] = start + i;
-      return level + 1 < k.size() ? self(self, level + 1, carried)
-                                  : multiply(tile, k, carried);
+      if (level + 1 < k.size())
+        return self(self, level + 1, carried);
+      return sumsInShorts ? multiplyInShorts(tile, k, 1, carried)
+                          : multiply(tile, k, carried);
     };
     if (level + 1 < k.size())
       return nest.loop(extents[level], sums, visit);
@@ -364,8 +433,13 @@ Vals ContractionGenerator::sum(const Tile &tile, const Index &outer, Size first,
       Index place = withSize(k, int64_t(level), start + group * depthUnroll);
       prefetchNextPanel(tile, place);
       prefetchOwnPanel(tile, place);
-      for (int64_t i = 0; i < depthUnroll; ++i)
-        carried = visit(group * depthUnroll + i, carried);
+      for (int64_t i = 0; i < depthUnroll; i += sumsInShorts ? 2 : 1)
+        carried =
+            sumsInShorts
+                ? multiplyInShorts(
+                      tile, withSize(place, int64_t(level), place.back() + i),
+                      2, carried)
+                : visit(group * depthUnroll + i, carried);
       return carried;
     });
     Size done = groups * depthUnroll;

@@ -2,6 +2,7 @@
 
 #include "braze/Backends/CPU/CpuBackend.h"
 
+#include "ConvolutionCosts.h"
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Dialect/Prim/Transforms/Passes.h"
@@ -19,7 +20,9 @@ public:
       : Backend(options), target(std::move(target)) {}
 
   std::string getArch() const override {
-    return target.native.arch + (target.native.features.empty() ? "" : "+vnni");
+    if (target.native.isArm() || target.native.features.empty())
+      return target.native.arch + target.native.features;
+    return target.native.arch + "+vnni";
   }
   std::string describeTarget() const override {
     return fmt::format("{} {} {}", getArch(), target.native.tune,
@@ -50,12 +53,19 @@ public:
 
   bool joinsMaps() const override { return true; }
   int64_t getPanelColumns() const override { return target.getPanelColumns(); }
+  std::optional<DType> getCodeType() const override {
+    return getCapabilities().missing.empty() ? target.getCodeType()
+                                             : std::nullopt;
+  }
+  bool sumsInShorts() const override { return target.sumsInShorts(); }
+  bool prefersFloats(prim::ConvolutionOp op, DType codes) const override {
+    return isFasterInFloats(op, codes, target, usesWinograd());
+  }
 
   void addGraphPasses(mlir::OpPassManager &module) const override {
     mlir::OpPassManager &function = module.nest<mlir::func::FuncOp>();
     function.addPass(createMultiplyPanelsPass({getOptions().arch}));
-    // Winograd's method rounds differently, and a little more.
-    if (getOptions().precision != "strict")
+    if (usesWinograd())
       function.addPass(createUseWinogradPass({getOptions().arch}));
     if (target.isTuned)
       function.addPass(createFuseContractionsPass({getOptions().arch}));
@@ -87,6 +97,9 @@ public:
   }
 
 private:
+  /// Winograd's method rounds differently, and a little more.
+  bool usesWinograd() const { return getOptions().precision != "strict"; }
+
   Target target;
 };
 } // namespace
@@ -94,7 +107,8 @@ private:
 /// "native" takes VNNI only for integer weights, so that other models run on
 /// every processor of the level.
 static std::string chooseArch(const codegen::BackendOptions &options) {
-  if (options.arch != "native" || !options.quantize.starts_with("int"))
+  if (options.arch != "native" ||
+      !(options.quantize.starts_with("int") || options.hasIntegerWeights))
     return options.arch;
   std::string wider =
       llvm::cantFail(Target::parse(options.arch)).native.arch + "+vnni";

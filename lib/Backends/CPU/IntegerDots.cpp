@@ -40,19 +40,26 @@ static Val pin(Val x) {
   return {builder, barrier.getRes(), x.getDType()};
 }
 
-Val cpu::addProducts(const Target &target, Val sums, Val lhs, Val rhs) {
-  bool areBytes = lhs.getDType() == DType::UInt8;
-  if (target.native.isArm() || target.isEmulated ||
-      (areBytes && target.native.arch == "x86-64"))
-    return addPortably(sums, lhs, rhs);
+Val cpu::repeatWord(const Target &target, Val codes) {
+  Val word = regroup(codes, DType::Int32);
+  return regroup(word.splat(target.getLanes(DType::Int32)), codes.getDType());
+}
 
+Val cpu::addProducts(const Target &target, Val sums, Val lhs, Val rhs) {
   CodeBuilder &builder = sums.getBuilder();
+  bool isArm = target.native.isArm(), areBytes = lhs.getDType() == DType::UInt8;
   auto call = [&](const Twine &name, ValueRange operands) {
     return Val(builder,
-               builder.callIntrinsic(("llvm.x86." + name).str(),
-                                     sums.get().getType(), operands),
+               builder.callIntrinsic(
+                   ((isArm ? "llvm.aarch64." : "llvm.x86.") + name).str(),
+                   sums.get().getType(), operands),
                sums.getDType());
   };
+  if (isArm && !target.isEmulated && lhs.getDType() == DType::Int8)
+    return call("neon.sdot", {sums.get(), lhs.get(), rhs.get()});
+  if (isArm || target.isEmulated ||
+      (areBytes && target.native.arch == "x86-64"))
+    return addPortably(sums, lhs, rhs);
   if (target.hasVnni)
     return call(Twine(areBytes ? "avx512.vpdpbusd." : "avx512.vpdpwssd.") +
                     Twine(8 * target.vectorBytes),

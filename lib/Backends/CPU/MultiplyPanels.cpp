@@ -15,22 +15,33 @@ using namespace braze::codegen;
 using namespace braze::cpu;
 using namespace braze::prim;
 
+/// Sees each 8 terms as `[rows, 8 / rows]`, and transposes them. With 4 rows,
+/// that is the order in which shifts of 16-bit lanes give a word's nibbles.
+static Term shuffleTerms(Rewriter &rewriter, Term codes, int64_t rows) {
+  Shape shape = codes.shape();
+  Term cut = codes.reshaped(
+      {shape[0], shape[1], floorDiv(shape[2], 8), rows, 8 / rows});
+  return rewriter(rewriter.transpose(cut, {0, 1, 2, 4, 3})).reshaped(shape);
+}
+
 /// The left side of a `panel_product` with codes of `bits`. A group that has an
 /// infinity or a NaN gets that as its magnitude, so it shows in the whole row.
 static SmallVector<Value> roundRows(Rewriter &rewriter, Value rows,
-                                    int64_t bits) {
+                                    int64_t bits, DType dtype) {
   Shape shape = shapeOf(rows);
   int64_t terms = DequantizeOp::getGroupTerms(bits);
   Size groups = ceilDiv(shape[1], terms);
   Term x = rewriter(rewriter.pad(rows, {0, 0}, {shape[0], groups * terms}))
                .reshaped({shape[0], groups, terms});
-  DType dtype = bits == 4 ? DType::Int8 : DType::Int16;
   auto most = double(getHighest(dtype));
   Term top = x.apply(UnaryKind::Abs).reduce(BinaryKind::Max, {2});
   // The division comes first, since the inverse of a tiny number overflows.
   Term codes =
       (x / top.spread(x.shape(), {0, 1}) * x.filledWith(most)).roundedTo(dtype);
-  SmallVector<Value> operands{top, codes};
+  // The shuffled codes are stored, since the kernel reads them as words.
+  SmallVector<Value> operands{top, bits == 4 && dtype == DType::Int16
+                                       ? shuffleTerms(rewriter, codes, 4)
+                                       : codes};
   if (bits == 4)
     operands.push_back(
         codes.to(DType::Int32).reduce(BinaryKind::Add, {2}).to(real));
@@ -40,6 +51,8 @@ static SmallVector<Value> roundRows(Rewriter &rewriter, Value rows,
 /// The rows that `roundRows` has left these operands of.
 static Value restoreRows(Rewriter &rewriter, ValueRange operands, Size depth) {
   Term codes = rewriter(operands[1]).to(real);
+  if (operands.size() > 2 && dtypeOf(operands[1]) == DType::Int16)
+    codes = shuffleTerms(rewriter, codes, 2);
   Shape shape = codes.shape();
   Term x = codes / codes.filledWith(double(getHighest(dtypeOf(operands[1])))) *
            rewriter(operands[0]).spread(shape, {0, 1});
@@ -57,15 +70,21 @@ static Value multiplyPanels(Rewriter &rewriter, Operation *op,
                    .to(real);
   bool areIntegers = !isFloat(dtypeOf(packed[0]));
   SmallVector<Value> operands{rows};
-  if (areIntegers)
-    operands =
-        roundRows(rewriter, rows, dtypeOf(packed[0]) == DType::UInt8 ? 4 : 8);
+  if (areIntegers) {
+    // A model that has brought its own nibbles expects no rounding of its rows.
+    bool areNibbles = dtypeOf(packed[0]) == DType::UInt8,
+         takesBytes = areNibbles && !isFloat(dtypeOf(packed[2]));
+    operands = roundRows(rewriter, rows, areNibbles ? 4 : 8,
+                         takesBytes ? DType::Int8 : DType::Int16);
+  }
   size_t leftCount = operands.size();
   llvm::append_range(operands, packed);
   llvm::append_range(operands, op->getOperands().drop_front(2));
 
   auto multiply = [&](ValueRange x) -> Value {
-    Value left = areIntegers ? restoreRows(rewriter, x, depth) : x[0];
+    Value left = areIntegers
+                     ? restoreRows(rewriter, x.take_front(leftCount), depth)
+                     : x[0];
     Value right =
         DequantizeOp::emit(rewriter, typeOf(op->getOperand(1)).withDType(real),
                            x.slice(leftCount, packed.size()));

@@ -4,7 +4,9 @@
 #include "Generators.h"
 #include "Panels.h"
 #include "braze/Backends/CPU/Passes.h"
+#include "braze/Codegen/Backend.h"
 #include "braze/Codegen/LongSums.h"
+#include "braze/Codegen/Padding.h"
 
 namespace braze::cpu {
 #define GEN_PASS_DEF_PACKOPERANDSPASS
@@ -30,14 +32,20 @@ public:
   /// Null if the op is best left to the general generator.
   Value rewrite(MatmulOp);
   Value rewrite(ConvolutionOp convolution);
+  /// The same for int32 operands that are conversions of narrow codes.
+  Value packCodes();
 
 private:
   /// The op on other operands. A convolution's input has been padded.
-  Value rebuild(Value left, Value right);
+  Value rebuild(Value left, Value right) {
+    return codegen::rebuildUnpadded(builder, op, left, right);
+  }
   Value keep(StringRef name, Fusion fusion, ValueRange operands,
              function_ref<Value(ValueRange)> body);
   /// Padding the input first leaves the inner loops without a test.
-  Value padInput(ConvolutionOp convolution, Value input);
+  Value padInput(ConvolutionOp convolution, Value input) {
+    return codegen::padInput(builder, convolution, input);
+  }
 
   Value packRight();
   /// Has the look-ups in a table read the panels of its transpose, so that tied
@@ -58,36 +66,11 @@ private:
 };
 } // namespace
 
-Value Packer::rebuild(Value left, Value right) {
-  auto convolution = dyn_cast<ConvolutionOp>(op);
-  if (!convolution)
-    return builder.matmul(left, right);
-  return builder.emit<ConvolutionOp>(
-      convolution.getType(), left, right, convolution.getStrides(),
-      convolution.getDilations(), Axes(convolution.getPadding().size(), 0),
-      convolution.getGroups());
-}
-
 Value Packer::keep(StringRef name, Fusion fusion, ValueRange operands,
                    function_ref<Value(ValueRange)> body) {
   CompositeOp composite = builder.composite(name, operands, body);
   composite.setFusion(fusion);
   return composite;
-}
-
-Value Packer::padInput(ConvolutionOp convolution, Value input) {
-  Shape filter = shapeOf(rhs), result = shapeOf(convolution),
-        kept = shapeOf(input);
-  Shape padded = kept, starts(kept.size(), 0), skipped = starts;
-  for (auto [i, padding] : llvm::enumerate(convolution.getPadding())) {
-    Size reach = (result[i + 1] - 1) * convolution.getStrides()[i] +
-                 (filter[i] - 1) * convolution.getDilations()[i] + 1;
-    starts[i + 1] = std::max<int64_t>(padding, 0);
-    skipped[i + 1] = min(std::max<int64_t>(-padding, 0), kept[i + 1]);
-    kept[i + 1] = kept[i + 1] - skipped[i + 1];
-    padded[i + 1] = max(kept[i + 1] + starts[i + 1], reach);
-  }
-  return builder.pad(builder.slice(input, skipped, kept), starts, padded);
 }
 
 void Packer::shareWithLookUps(int64_t width) {
@@ -138,6 +121,62 @@ Value Packer::packRight() {
           right = builder.reshape(builder.transpose(right, {1, 0, 2}), filter);
         return rebuild(x[0], right);
       });
+}
+
+/// A *word* is the run of terms that one 32-bit lane multiplies and sums. The
+/// panels keep each column's word together.
+Value Packer::packCodes() {
+  auto wideLeft = lhs.getDefiningOp<ConvertOp>(),
+       wideRight = rhs.getDefiningOp<ConvertOp>();
+  std::optional<DType> fastest = target.getCodeType();
+  auto convolution = dyn_cast<ConvolutionOp>(op);
+  if (!fastest || !wideLeft || !wideRight || !isStatic(shapeOf(rhs)) ||
+      dtypeOf(wideRight.getInput()) != DType::Int8 ||
+      (!convolution && !problem.batchShape.empty()))
+    return {};
+  Value left = wideLeft.getInput();
+  DType given = dtypeOf(left);
+  if (given != DType::Int16 && given != DType::Int8 && given != DType::UInt8)
+    return {};
+  bool isBounded = given == DType::UInt8 && target.sumsInShorts() &&
+                   op->hasAttr(codegen::boundedAttrName);
+  if (given != *fastest && !isBounded)
+    left = builder.convert(left, DType::Int16);
+  int64_t run = 4 / getInfo(dtypeOf(left)).bytes;
+  Shape filter = shapeOf(rhs);
+  int64_t depthAxis = std::ssize(filter) - 2;
+  Size channels = ceilDiv(filter[depthAxis], run) * run;
+  if (channels != filter[depthAxis] && problem.batches != 1)
+    return {};
+
+  Shape whole = shapeOf(left);
+  whole.back() = channels * problem.batches;
+  left = convolution
+             ? codegen::padInput(builder, convolution, left, {}, whole.back())
+             : builder.pad(left, Shape(whole.size(), 0), whole);
+  filter[depthAxis] = channels;
+  Shape split{floorDiv(product(ArrayRef(filter).drop_back()), run), run,
+              problem.batches, problem.columns},
+      flat{problem.batches, split[0], problem.columns * run};
+  Axes order{2, 0, 3, 1};
+  Value right =
+      builder.pad(wideRight.getInput(), Shape(filter.size(), 0), filter);
+  right =
+      builder.reshape(builder.transpose(builder.reshape(right, split), order),
+                      convolution ? flat : Shape(flat.begin() + 1, flat.end()));
+  int64_t width =
+      target.choosePanelVectors(problem.rows, problem.columns, dtype) * lanes;
+  return keep(packedContractionName, Fusion::Contiguous,
+              {left, packPanels(builder, right, width * run)},
+              [&](ValueRange x) {
+                Value words =
+                    builder.reshape(unpackPanels(builder, x[1], shapeOf(right)),
+                                    pick(split, order));
+                Value matrix = builder.reshape(
+                    builder.transpose(words, invertPermutation(order)), filter);
+                return rebuild(builder.convert(x[0], dtype),
+                               builder.convert(matrix, dtype));
+              });
 }
 
 Value Packer::takeFewColumns() {
@@ -252,11 +291,15 @@ struct PackOperandsPass : cpu::impl::PackOperandsPassBase<PackOperandsPass> {
       TypeSwitch<Operation *>(operation).Case<MatmulOp, ConvolutionOp>(
           [&](auto op) {
             TensorType rhs = typeOf(op->getOperand(1));
-            if (!isFloat(rhs.getDType()) || rhs.getNumElements() == 0 ||
+            bool areCodes = rhs.getDType() == DType::Int32;
+            if ((!isFloat(rhs.getDType()) && !areCodes) ||
+                rhs.getNumElements() == 0 ||
                 op.getType().getNumElements() == 0 ||
                 op->template getParentOfType<CompositeOp>())
               return;
-            if (Value replacement = Packer(op, *target).rewrite(op))
+            Packer packer(op, *target);
+            if (Value replacement =
+                    areCodes ? packer.packCodes() : packer.rewrite(op))
               op.replaceAllUsesWith(replacement);
           });
     });

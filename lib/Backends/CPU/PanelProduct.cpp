@@ -55,6 +55,11 @@ private:
   // Each gives the sums of one group, row by row.
   Vals sumBytes(const Index &tile, Size group);
   Vals sumNibbles(const Index &tile, Size group);
+  /// For a left side of int16.
+  Vals sumWideNibbles(const Index &tile, Size group);
+  /// Adds the products of `right` with each row's word from `term` on.
+  void addWord(const Index &tile, Size group, Size term, const Vals &right,
+               Vals &sums);
 
   void addFloats(const Index &tile);
   void addIntegers(const Index &tile);
@@ -130,6 +135,18 @@ void PanelProductGenerator::prefetch(Value operand, const Index &index,
     builder.prefetch(builder.advance(start, DType::Int8, distance + offset));
 }
 
+void PanelProductGenerator::addWord(const Index &tile, Size group, Size term,
+                                    const Vals &right, Vals &sums) {
+  Val *sum = sums.begin();
+  for (Size row : tile) {
+    Val left = loadTerms(row, group, term);
+    for (Val own : right) {
+      *sum = addProducts(target, *sum, own, left);
+      ++sum;
+    }
+  }
+}
+
 Vals PanelProductGenerator::sumBytes(const Index &tile, Size group) {
   constexpr int64_t unrolled = 4;
   int64_t words = DequantizeOp::getGroupTerms(bits) / 2;
@@ -144,14 +161,7 @@ Vals PanelProductGenerator::sumBytes(const Index &tile, Size group) {
       for (int64_t v = 0; v < vectors; ++v)
         right.push_back(
             loadCodes(group * words + first + i, v).to(DType::Int16));
-      Val *sum = sums.begin();
-      for (Size row : tile) {
-        Val left = loadTerms(row, group, (first + i) * 2);
-        for (Val own : right) {
-          *sum = addProducts(target, *sum, own, left);
-          ++sum;
-        }
-      }
+      addWord(tile, group, (first + i) * 2, right, sums);
     }
     return sums;
   });
@@ -173,14 +183,7 @@ Vals PanelProductGenerator::sumNibbles(const Index &tile, Size group) {
             regroup(shiftRight(pairs, pairs.like(double(4 * half))) & 0x0f0f,
                     DType::UInt8));
       }
-      Val *sum = sums.begin();
-      for (Size row : tile) {
-        Val left = loadTerms(row, group, i * 8 + half * 4);
-        for (Val own : right) {
-          *sum = addProducts(target, *sum, own, left);
-          ++sum;
-        }
-      }
+      addWord(tile, group, i * 8 + half * 4, right, sums);
     }
     return sums;
   };
@@ -192,17 +195,37 @@ Vals PanelProductGenerator::sumNibbles(const Index &tile, Size group) {
   return sums;
 }
 
+Vals PanelProductGenerator::sumWideNibbles(const Index &tile, Size group) {
+  int64_t words = DequantizeOp::getGroupTerms(bits) / 8;
+  Vals zeroed(tile.size() * vectors,
+              builder.integer(0, DType::Int32).splat(lanes));
+  return nest.loop(words, zeroed, [&](Size i, Vals sums) {
+    prefetch(codes, {group * words + i, 0, 0}, width * 4, bytesInFlight);
+    for (int64_t nibble = 0; nibble < 4; ++nibble) {
+      Vals right;
+      for (int64_t v = 0; v < vectors; ++v) {
+        Val fours = regroup(loadCodes(group * words + i, v), DType::Int16);
+        right.push_back(shiftRight(fours, fours.like(double(4 * nibble))) & 15);
+      }
+      addWord(tile, group, i * 8 + nibble * 2, right, sums);
+    }
+    return sums;
+  });
+}
+
 void PanelProductGenerator::addIntegers(const Index &tile) {
   nest.loop(shapeOf(rowCodes)[1], [&](Size group) {
     for (Value operand : {steps, zeros})
       if (operand)
         prefetch(operand, {group, 0}, width, bytesInFlight / 8);
-    Vals sums = bits == 4 ? sumNibbles(tile, group) : sumBytes(tile, group);
+    Vals sums = bits == 8 ? sumBytes(tile, group)
+                : dtypeOf(rowCodes) == DType::Int8
+                    ? sumNibbles(tile, group)
+                    : sumWideNibbles(tile, group);
     for (int64_t v = 0; v < vectors; ++v) {
       auto ofGroup = [&](Value operand) {
-        return emitter.element(operand, inPanel({group, inVector(v)}))
-            .to(DType::Int32)
-            .to(real);
+        Val x = emitter.element(operand, inPanel({group, inVector(v)}));
+        return x.getDType() == real ? x : x.to(DType::Int32).to(real);
       };
       Val step = ofGroup(steps) *
                  (1 / (stepUnit * double(getHighest(dtypeOf(rowCodes))))),

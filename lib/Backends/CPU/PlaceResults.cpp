@@ -161,13 +161,15 @@ void ConcatPlacer::place(ArrayRef<ConcatOp> others) {
   }
 }
 
-/// An update of a constant with thin margins becomes a `prim.pad`, which writes
-/// each element once.
+/// An update of one number, with thin margins, becomes a `prim.pad`, which
+/// writes each element once.
 static void placeInMargins(UpdateSliceOp op) {
   auto base = op.getBase().getDefiningOp<BroadcastOp>();
-  auto filler = base ? base.getInput().getDefiningOp<ConstantOp>() : nullptr;
+  Operation *filler = base ? base.getInput().getDefiningOp() : nullptr;
   Value input = op.getUpdate();
-  if (!filler || op.getSteps().vec() != Axes(op.getSteps().size(), 1) ||
+  if (!isa_and_present<ConstantOp, exec::PreparedOp>(filler) ||
+      !base.getAxes().empty() ||
+      op.getSteps().vec() != Axes(op.getSteps().size(), 1) ||
       guess(op, op.getType().getNumElements()) >
           2 * guess(op, typeOf(input).getNumElements()))
     return;
@@ -179,7 +181,7 @@ static void placeInMargins(UpdateSliceOp op) {
   Builder builder(op.getContext());
   builder.moveBefore(isShared ? input.getDefiningOp()->getNextNode() : op);
   builder.setLoc(op.getLoc());
-  Value number = builder.constant(filler.getValue(), dtypeOf(op));
+  Value number = builder.clone(*filler)->getResult(0);
   auto pad = PadOp::create(builder, op.getLoc(), op.getType(), input, number,
                            op.getStarts());
   op.replaceAllUsesWith(pad.getResult());

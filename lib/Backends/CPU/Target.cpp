@@ -37,8 +37,15 @@ static llvm::Expected<Target> parseLevel(StringRef arch) {
 }
 
 static llvm::Expected<Target> parseInstructions(StringRef arch) {
-  bool hasVnni = arch.consume_back("+vnni");
+  bool hasDots = arch.consume_back("+dotprod"),
+       hasVnni = !hasDots && arch.consume_back("+vnni");
   llvm::Expected<Target> target = parseLevel(arch);
+  if (target && hasDots) {
+    if (!target->native.isArm())
+      return llvm::createStringError("only aarch64 takes +dotprod");
+    target->hasDotProducts = true;
+    target->native.features = "+dotprod";
+  }
   if (!target || !hasVnni)
     return target;
   if (target->vectorBytes < 32)
@@ -62,7 +69,9 @@ llvm::Expected<Target> Target::parse(StringRef arch) {
   if (!emulated)
     return emulated;
   target->isEmulated = target->vectorBytes != emulated->vectorBytes ||
-                       (emulated->hasVnni && !target->hasVnni);
+                       (emulated->hasVnni && !target->hasVnni) ||
+                       (emulated->hasDotProducts && !target->hasDotProducts);
+  target->hasDotProducts = emulated->hasDotProducts;
   target->hasVnni = emulated->hasVnni;
   target->vectorBytes = emulated->vectorBytes;
   target->registers = emulated->registers;
@@ -74,6 +83,13 @@ FailureOr<Target> Target::parseFor(Operation *op, StringRef arch) {
   if (!target)
     return op->emitError(llvm::toString(target.takeError()));
   return *target;
+}
+
+std::optional<DType> Target::getCodeType() const {
+  if (hasVnni || hasDotProducts)
+    return hasVnni ? DType::UInt8 : DType::Int8;
+  // x86's instruction for bytes would saturate.
+  return native.isArm() ? std::nullopt : std::optional(DType::Int16);
 }
 
 int64_t Target::getTileRows(int64_t vectors) const {

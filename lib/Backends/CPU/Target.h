@@ -11,10 +11,9 @@ namespace braze::cpu {
 inline constexpr DType real = DType::Float32;
 
 struct Target {
-  /// `arch` is "native", an x86-64 level or "aarch64", perhaps with "+vnni".
-  /// For testing,
-  /// `<arch>:<level>` takes the vectors and registers from the second, which
-  /// LLVM then emulates.
+  /// `arch` is "native", an x86-64 level or "aarch64", perhaps with "+vnni"
+  /// or "+dotprod". For testing, `<arch>:<level>` takes the vectors and
+  /// registers from the second, which LLVM then emulates.
   /// `<arch>:general` leaves every kernel to the general generator.
   static llvm::Expected<Target> parse(StringRef arch);
   /// The same for a pass, which reports a flaw on `op`.
@@ -32,6 +31,13 @@ struct Target {
   /// The vectors in each panel of the packed right side of a contraction.
   int64_t choosePanelVectors(Size rows, Size columns, DType dtype) const;
 
+  /// As `Backend::getCodeType`.
+  std::optional<DType> getCodeType() const;
+  /// As `Backend::sumsInShorts`.
+  bool sumsInShorts() const {
+    return getCodeType() == DType::Int16 && native.arch != "x86-64";
+  }
+
   codegen::NativeTarget native;
   int64_t vectorBytes;
   int64_t registers;
@@ -42,6 +48,8 @@ struct Target {
   bool isTuned = true;
   /// Whether one instruction multiplies integers and adds to 32-bit sums.
   bool hasVnni = false;
+  /// The same for Arm's instruction, which takes signed bytes on both sides.
+  bool hasDotProducts = false;
   /// Whether the vectors are those of another level than the instructions.
   bool isEmulated = false;
 };

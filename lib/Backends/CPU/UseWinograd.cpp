@@ -1,5 +1,6 @@
 //===- UseWinograd.cpp - Rewrites 3x3 convolutions as batched products ----===//
 
+#include "ConvolutionCosts.h"
 #include "Generators.h"
 #include "Panels.h"
 #include "ToomCook.h"
@@ -15,61 +16,6 @@ using namespace braze;
 using namespace braze::cpu;
 
 using namespace braze::prim;
-
-/// The batch, height and width to tune for. A batch that varies is taken to be
-/// one image, and a side to be no less than is usual deep in a network.
-static Shape guessImages(ConvolutionOp op) {
-  constexpr int64_t leastSide = 14, usualSide = 56;
-  SizeRanges ranges = getSizeRanges(op);
-  Shape sizes = op.getType().getDims().drop_back();
-  for (auto [axis, size] : llvm::enumerate(sizes))
-    if (!size.isConstant())
-      size = axis == 0 ? 1
-                       : std::max(ranges.get(size).hint.value_or(usualSide),
-                                  leastSide);
-  return sizes;
-}
-
-static int64_t countTiles(const Shape &images, int64_t side) {
-  return (images[0] * ceilDiv(images[1], side) * ceilDiv(images[2], side))
-      .getValue();
-}
-
-/// The side of the tiles with which the convolution is fastest; 0 if it is best
-/// left as it is.
-static int64_t chooseTile(ConvolutionOp op, const Target &target) {
-  constexpr int64_t leastChannels = 16;
-  Shape filter = shapeOf(op.getFilter()), result = shapeOf(op);
-  Axes ones{1, 1};
-  if (filter.size() != 4 || filter[0] != 3 || filter[1] != 3 ||
-      op.getStrides().vec() != ones || op.getDilations().vec() != ones ||
-      op.getGroups() != 1 || dtypeOf(op.getInput()) != DType::Float32 ||
-      product(result) == 0 ||
-      isKnownLess(min(filter[2], filter[3]), leastChannels))
-    return 0;
-
-  // In cycles. Weights come from memory, partly while the products run, and a
-  // transformed element is written and read again.
-  auto channels = double(filter[2].getValue()),
-       features = double(filter[3].getValue());
-  double productsPerCycle = 1.7 * double(target.getLanes(DType::Float32));
-  constexpr double cyclesPerWeight = 1.2, cyclesPerTransformed = 0.9;
-  // A filter that is being trained is transformed and packed in each call.
-  double cyclesToPrepare = dependsOnWeightsAlone(op.getFilter()) ? 0 : 1.5;
-  auto cost = [&](int64_t tile) {
-    int64_t side = std::max<int64_t>(tile, 1);
-    auto tiles = double(countTiles(guessImages(op), side));
-    auto points = double((side + 2) * (side + 2));
-    double compute = tiles / productsPerCycle;
-    return points *
-           (channels * features *
-                (std::max(compute, cyclesPerWeight) +
-                 0.3 * std::min(compute, cyclesPerWeight) +
-                 (tile ? cyclesToPrepare : 0)) +
-            (tile ? tiles * (channels + features) * cyclesPerTransformed : 0));
-  };
-  return std::ranges::min({0, 2, 4}, {}, cost);
-}
 
 /// Applies `matrix` along the first two axes.
 static Value transform(Builder &builder, const Matrix &matrix, Value x) {
@@ -128,8 +74,7 @@ static bool isWorthFusing(ConvolutionOp op, int64_t tile,
   int64_t channels = filter[2].getValue(), features = filter[3].getValue(),
           inTask = countTilesInTask(tile, channels, features, target),
           filterBytes = (tile + 2) * (tile + 2) * channels * features * 4;
-  return inTask > 0 &&
-         countTiles(guessImages(op), tile) >= leastTasks * inTask &&
+  return inTask > 0 && countTiles(op, tile) >= leastTasks * inTask &&
          filterBytes <= target.cacheBytes * (inTask > 8 ? 5 : 2) / 4;
 }
 
@@ -209,7 +154,7 @@ struct UseWinogradPass : cpu::impl::UseWinogradPassBase<UseWinogradPass> {
       if (op->getParentOfType<CompositeOp>())
         return;
       builder.moveBefore(op);
-      int64_t tile = chooseTile(op, *target);
+      int64_t tile = chooseWinogradTile(op, *target);
       if (!tile || llvm::any_of(op.getPadding(),
                                 [](int64_t padding) { return padding < 0; }))
         return;

@@ -8,6 +8,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/class_type.h>
 #include <ATen/core/enum_type.h>
+#include <ATen/core/function.h>
 #include <ATen/core/function_schema.h>
 
 using namespace braze;
@@ -49,6 +50,12 @@ Value Constants::getLiteral(Attribute literal) {
   return value;
 }
 
+Value Constants::call(StringRef callee, ValueRange operands) {
+  return aten::CallOp::create(builder, loc, builder.getType<aten::ValueType>(),
+                              callee, operands, nullptr)
+      .getResult(0);
+}
+
 Value Constants::getOpaque(const Twine &description) {
   return aten::OpaqueOp::create(builder, loc, description.str());
 }
@@ -76,11 +83,61 @@ Value Constants::getSparse(const at::Tensor &tensor, const std::string &path) {
                 part("values", tensor.values())};
   operands.push_back(get(tensor.sizes(), {}));
   return tensors[tensor.unsafeGetTensorImpl()] =
-             aten::CallOp::create(builder, loc, operands[0].getType(),
-                                  isCoo ? "sparse_coo_tensor"
-                                        : "sparse_csr_tensor",
-                                  operands, nullptr)
-                 .getResult(0);
+             call(isCoo ? "sparse_coo_tensor" : "sparse_csr_tensor", operands);
+}
+
+Value Constants::getQuantized(const at::Tensor &tensor,
+                              const std::string &path) {
+  auto part = [&](const char *name, const at::Tensor &plain) {
+    return getTensor(plain, path.empty() ? path : path + "." + name);
+  };
+  c10::ScalarType type = tensor.scalar_type();
+  bool hasNibbles =
+      type == c10::kQUInt4x2 && tensor.dim() == 2 && tensor.size(1) % 2 == 0;
+  if (type != c10::kQInt8 && type != c10::kQUInt8 && type != c10::kQInt32 &&
+      !hasNibbles)
+    return getOpaque(Twine("a tensor of type ") + c10::toString(type));
+  at::Tensor bytes = tensor.int_repr().contiguous();
+  Value codes = hasNibbles
+                    ? call("braze::unpack_nibbles",
+                           part("codes", bytes.view({tensor.size(0), -1})))
+                    : part("codes", bytes);
+  if (tensor.qscheme() == c10::kPerTensorAffine)
+    return call(
+        "_make_per_tensor_quantized_tensor",
+        {codes, get(tensor.q_scale(), {}), get(tensor.q_zero_point(), {})});
+  return call("_make_per_channel_quantized_tensor",
+              {codes, part("scales", tensor.q_per_channel_scales()),
+               part("zeros", tensor.q_per_channel_zero_points()),
+               get(tensor.q_per_channel_axis(), {})});
+}
+
+Value Constants::getPacked(const c10::IValue &object, const std::string &path) {
+  c10::ClassTypePtr type = object.toObjectRef().type();
+  std::string name = type->annotation_str();
+  if (!StringRef(name).contains(".classes.quantized.") &&
+      !name.ends_with(".classes.rnn.CellParamsBase"))
+    return {};
+  if (Value known = packs.lookup(&object.toObjectRef()))
+    return known;
+  auto ask = [&](const char *method) {
+    return type->getMethod(method)({object});
+  };
+  c10::IValue state;
+  if (type->findMethod("stride")) {
+    // In the order of the operands of `aten::convolution`.
+    c10::IValue both = ask("unpack");
+    state = c10::ivalue::Tuple::create(
+        {both.toTupleRef().elements()[0], both.toTupleRef().elements()[1],
+         ask("stride"), ask("padding"), ask("dilation"), ask("transpose"),
+         ask("output_padding"), ask("groups")});
+  } else {
+    state = ask("__getstate__");
+  }
+  // The objects in the state are known by their addresses.
+  unpacked.push_back(state);
+  Value tuple = get(state, path);
+  return packs[&object.toObjectRef()] = tuple;
 }
 
 Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
@@ -88,6 +145,8 @@ Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
     return getLiteral(builder.getUnitAttr());
   if (Value known = tensors.lookup(tensor.unsafeGetTensorImpl()))
     return known;
+  if (tensor.is_quantized())
+    return getQuantized(tensor, path);
   std::optional<DType> dtype = dtypeFromCode(int64_t(tensor.scalar_type()));
   if (!dtype)
     return getOpaque(Twine("a tensor of type ") +
@@ -139,10 +198,7 @@ Value Constants::getObject(const c10::TypePtr &type, ValueRange items,
                            bool isFrozen) {
   Value name = getType(type);
   Value list = aten::ListOp::create(builder, loc, items, isFrozen);
-  return aten::CallOp::create(builder, loc, name.getType(),
-                              "prim::CreateObject", ValueRange{name, list},
-                              nullptr)
-      .getResult(0);
+  return call("prim::CreateObject", {name, list});
 }
 
 Value Constants::getOwned(const c10::IValue &value) {
@@ -237,5 +293,7 @@ Value Constants::get(const c10::IValue &value, const std::string &path) {
     }
     return getObject(value.type(), items, isFrozen);
   }
+  if (Value packed = value.isCustomClass() ? getPacked(value, path) : Value())
+    return packed;
   return getOpaque("a value of type " + value.type()->annotation_str());
 }

@@ -35,6 +35,10 @@ public:
 
 private:
   Value getSparse(const at::Tensor &tensor, const std::string &path);
+  Value getQuantized(const at::Tensor &tensor, const std::string &path);
+  /// A quantized layer's packed parameters, as a tuple; null for other objects.
+  Value getPacked(const c10::IValue &object, const std::string &path);
+  Value call(StringRef callee, ValueRange operands);
   Value getTensor(const at::Tensor &tensor, const std::string &path);
   /// Names and values alternate in `items`.
   Value getObject(const c10::TypePtr &type, ValueRange items, bool isFrozen);
@@ -48,6 +52,8 @@ private:
   OpBuilder builder;
   Location loc;
   DenseMap<const void *, Value> tensors;
+  DenseMap<const void *, Value> packs;
+  std::vector<c10::IValue> unpacked;
   DenseMap<Attribute, Value> literals;
   llvm::StringMap<Value> holders;
   llvm::StringSet<> names;

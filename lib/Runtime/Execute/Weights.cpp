@@ -10,7 +10,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -49,7 +48,7 @@ runtime::prepareWeights(const Variant &variant, const WeightSource &weights) {
     steps = {&preparation.signature, 1};
   auto prepared = std::make_shared<HostMemory>(variant.weightBytes);
   // The gaps between weights are saved too, and must not vary.
-  std::memset(prepared->data(), 0, prepared->size());
+  clearHost(prepared->data(), prepared->size());
   LoadedProgram program(std::make_shared<Connection>(getCpuDriver(), 0),
                         preparation.program, steps, prepared,
                         countUsableCores());

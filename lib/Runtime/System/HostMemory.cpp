@@ -6,8 +6,10 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -25,6 +27,13 @@ void *runtime::allocateHost(int64_t bytes) {
 }
 
 void runtime::freeHost(void *data) { std::free(data); }
+
+void runtime::clearHost(char *data, int64_t bytes) {
+  // The kernel refuses a small block, which does not start on a page.
+  int64_t pages = bytes - bytes % sysconf(_SC_PAGESIZE);
+  int64_t cleared = madvise(data, pages, MADV_DONTNEED) ? 0 : pages;
+  std::memset(data + cleared, 0, bytes - cleared);
+}
 
 HostMemory HostMemory::map(int file, int64_t offset, int64_t bytes) {
   HostMemory memory;

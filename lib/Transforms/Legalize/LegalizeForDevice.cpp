@@ -1,7 +1,7 @@
 //===- LegalizeForDevice.cpp - Rewrites what a device lacks ---------------===//
 
+#include "../DevicePass.h"
 #include "Rewrites.h"
-#include "braze/Codegen/Backend.h"
 #include "braze/Codegen/ElementEmitter.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Support/Diagnostics.h"
@@ -205,36 +205,15 @@ LogicalResult Legalizer::reportMissing(FuncOp function) const {
 }
 
 namespace {
-/// A pass that acts with the back end that its options name.
-template <typename Base>
-struct DevicePass : Base {
-  using Base::Base;
-
-  void runWithLegalizer(
-      function_ref<LogicalResult(const Legalizer &, FuncOp)> action) {
-    FuncOp function = this->getOperation();
-    auto backend = Backend::create({this->device, this->arch, this->precision,
-                                    *this->without, this->tensorCores});
-    if (!backend)
-      function.emitError(llvm::toString(backend.takeError()));
-    else if (function.getName() == exec::prepareName ||
-             succeeded(
-                 action(Legalizer(function.getContext(), **backend), function)))
-      return;
-    this->signalPassFailure();
-  }
-};
-
 struct LegalizeForDevicePass
     : DevicePass<
           braze::impl::LegalizeForDevicePassBase<LegalizeForDevicePass>> {
   using DevicePass::DevicePass;
 
-  void runOnOperation() override {
-    runWithLegalizer([](const Legalizer &legalizer, FuncOp function) {
-      legalizer.legalize(function);
-      return success();
-    });
+  LogicalResult runFor(FuncOp function, const Backend &backend) override {
+    if (function.getName() != exec::prepareName)
+      Legalizer(&getContext(), backend).legalize(function);
+    return success();
   }
 };
 
@@ -242,8 +221,10 @@ struct VerifyLegalPass
     : DevicePass<braze::impl::VerifyLegalPassBase<VerifyLegalPass>> {
   using DevicePass::DevicePass;
 
-  void runOnOperation() override {
-    runWithLegalizer(std::mem_fn(&Legalizer::reportMissing));
+  LogicalResult runFor(FuncOp function, const Backend &backend) override {
+    return function.getName() == exec::prepareName
+               ? success()
+               : Legalizer(&getContext(), backend).reportMissing(function);
   }
 };
 } // namespace

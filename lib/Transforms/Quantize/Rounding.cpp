@@ -23,12 +23,37 @@ struct Grid {
   Term spacing, zero;
 };
 
-/// Rounds weights that are `[columns, groups, terms]`.
-class GroupRounder {
+/// Lays out what has been computed with the columns first.
+class PanelPacker {
 public:
-  GroupRounder(Rewriter &rewriter, Term weights, Shape panels, int64_t width)
-      : rewriter(rewriter), weights(weights), panels(std::move(panels)),
+  PanelPacker(Rewriter &rewriter, const Shape &matrices, int64_t width)
+      : rewriter(rewriter),
+        panels(join(Shape(matrices.begin(), matrices.end() - 2),
+                    {ceilDiv(matrices.back(), width)})),
         width(width) {}
+
+  /// From `[..., depth, columns]` to `[columns, depth]`, both filled up.
+  Term transpose(Value matrices, Size depth) const;
+  /// From `[columns, rest...]` to `[panels..., rest[0], width, rest[1]...]`.
+  Value pack(Value x) const;
+  // These take codes that have the columns first.
+  Value packBytes(Term codes) const;
+  Value packNibbles(Term codes) const;
+
+protected:
+  Rewriter &rewriter;
+
+private:
+  /// The batch's axes, and the panels of each matrix.
+  Shape panels;
+  int64_t width;
+};
+
+/// Rounds weights that are `[columns, groups, terms]`.
+class GroupRounder : PanelPacker {
+public:
+  GroupRounder(const PanelPacker &packer, Term weights)
+      : PanelPacker(packer), weights(weights) {}
 
   SmallVector<Value> toBytes();
   SmallVector<Value> toNibbles();
@@ -47,25 +72,46 @@ private:
   /// Sets `scales` and `steps`, and gives their products, which are at least
   /// `spacing`.
   Term roundSpacing(Term spacing);
-  /// From `[columns, rest...]` to `[panels..., rest[0], width, rest[1]...]`.
-  Value pack(Value x) const;
 
-  Rewriter &rewriter;
   Term weights;
-  /// The batch's axes, and the panels of each matrix.
-  Shape panels;
-  int64_t width;
   Term scales, steps;
 };
 } // namespace
 
-/// A NaN, as from a group of zeros, becomes `least`.
-static Term clamp(Term x, double least, double most) {
+Term braze::clamp(Term x, double least, double most) {
   Term low = x.filledWith(least), high = x.filledWith(most);
-  return (low < x).choose((x < high).choose(x, high), low);
+  // In this form each bound is one instruction.
+  x = (low < x).choose(x, low);
+  return (x < high).choose(x, high);
 }
 
-Value GroupRounder::pack(Value x) const {
+Term PanelPacker::transpose(Value matrices, Size depth) const {
+  int64_t last = typeOf(matrices).getRank() - 1;
+  Shape padded =
+      join(withSize(panels, last - 1, panels.back() * width), {depth});
+  Value swapped = rewriter.transpose(
+      matrices, join(axisRange(0, last - 1), {last, last - 1}));
+  return rewriter(rewriter.pad(swapped, Shape(last + 1, 0), padded))
+      .reshaped({product(panels) * width, depth});
+}
+
+Value PanelPacker::packBytes(Term codes) const {
+  Size columns = codes.shape()[0];
+  return pack(codes.reshaped(
+      {columns, floorDiv(product(codes.shape()), 2 * columns), 2}));
+}
+
+Value PanelPacker::packNibbles(Term codes) const {
+  Size columns = codes.shape()[0];
+  Shape words{columns, floorDiv(product(codes.shape()), 8 * columns), 4};
+  Term pairs = codes.to(DType::UInt8).reshaped(withSize(words, 2, 8));
+  auto half = [&](int64_t first) {
+    return rewriter(rewriter.slice(pairs, {0, 0, first}, words));
+  };
+  return pack(half(0) + half(4) * 16);
+}
+
+Value PanelPacker::pack(Value x) const {
   Shape shape = shapeOf(x), rest(shape.begin() + 1, shape.end());
   Value cut = rewriter.reshape(x, join(join(panels, {width}), rest));
   Axes order = axisRange(0, typeOf(cut).getRank());
@@ -88,9 +134,7 @@ SmallVector<Value> GroupRounder::toBytes() {
   Term spacing = roundSpacing(top * top.filledWith(1 / mostByte));
   Term codes = clamp(weights / spread(spacing), -mostByte, mostByte)
                    .roundedTo(DType::Int8);
-  Shape shape = weights.shape();
-  return {pack(codes.reshaped({shape[0], floorDiv(shape[1] * shape[2], 2), 2})),
-          pack(scales), pack(steps)};
+  return {packBytes(codes), pack(scales), pack(steps)};
 }
 
 Term GroupRounder::findNibbles(const Grid &grid) const {
@@ -134,45 +178,49 @@ SmallVector<Value> GroupRounder::toNibbles() {
                 fractions,
             0, UINT8_MAX)
           .roundedTo(DType::UInt8);
-  Shape shape = weights.shape(),
-        words{shape[0], floorDiv(shape[1] * shape[2], 8), 4};
-  Term pairs = findNibbles({spacing, zeros.to(real) / fractions})
-                   .to(DType::UInt8)
-                   .reshaped(withSize(words, 2, 8));
-  auto half = [&](int64_t first) {
-    return rewriter(rewriter.slice(pairs, {0, 0, first}, words));
-  };
-  return {pack(half(0) + half(4) * 16), pack(scales), pack(steps), pack(zeros)};
+  return {packNibbles(findNibbles({spacing, zeros.to(real) / fractions})),
+          pack(scales), pack(steps), pack(zeros)};
 }
 
 SmallVector<Value> braze::roundWeights(Rewriter &rewriter, Value matrices,
                                        StringRef format, int64_t width) {
-  Shape shape = shapeOf(matrices), batch(shape.begin(), shape.end() - 2);
-  int64_t rank = std::ssize(shape);
-  Shape panels = join(batch, {ceilDiv(shape.back(), width)});
-  auto swapLast = [&](Value x) {
-    int64_t last = typeOf(x).getRank() - 1;
-    return rewriter.transpose(x,
-                              join(axisRange(0, last - 1), {last, last - 1}));
-  };
-  auto pad = [&](Size depth) {
-    return rewriter(rewriter.pad(swapLast(matrices), Shape(rank, 0),
-                                 join(batch, {panels.back() * width, depth})));
-  };
-  Size depth = shape[rank - 2];
+  Shape shape = shapeOf(matrices);
+  PanelPacker packer(rewriter, shape, width);
+  Size depth = shape[shape.size() - 2];
   if (format.ends_with("float16"))
-    return {
-        swapLast(pad(depth)
-                     .to(format == "float16" ? DType::Float16 : DType::BFloat16)
-                     .reshaped(join(panels, {width, depth})))};
+    return {packer.pack(
+        packer.transpose(matrices, depth)
+            .to(format == "float16" ? DType::Float16 : DType::BFloat16))};
 
   int64_t bits = format == "int4" ? 4 : 8,
           terms = DequantizeOp::getGroupTerms(bits);
   Size groups = ceilDiv(depth, terms);
-  GroupRounder rounder(rewriter,
-                       pad(groups * terms)
-                           .reshaped({product(panels) * width, groups, terms})
-                           .to(real),
-                       panels, width);
+  Term rows = packer.transpose(matrices, groups * terms);
+  GroupRounder rounder(
+      packer, rows.reshaped({rows.shape()[0], groups, terms}).to(real));
   return bits == 4 ? rounder.toNibbles() : rounder.toBytes();
+}
+
+SmallVector<Value> braze::packCodes(Rewriter &rewriter, const Affine &matrix,
+                                    int64_t bits, int64_t width) {
+  Shape shape = matrix.codes.shape();
+  PanelPacker packer(rewriter, shape, width);
+  int64_t terms = DequantizeOp::getGroupTerms(bits);
+  Size groups = ceilDiv(shape[0], terms);
+  Term codes = packer.transpose(matrix.codes, groups * terms);
+  auto ofGroups = [&](Term x) {
+    return packer.transpose(
+        rewriter.slice(x.to(real), {0, 0}, {groups, shape[1]}, {terms, 1}),
+        groups);
+  };
+  Term scales = ofGroups(matrix.scale ? matrix.scale
+                                      : matrix.codes.to(real).filledWith(1)),
+       first = keepAxes(rewriter, scales, {0});
+  if (bits == 8)
+    return {packer.packBytes(codes), packer.pack(first),
+            packer.pack(scales.filledWith(1).to(DType::UInt8))};
+  Term zeros = ofGroups(matrix.zero);
+  zeros = zeros * zeros.filledWith(DequantizeOp::zeroFractions);
+  return {packer.packNibbles(codes), packer.pack(first.filledWith(1)),
+          packer.pack(scales), packer.pack(zeros.roundedTo(DType::UInt8))};
 }

@@ -3,7 +3,7 @@
 #ifndef BRAZE_TRANSFORMS_QUANTIZE_ROUNDING_H
 #define BRAZE_TRANSFORMS_QUANTIZE_ROUNDING_H
 
-#include "braze/Codegen/Rewriter.h"
+#include "Codes.h"
 
 namespace braze {
 
@@ -11,6 +11,15 @@ namespace braze {
 /// `[..., depth, columns]`. `format` is a value of the option `quantize`.
 SmallVector<Value> roundWeights(codegen::Rewriter &rewriter, Value matrices,
                                 StringRef format, int64_t width);
+
+/// The same for `[depth, columns]` that have been rounded already. Bytes have a
+/// scale for each column, and no zero. Nibbles are uint8 codes with a scale and
+/// a zero for each of their groups.
+SmallVector<Value> packCodes(codegen::Rewriter &rewriter, const Affine &matrix,
+                             int64_t bits, int64_t width);
+
+/// A NaN becomes `least`.
+codegen::Term clamp(codegen::Term x, double least, double most);
 
 } // namespace braze
 

@@ -10,17 +10,21 @@ from typing import Any
 
 from braze import _runtime
 from braze._cli.arguments import Tagged, group_by_method, read_argument
+from braze._cli.batches import read_batches
+from braze._compile import quantizing
 from braze._compile.session import STAGES, Session
 from braze._compile.source import Source, WeightSources
 from braze._run import installation, plugins
 from braze._run.files import replace_text
 from braze.compilation import compile_generation
 from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
+from braze.quantization import Quantization
 
 
 def _read_model(
-    path: Path, calls: list[tuple[str, str]], session: Session, *, checks: bool
-) -> tuple[list[Source], WeightSources | None]:
+    options: argparse.Namespace, session: Session
+) -> tuple[list[Source], WeightSources | None, quantizing.Quantizer | None]:
+    path, calls, checks = options.model, options.calls, options.emit != "aten"
     if path.suffix != ".mlir":
         from braze._compile import capture
 
@@ -34,11 +38,22 @@ def _read_model(
         entries = capture.capture(
             model, None, None, shapes, methods, "auto", session, checks=checks
         )
-        return [entry.program for entry in entries], capture.find_weight_sources(entries)
-    if calls:
-        raise InputError("a .mlir file states its own inputs, so it takes no --input or --method")
+        programs, sources = [x.program for x in entries], capture.find_weight_sources(entries)
+        if options.emit in ("aten", "linalg"):
+            return programs, sources, None
+        if options.calibration and len(entries) > 1:
+            raise InputError("--calibration takes one method")
+        batches = read_batches(options.calibration, entries[0].example)
+        # The inputs on the command line may be mere types, on which no error can be measured.
+        examples: list[list[Any]] = [[] for _ in entries]
+        given = batches if options.calibration else None
+        return programs, sources, quantizing.plan(session, programs, sources, examples, given)
+    if calls or options.calibration:
+        raise InputError(
+            "a .mlir file states its own inputs, so it takes no --input, --method or --calibration"
+        )
     try:
-        return [Source(path.read_text(encoding="utf-8-sig"))], None
+        return [Source(path.read_text(encoding="utf-8-sig"))], None, None
     except (OSError, UnicodeDecodeError) as error:
         raise CaptureError(f"cannot read {path}: {error}") from None
 
@@ -50,11 +65,22 @@ def _names_language_model(path: Path) -> bool:
 
 
 def _compile_language_model(options: argparse.Namespace, shared: dict[str, Any]) -> None:
-    if options.calls or options.emit != "braze" or options.seed is not None:
-        raise InputError("a language model takes no --input, --method, --emit or --seed")
+    if options.calls or options.calibration or options.emit != "braze" or options.seed is not None:
+        raise InputError(
+            "a language model takes no --input, --method, --calibration, --emit or --seed"
+        )
     batch = 1 if options.batch is None else options.batch
     compiled = compile_generation(options.model, context=options.context, batch=batch, **shared)
     compiled.save(options.output or f"{options.model.absolute().name}.braze")
+
+
+def _read_quantization(options: argparse.Namespace) -> Any:
+    if options.max_error is None:
+        return options.quantize
+    bits = {"bfloat16": 16, "int8": 8, "int4": 4}.get(options.quantize)
+    if not bits:
+        raise InputError("--max-error needs --quantize with bfloat16, int8 or int4")
+    return Quantization(bits=bits, max_error=options.max_error)
 
 
 def _compile(options: argparse.Namespace) -> None:
@@ -69,7 +95,7 @@ def _compile(options: argparse.Namespace) -> None:
         "device_options": None if cores is None else {"tensor_cores": cores},
         "precision": options.precision,
         "without": [name for names in options.without for name in names.split(",")],
-        "quantize": options.quantize,
+        "quantize": _read_quantization(options),
         "cache": not options.no_cache,
     }
     if _names_language_model(options.model):
@@ -83,17 +109,19 @@ def _compile(options: argparse.Namespace) -> None:
 
         resolver = Resolver()
     session = Session(**shared, resolver=resolver)
-    checks = options.emit != "aten"
-    programs, sources = _read_model(options.model, options.calls, session, checks=checks)
+    programs, sources, quantizer = _read_model(options, session)
     if options.emit in ("braze", "executable"):
         runner = options.emit == "executable" and (options.runner or True)
         output = options.output or options.model.with_suffix("" if runner else ".braze")
         if output.resolve() == options.model.resolve():
             raise InputError(f"the output would replace {options.model}; name another with -o")
-        compiled = session.compile(programs, sources)[0]
+        compiled = (quantizer.compile() if quantizer else session.compile(programs, sources))[0]
         compiled.manual_seed(options.seed)
         compiled.save(output, executable=runner)
         return
+    if quantizer:
+        quantizer.limit_error()
+        programs = quantizer.list_programs()
     text = session.lower(programs, options.emit)
     if options.output:
         replace_text(options.output, text)
@@ -157,6 +185,17 @@ def braze_compile() -> None:
     )
     parser.add_argument("--precision", choices=("strict", "default", "fast"), default="default")
     parser.add_argument("--quantize", choices=("bfloat16", "float16", "int8", "int4"))
+    parser.add_argument(
+        "--calibration",
+        action="append",
+        default=[],
+        metavar="FILES",
+        help="typical inputs for --quantize: a .npy file for each tensor, joined by commas. A file "
+        "may hold many batches along its first axis; may be repeated",
+    )
+    parser.add_argument(
+        "--max-error", type=float, help="layers stay in float until the relative error is this"
+    )
     parser.add_argument("--context", type=int, help="a language model's most tokens in a sequence")
     parser.add_argument("--batch", type=int, help="a language model's most sequences at once")
     parser.add_argument("--seed", type=int, help="makes the model's random numbers repeatable")

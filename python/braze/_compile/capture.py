@@ -12,9 +12,11 @@ from typing import Any
 
 import torch
 
+from braze._compile.calibration import Batch
 from braze._compile.frontends import FRONTENDS, Chooser
 from braze._compile.session import Session
 from braze._compile.source import Source, WeightSources
+from braze._run.conversion import fetch_array
 from braze._torch.effects.side_effects import find_owner
 from braze._torch.example import Example
 from braze._torch.fx import exporting
@@ -125,6 +127,11 @@ def _mark_exact_weights(entries: list[Entry]) -> list[Entry]:
 
 def find_weight_sources(entries: list[Entry]) -> WeightSources:
     return find_sources(find_owner(entries[0].owner), entries[-1].program.weights)
+
+
+def list_examples(entries: list[Entry]) -> list[list[Batch]]:
+    """For each entry point, its example as the one batch."""
+    return [[[fetch_array(x, "example") for x in entry.example.tensors]] for entry in entries]
 
 
 def capture(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from braze._compile import code_cache, diagnostics
-from braze._compile.source import Source, WeightSources
+from braze._compile.source import Source, Weights, WeightSources
 from braze._run import plugins, random_state
 from braze._run.conversion import Array, fetch_array
 from braze._run.placement import Placement
 from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
 from braze.options import Arch, DeviceOptions
+from braze.quantization import Quantization
 from braze.reporting import Fallback, Guard, Report
 
 if TYPE_CHECKING:
@@ -27,6 +29,19 @@ if TYPE_CHECKING:
     from braze._torch.train.replicas import Team
 
 STAGES = ("aten", "prim", "legal", "exec", "llvm", "asm", "ptx", "linalg")
+
+
+def _find_bounds(weights: Weights) -> dict[str, tuple[int, int]]:
+    """The compiler sees no values, and must know which zero points are 0, and which codes small."""
+    kinds = ("torch.int", "torch.uint8")
+    integers = {k: x for k, x in weights.items() if str(x.dtype).startswith(kinds) and x.numel()}
+    bounds: dict[str, tuple[int, int]] = {}
+    if any(x.dtype.itemsize == 1 for x in integers.values()):
+        for name, x in integers.items():
+            least, most = map(int, x.aminmax())
+            fitting = (y for y in ((0, 0), (-8, 7), (0, 15)) if y[0] <= least and most <= y[1])
+            bounds |= {name: found} if (found := next(fitting, None)) else {}
+    return bounds
 
 
 def _sources(programs: Sequence[Source]) -> list[_compiler.Source]:
@@ -40,6 +55,8 @@ def _sources(programs: Sequence[Source]) -> list[_compiler.Source]:
             [_compiler.SizeRange(*each) for each in p.ranges],
             p.expendable_inputs,
             p.exact_weights,
+            _find_bounds(p.weights),
+            p.plans,
         )
         for p in programs
     ]
@@ -88,7 +105,7 @@ class Session:
         device_options: DeviceOptions = None,
         precision: str = "default",
         without: Iterable[str] | None = None,
-        quantize: str | None = None,
+        quantize: str | Quantization | None = None,
         threads: int | None = None,
         cache: bool = True,
         resolver: Resolver | None = None,
@@ -98,12 +115,21 @@ class Session:
         self._archs = _names("arch", arch)
         self._without = _names("without", without or ())
         self._precision = str(precision)
+        self.quantization = quantize if isinstance(quantize, Quantization) else Quantization()
+        quantize = quantize.format if isinstance(quantize, Quantization) else quantize
         self.quantize = None if quantize is None else str(quantize) or repr(quantize)
         self._uses_tf32 = self._placement.tensor_cores and precision == "fast"
 
     def unquantized(self) -> Session:
         twin = copy.copy(self)
         twin.quantize = None
+        return twin
+
+    def on_host(self) -> Session:
+        """For code that runs while compiling, whatever the device."""
+        twin = copy.copy(self)
+        twin._placement = Placement.parse("cpu", self._placement.threads or None, None)
+        twin._archs, twin._without = ["native"], []
         return twin
 
     @property
@@ -182,6 +208,24 @@ class Session:
         with self._advising():
             return _compiler.check(_sources([program]), self._options()).changes_attributes
 
+    def list_layers(self, programs: Sequence[Source]) -> list[list[_compiler.LayerFacts]]:
+        """Those of each entry point that `quantize` applies to."""
+        from braze import _compiler
+
+        with self._advising():
+            return _compiler.list_layers(_sources(programs), self._options())
+
+    def observe(self, programs: Sequence[Source], what: str) -> Executable:
+        """Its entry points return one vector, on their layers' "inputs" or "errors"."""
+        from braze import _compiler
+
+        bare = [dataclasses.replace(program, results="tensor") for program in programs]
+        options = self._options()
+        options.observation = getattr(_compiler.Observation, what)
+        with self._advising():
+            artifact = _compiler.compile(_sources(bare), _weights(bare), options)[0]
+        return Executable(self._placement.place(artifact), Report(), [[] for _ in bare])
+
     def lower(self, programs: Sequence[Source], to: str) -> str:
         from braze import _compiler
 
@@ -218,7 +262,7 @@ class Session:
         if self._resolver and any(program.repeats_draws for program in programs):
             self._resolver.expect_repeatable(report.fallbacks)
         report.frontend = ", ".join(dict.fromkeys(program.frontend for program in programs))
-        report.rounds_to = (*sorted(found.halves), *["tf32"] * self._uses_tf32)
+        report.rounds_to = (*sorted(found.coarse_types), *["tf32"] * self._uses_tf32)
         report.quantize = self.quantize
         report.is_random = model.is_random
         executable = Executable(model, report, [program.rebuilds for program in programs])

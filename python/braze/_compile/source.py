@@ -59,5 +59,7 @@ class Source:
     """The inputs that a failed call may leave partly updated, which spares it a copy."""
     exact_weights: list[str] = field(default_factory=list)
     """The weights that quantization must leave as they are."""
+    plans: list[str] = field(default_factory=list)
+    """For each layer: nothing, "float", or the weight that has the statistics of its input."""
     repeats_draws: bool = False
     """Whether it goes back to an earlier state of the random generator."""

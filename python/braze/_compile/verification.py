@@ -34,10 +34,11 @@ from braze.executable import Executable
 # Deep float32 networks differ from PyTorch by about 1e-5 of their outputs' scale.
 _DEFAULT_TOLERANCE = 1e-3
 # Where a model rounds to fewer digits, one flipped rounding is enough to differ in the last.
-_COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
+_COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1, "int8": 1e-1}
 # How much further from the float32 result than PyTorch's own halves the compiled model may be.
 _MOST_ERROR_RATIO = 3
 # A made-up input may fall on a tie or a threshold, where rounding changes a few elements at will.
+# A model with quantized activations has such thresholds everywhere.
 _MOST_WRONG_SHARE = 0.1
 
 Results = list[tuple[str, Any]]
@@ -180,7 +181,7 @@ class Verifier:
         )
         if not is_valid or not isinstance(option, (bool, Mapping)):
             raise InputError(f"verify must be a bool, or a dict of rtol and atol; got {option!r}")
-        self._tolerances, self._has_halves = _Tolerances(given), False
+        self._tolerances, self._has_halves, self._has_codes = _Tolerances(given), False, False
 
     def _find_fault(self, entry: Entry, calls: list[_Call]) -> tuple[_Call, str | None]:
         """The first call that differs and how, or else the last that PyTorch accepts."""
@@ -190,7 +191,7 @@ class Verifier:
         for i, (call, theirs) in enumerate(zip(calls, expected, strict=False)):
             if len(call.results) != len(theirs):
                 return call, f"the result of {entry.name}() has other containers than PyTorch's"
-            allowance = _MOST_WRONG_SHARE * call.is_made_up
+            allowance = _MOST_WRONG_SHARE * (call.is_made_up or self._has_codes)
             for k, ((_, ours), (path, value)) in enumerate(zip(call.results, theirs, strict=True)):
                 difference = self._tolerances.find_difference(ours, value, allowance)
                 if difference and self._has_halves and not self._tolerances.given:
@@ -282,6 +283,7 @@ class Verifier:
             return "no: the model draws random numbers"
         self._tolerances.default = _choose_tolerance(executable)
         self._has_halves = any(getattr(torch, name, None) in HALVES for name in report.rounds_to)
+        self._has_codes = "int8" in report.rounds_to and not self._tolerances.given
         kinds: dict[str, None] = {}
         reasons = []
         for entry in entries:

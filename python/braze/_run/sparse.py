@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from braze._run import loaded_torch
@@ -53,12 +52,3 @@ def _define_assemble() -> Any:
 def assemble(parts: list[Any]) -> Any:
     """Takes the parts, and then the extent."""
     return _define_assemble()(parts)
-
-
-def expand(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A state dict with the parts of each sparse matrix, under the names that weights have."""
-    expanded = dict(state)
-    for name, value in state.items():
-        if find_layout(value):
-            expanded |= {f"{name}.{key}": part for key, part in take_apart(value).items()}
-    return expanded

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from braze._compile.source import Weights, WeightSources
-from braze._run import sparse
+from braze._run import state_dicts
 from braze._torch import compat
 from braze._torch.effects.reachable import Reachable
 
@@ -30,11 +30,19 @@ def identify(x: Tensor) -> tuple[Any, ...]:
 
 
 def is_dense(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
+    is_strided = isinstance(value, Tensor) and value.layout == torch.strided
+    return is_strided and not value.is_meta and not state_dicts.is_wrapper(value)
+
+
+def _is_packed(value: Any) -> bool:
+    """Whether it is a quantized layer's own form of its weights, which the program has copied."""
+    if type(value) is tuple:
+        return any(map(_is_packed, value))
+    return isinstance(value, torch.ScriptObject) or getattr(value, "is_quantized", False)
 
 
 def _keep_dense(named: Mapping[str, Any]) -> dict[str, Tensor]:
-    return {name: x for name, x in sparse.expand(named).items() if is_dense(x)}
+    return {name: x for name, x in state_dicts.expand(named).items() if is_dense(x)}
 
 
 def list_tensors(model: torch.nn.Module) -> dict[str, Tensor]:
@@ -78,7 +86,13 @@ def find_sources(model: torch.nn.Module | None, weights: Weights) -> WeightSourc
     for name, tensor in weights.items():
         names.setdefault(identify(tensor), []).append(name)
 
-    state = sparse.expand(model.state_dict())
+    state = state_dicts.expand(model.state_dict())
+    # TorchScript keeps such layers out of its state dict, and the importer names their codes so.
+    has_codes = any(name.endswith(".codes") and name not in state for name in weights)
+    if any(map(_is_packed, state.values())) or (
+        has_codes and isinstance(model, torch.jit.ScriptModule)
+    ):
+        return WeightSources([(key, "") for key in state], [], {})
     places = set(map(identify, list_tensors(model).values()))
     matches, storages, has_derived = {}, set(), False
     for key, tensor in _keep_dense(state).items():

@@ -86,3 +86,11 @@ def test_one_file_serves_both_families_and_takes_new_weights(network, tmp_path):
     compiled.save(tmp_path / "m.braze")
     torch.testing.assert_close(braze.load(tmp_path / "m.braze")(x), model(x))
     torch.testing.assert_close(call([RUNNER, "m.braze"], x, 1, tmp_path), [model(x)])
+
+
+def test_calibrated_layers_use_the_dot_product_instructions(network, tmp_path):
+    model, x = network
+    options = {"quantize": "int8", "calibration": [x], "precision": "strict"}
+    braze.compile(model, x, arch="aarch64+dotprod", **options).save(tmp_path / "m.braze")
+    (ours,) = call([RUNNER, "m.braze"], (x,), 1, tmp_path)
+    assert 0 < (ours - model(x)).norm() < 0.03 * model(x).norm()

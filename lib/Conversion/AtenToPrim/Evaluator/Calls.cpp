@@ -2,6 +2,7 @@
 
 #include "Builder/RuleSet.h"
 #include "Evaluator.h"
+#include "Rules/Quantized/Quantized.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Parser/Parser.h"
@@ -169,6 +170,20 @@ std::optional<Objects> Evaluator::resolve(Means means, aten::CallOp op,
   return std::nullopt;
 }
 
+/// The resolver knows nothing of quantized tensors.
+Objects Evaluator::evaluateOnQuantized(aten::CallOp op, const Objects &operands,
+                                       bool hasRule) {
+  std::optional<Object> result;
+  if (isQuantized(operands.front()) && op.getNumResults() == 1)
+    emitInOrder(emitter,
+                [&] { result = callOnQuantized(op.getCallee(), operands); });
+  if (result)
+    return {*result};
+  if (!hasRule)
+    unsupported("it has no rule for quantized tensors");
+  return applyRule(RuleSet::get(), op, operands);
+}
+
 Objects Evaluator::evaluateCall(aten::CallOp op, const Objects &operands) {
   constexpr StringRef noRule = "it has no rule";
   bool hasRule = RuleSet::get().knows(op.getCallee(), getWrites(op));
@@ -189,6 +204,8 @@ Objects Evaluator::evaluateCall(aten::CallOp op, const Objects &operands) {
     if (!reason.empty())
       unsupported("{}", reason);
   }
+  if (llvm::any_of(operands, isQuantized))
+    return evaluateOnQuantized(op, operands, hasRule);
   std::string refusal;
   try {
     emitInOrder(emitter, [&] {

@@ -86,6 +86,8 @@ private:
 
   // In Calls.cpp.
   Objects evaluateCall(aten::CallOp op, const Objects &operands);
+  Objects evaluateOnQuantized(aten::CallOp op, const Objects &operands,
+                              bool hasRule);
   Objects applyRule(const RuleSet &rules, aten::CallOp op,
                     const Objects &operands);
   /// Runs the resolver's answer. If there is none, it may say why in `reason`.

@@ -38,8 +38,11 @@ const RuleSet &RuleSet::get() {
     addObjectRules(rules);
     addPaddingRules(rules);
     addPatchRules(rules);
+    addPlainCodeRules(rules);
     addPoolingRules(rules);
     addPreconditions(rules);
+    addQuantizedLayerRules(rules);
+    addQuantizedTensorRules(rules);
     addRandomRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);

@@ -42,7 +42,9 @@ LogicalResult DequantizeOp::verify() {
                         : Shape{groups * (terms / 2), width, 2},
          dtype);
     want({width}, DType::Float32);
-    want({groups, width}, DType::UInt8);
+    bool hasOwnSteps =
+        getBits() == 4 && getSteps() && dtypeOf(getSteps()) == DType::Float32;
+    want({groups, width}, hasOwnSteps ? DType::Float32 : DType::UInt8);
     if (getBits() == 4)
       want({groups, width}, DType::UInt8);
   }

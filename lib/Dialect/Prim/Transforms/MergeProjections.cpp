@@ -25,7 +25,8 @@ struct Projection {
 static std::optional<Projection> matchProjection(MatmulOp op) {
   prim::TensorType weights = typeOf(op.getRhs());
   if (weights.getRank() != 2 || !isStatic(weights.getDims()) ||
-      !dependsOnWeightsAlone(op.getRhs()) || dependsOnWeightsAlone(op.getLhs()))
+      !isFloat(weights.getDType()) || !dependsOnWeightsAlone(op.getRhs()) ||
+      dependsOnWeightsAlone(op.getLhs()))
     return std::nullopt;
   Projection projection{op, {}, op};
   auto sum = op->hasOneUse() ? dyn_cast<BinaryOp>(*op->user_begin()) : nullptr;

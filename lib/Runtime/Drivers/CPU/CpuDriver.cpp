@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,7 +38,7 @@ static std::vector<std::string_view> listLevels() {
   return levels;
 }
 
-/// Those, and the ones to which it adds VNNI.
+/// Those, and the ones to which it adds dot products of bytes.
 static std::vector<std::string_view> listArchs() {
   std::vector<std::string_view> archs = listLevels();
 #ifdef __x86_64__
@@ -46,6 +47,9 @@ static std::vector<std::string_view> listArchs() {
     archs.emplace_back("x86-64-v3+vnni");
   if (levels >= 4 && __builtin_cpu_supports("avx512vnni"))
     archs.emplace_back("x86-64-v4+vnni");
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+    archs.emplace_back("aarch64+dotprod");
 #endif
   return archs;
 }

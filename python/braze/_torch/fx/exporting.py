@@ -16,7 +16,7 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from braze._compile.source import Source, Weights
-from braze._run import pytrees, sparse
+from braze._run import pytrees, sparse, state_dicts
 from braze._run.containers import Rebuild
 from braze._run.conversion import dtype_name
 from braze._torch import locations
@@ -129,7 +129,7 @@ class _Importer:
         self._writer = Builder()
         self._guards = SizeGuards(self._writer)
         self._weights = dict(earlier)
-        self._tensors = sparse.expand({**program.constants, **program.state_dict})
+        self._tensors = state_dicts.expand({**program.constants, **program.state_dict})
         self._values: dict[Any, Value] = {}
         self._names = {identify(tensor): name for name, tensor in earlier.items()}
         places = {identify(x) for x in self._tensors.values() if is_dense(x)}

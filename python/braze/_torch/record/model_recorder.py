@@ -6,7 +6,7 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from braze._torch.effects.side_effects import SideEffects
 from braze._torch.example import Example
 from braze._torch.locations import Locator, Site, locate_error
 from braze._torch.places import Places, Run
-from braze._torch.record import arithmetic, statements
+from braze._torch.record import arithmetic, packed_layers, statements
 from braze._torch.record.arithmetic import Number, Origin
 from braze._torch.record.builtin_calls import BuiltinCalls
 from braze._torch.record.decisions import Plan
@@ -86,6 +86,8 @@ class Setting:
     """Whether the program is for a device with memory of its own."""
     differentiates_twice: bool = False
     """Whether a run has asked for attention's gradient with `create_graph=True`."""
+    unpacked: dict[int, tuple[Any, packed_layers.Unpacked]] = field(default_factory=dict)
+    """By its hash, each quantized layer's packed weights, and their plain tensors."""
 
     def add_argument(self, source: Argument) -> Input:
         if not tensor_type((), source.dtype):
@@ -367,6 +369,8 @@ class ModelRecorder(Recorder):
             return self._lift(args[0])
         if op.namespace == "profiler" or (args and self.generator.is_state(args[0])):
             return op(*args, **kwargs)
+        if packed_layers.is_quantized_operator(op):
+            return packed_layers.record(self, op, args)
         # A constructor such as `torch.FloatTensor` goes past the interceptor, and the tracer.
         if not self.interceptor.is_in_call and any(
             type(unwrap(x)) is Number for x in flatten(args)

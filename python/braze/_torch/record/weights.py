@@ -7,7 +7,7 @@ import collections
 from torch import Tensor
 
 from braze._compile.source import Weights
-from braze._run import sparse
+from braze._run import state_dicts
 from braze._torch.builder import Builder, Value, tensor_type
 from braze._torch.effects.reachable import Reachable
 from braze._torch.record.model_recorder import Held, Literal
@@ -26,7 +26,7 @@ class WeightNames:
         self._paths: dict[tuple[object, ...], str] = {}
         """Of the tensors that are part of a module."""
         for path, tensor in reachable.tensors.values():
-            for name, part in sparse.expand({path: tensor}).items():
+            for name, part in state_dicts.expand({path: tensor}).items():
                 if is_dense(part) and not reachable.is_outside(tensor):
                     self._paths.setdefault(identify(part), name)
         self._sharers = collections.Counter(place[0] for place in self._paths)

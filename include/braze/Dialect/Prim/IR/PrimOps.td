@@ -329,7 +329,8 @@ def Prim_DequantizeOp : Prim_PureOp<"dequantize", [{
 
     Byte `i` of the four has term `i` in its low nibble, and term `4 + i` in its
     high one. The f32 `scales` are `[..., panels, width]`, and the ui8 `steps`
-    and `zeros` are `[..., panels, groups, width]`.
+    and `zeros` are `[..., panels, groups, width]`. Nibbles that a model has
+    brought keep their own scales, as f32 `steps`.
 
     The result is never stored. Like a view, each kernel computes what it reads.
   }];

@@ -9,17 +9,6 @@ using namespace braze::rules;
 
 using OptionalTensor = std::optional<Tensor>;
 
-namespace {
-struct Network {
-  Unit unit;
-  Tensors parameters;
-  bool hasBias;
-  int64_t layers;
-  double dropout;
-  bool isTraining, isBidirectional;
-};
-} // namespace
-
 RecurrentWeights RecurrentWeights::from(std::span<const Tensor> own,
                                         bool hasBias) {
   expect(own.size() >= (hasBias ? 4 : 2), "expected more parameters");
@@ -33,12 +22,14 @@ RecurrentWeights RecurrentWeights::from(std::span<const Tensor> own,
 
 /// The next hidden state, and an LSTM's next cell.
 static Tensors step(Unit unit, Tensor driven, const Tensors &state,
-                    const RecurrentWeights &weights) {
+                    const RecurrentWeights &weights,
+                    const Rounding &round = std::identity()) {
   Size width = state.back().size(1);
   int gates = unit == Unit::Lstm ? 4 : unit == Unit::Gru ? 3 : 1;
   driven = matchSize(driven, 1, gates * width);
-  Tensor fed = matchShape(linear(state[0], weights.hidden, weights.hiddenBias),
-                          driven.shape());
+  Tensor fed =
+      matchShape(linear(round(state[0]), weights.hidden, weights.hiddenBias),
+                 driven.shape());
   auto part = [&](Tensor x, int i) { return slice(x, 1, i * width, width); };
   auto gate = [&](int i) { return part(driven + fed, i); };
   if (unit == Unit::Gru) {
@@ -59,29 +50,29 @@ static Tensors step(Unit unit, Tensor driven, const Tensors &state,
 /// last state, and then every step's output.
 static Tensors runDirection(Unit unit, Tensor x, OptionalTensor isPresent,
                             const Tensors &initial, RecurrentWeights weights,
-                            bool isReversed) {
+                            bool isReversed, const Rounding &round) {
   Size steps = x.size(0);
   if (weights.hiddenBias && unit != Unit::Gru)
     weights.inputBias =
         *weights.inputBias + *std::exchange(weights.hiddenBias, {});
   // The inputs' share of every step's gates is one large product.
-  Tensor driven = linear(x, weights.input, weights.inputBias);
+  Tensor driven = linear(round(x), weights.input, weights.inputBias);
   Tensor outputs = full(join({steps}, initial[0].shape()), 0, x.dtype());
-  return repeat(
-      steps, join(initial, {outputs}), [&](Size count, const Tensors &carried) {
-        Size time = isReversed ? steps - 1 - count : count;
-        Tensors next = step(unit, getStep(driven, time),
-                            {carried.begin(), carried.end() - 1}, weights);
-        for (size_t i = 0; isPresent && i < next.size(); ++i)
-          next[i] = where(getStep(unsqueeze(*isPresent, 2), time), next[i],
-                          carried[i]);
-        return join(next, {setStep(carried.back(), time, next[0])});
-      });
+  return repeat(steps, join(initial, {outputs}),
+                [&](Size count, const Tensors &carried) {
+                  Size time = isReversed ? steps - 1 - count : count;
+                  Tensors next = step(unit, getStep(driven, time),
+                                      {carried.begin(), carried.end() - 1},
+                                      weights, round);
+                  for (size_t i = 0; isPresent && i < next.size(); ++i)
+                    next[i] = where(getStep(unsqueeze(*isPresent, 2), time),
+                                    next[i], carried[i]);
+                  return join(next, {setStep(carried.back(), time, next[0])});
+                });
 }
 
-/// Gives the outputs, and then each kind of last state.
-static Tensors run(const Network &network, Tensor x, OptionalTensor isPresent,
-                   const Tensors &initial) {
+Tensors rules::runNetwork(const Network &network, Tensor x,
+                          OptionalTensor isPresent, const Tensors &initial) {
   expectFloat(x);
   expect(x.rank() == 3 &&
              std::ssize(initial) == 1 + int(network.unit == Unit::Lstm) &&
@@ -109,7 +100,7 @@ static Tensors run(const Network &network, Tensor x, OptionalTensor isPresent,
       state.push_back(getStep(all, i));
     }
     state = runDirection(network.unit, x, isPresent, state, weights,
-                         i % directions == 1);
+                         i % directions == 1, network.roundOperand);
     outputs.push_back(state.back());
     for (size_t kind = 0; kind < initial.size(); ++kind)
       lastStates[kind].push_back(state[kind]);
@@ -174,7 +165,7 @@ static std::tuple<TensorRef, Tensor> padPacked(Tensor data, Tensor sizes,
       sum(packing.isPresent.to(DType::Int64), {0})};
 }
 
-static Tensors toStates(const Object &given) {
+Tensors rules::toStates(const Object &given) {
   return given.getSequence() ? Parameter<Tensors>::from(given)
                              : Tensors{given.toTensor()};
 }
@@ -184,10 +175,10 @@ static void addNetwork(RuleSet &rules, const char *name, Unit unit) {
                       const Tensors &parameters, bool hasBias, int64_t layers,
                       double dropout, bool isTraining, bool isBidirectional,
                       bool isBatchFirst) {
-    Tensors results =
-        run({unit, parameters, hasBias, layers, dropout, isTraining,
-             isBidirectional},
-            isBatchFirst ? transpose(x, 0, 1) : x, {}, toStates(initial));
+    Tensors results = runNetwork({unit, parameters, hasBias, layers, dropout,
+                                  isTraining, isBidirectional},
+                                 isBatchFirst ? transpose(x, 0, 1) : x, {},
+                                 toStates(initial));
     std::vector<Object> objects(results.begin(), results.end());
     TensorRef outputs(results[0], contiguousStrides(results[0].shape()));
     objects[0] = isBatchFirst ? outputs.permute({1, 0, 2}) : outputs;
@@ -201,9 +192,9 @@ static void addNetwork(RuleSet &rules, const char *name, Unit unit) {
               expect(!states.empty(), "expected a state");
               Packing packing(sizes, states[0].size(1));
               Tensors results =
-                  run({unit, parameters, hasBias, layers, dropout, isTraining,
-                       isBidirectional},
-                      packing.pad(data, 0), packing.isPresent, states);
+                  runNetwork({unit, parameters, hasBias, layers, dropout,
+                              isTraining, isBidirectional},
+                             packing.pad(data, 0), packing.isPresent, states);
               results[0] = packing.pack(results[0], data.size(0));
               return Object::tuple({results.begin(), results.end()});
             });
@@ -242,14 +233,14 @@ runAsCudnn(Tensor x, const Tensors &parameters, int64_t perRun,
     auto orient = [&](Tensor y) {
       return isBatchFirst ? transpose(y, 0, 1) : y;
     };
-    results = run(network, orient(x), {}, states);
+    results = runNetwork(network, orient(x), {}, states);
     results[0] = orient(results[0]);
   } else {
     Tensors sizes;
     for (Size size : batchSizes)
       sizes.push_back(full({1}, size, DType::Int64));
     Packing packing(concat(sizes, 0), hidden.size(1));
-    results = run(network, packing.pad(x, 0), packing.isPresent, states);
+    results = runNetwork(network, packing.pad(x, 0), packing.isPresent, states);
     results[0] = packing.pack(results[0], x.size(0));
   }
   Tensor none = full({0}, 0, x.dtype());

@@ -21,6 +21,26 @@ struct RecurrentWeights {
   std::optional<Tensor> inputBias, hiddenBias, projection;
 };
 
+using Rounding = std::function<Tensor(Tensor)>;
+
+struct Network {
+  Unit unit;
+  Tensors parameters;
+  bool hasBias;
+  int64_t layers;
+  double dropout;
+  bool isTraining, isBidirectional;
+  /// What a quantized network does to the left side of each product.
+  Rounding roundOperand = std::identity();
+};
+
+/// Takes `[steps, batch, features]`, and which of those steps there are. Gives
+/// the outputs, and then each kind of last state.
+Tensors runNetwork(const Network &network, Tensor x,
+                   std::optional<Tensor> isPresent, const Tensors &initial);
+/// From one tensor, or an LSTM's pair.
+Tensors toStates(const Object &given);
+
 /// Sequences of falling lengths, stored step by step without padding.
 struct Packing {
   Packing(Tensor batchSizes, Size batch)

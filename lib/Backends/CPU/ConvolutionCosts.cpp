@@ -1,0 +1,85 @@
+//===- ConvolutionCosts.cpp - Chooses among ways to convolve --------------===//
+
+#include "ConvolutionCosts.h"
+
+using namespace braze;
+using namespace braze::cpu;
+using namespace braze::prim;
+
+/// The batch, height and width to tune for. A batch that varies is taken to be
+/// one image, and a side to be no less than is usual deep in a network.
+static Shape guessImages(ConvolutionOp op) {
+  constexpr int64_t leastSide = 14, usualSide = 56;
+  SizeRanges ranges = getSizeRanges(op);
+  Shape sizes = op.getType().getDims().drop_back();
+  for (auto [axis, size] : llvm::enumerate(sizes))
+    if (!size.isConstant())
+      size = axis == 0 ? 1
+                       : std::max(ranges.get(size).hint.value_or(usualSide),
+                                  leastSide);
+  return sizes;
+}
+
+int64_t cpu::countTiles(ConvolutionOp op, int64_t side) {
+  Shape images = guessImages(op);
+  return (images[0] * ceilDiv(images[1], side) * ceilDiv(images[2], side))
+      .getValue();
+}
+
+/// In cycles, for a 3x3 convolution: Winograd's with a `tile`, and else a
+/// direct one whose lanes each take `terms` at once. Weights come from memory,
+/// partly while the products run, and a transformed element is written and read
+/// again.
+static double estimateCycles(ConvolutionOp op, const Target &target,
+                             int64_t tile, double terms = 1) {
+  constexpr double cyclesPerByte = 0.3, cyclesPerTransformed = 0.9;
+  Shape filter = shapeOf(op.getFilter());
+  auto channels = double(filter[2].getValue()),
+       features = double(filter[3].getValue());
+  // A filter that is being trained is transformed and packed in each call.
+  double cyclesToPrepare = dependsOnWeightsAlone(op.getFilter()) ? 0 : 1.5;
+  int64_t side = std::max<int64_t>(tile, 1);
+  auto tiles = double(countTiles(op, side)),
+       points = double((side + 2) * (side + 2));
+  double compute =
+             tiles / (1.7 * terms * double(target.getLanes(DType::Float32))),
+         fetch = cyclesPerByte * (terms > 1 ? 1 : 4);
+  return points *
+         (channels * features *
+              (std::max(compute, fetch) + 0.3 * std::min(compute, fetch) +
+               (tile ? cyclesToPrepare : 0)) +
+          (tile ? tiles * (channels + features) * cyclesPerTransformed : 0));
+}
+
+int64_t cpu::chooseWinogradTile(ConvolutionOp op, const Target &target) {
+  constexpr int64_t leastChannels = 16;
+  Shape filter = shapeOf(op.getFilter()), result = shapeOf(op);
+  Axes ones{1, 1};
+  if (filter.size() != 4 || filter[0] != 3 || filter[1] != 3 ||
+      op.getStrides().vec() != ones || op.getDilations().vec() != ones ||
+      op.getGroups() != 1 || dtypeOf(op.getInput()) != DType::Float32 ||
+      product(result) == 0 ||
+      isKnownLess(min(filter[2], filter[3]), leastChannels))
+    return 0;
+  return std::ranges::min({0, 2, 4}, {}, [&](int64_t tile) {
+    return estimateCycles(op, target, tile);
+  });
+}
+
+bool cpu::isFasterInFloats(ConvolutionOp op, DType codes, const Target &target,
+                           bool mayUseWinograd) {
+  // With fewer terms, scaling and rounding the sums outweighs the products.
+  constexpr int64_t leastDepth = 48;
+  // Codes also spare the neighbouring layers a conversion, and the file room.
+  constexpr double favour = 0.7;
+  if (product(typeOf(op.getFilter()).getDims().drop_back()).getValue() <
+      leastDepth)
+    return true;
+  int64_t tile = mayUseWinograd ? chooseWinogradTile(op, target) : 0;
+  // Without an instruction that also adds, the products share their pipes.
+  double terms = target.sumsInShorts() ? 2.3 : 4;
+  if (codes == DType::Int16)
+    terms = target.hasVnni ? 2 : 1.5;
+  return tile && estimateCycles(op, target, tile) <
+                     favour * estimateCycles(op, target, 0, terms);
+}

@@ -1,0 +1,24 @@
+//===- ConvolutionCosts.h - Chooses among ways to convolve ------*- C++ -*-===//
+
+#ifndef BRAZE_BACKENDS_CPU_CONVOLUTIONCOSTS_H
+#define BRAZE_BACKENDS_CPU_CONVOLUTIONCOSTS_H
+
+#include "Target.h"
+#include "braze/Dialect/Prim/IR/Prim.h"
+
+namespace braze::cpu {
+
+/// The squares of this side that cover a 2-D result, at its likely sizes.
+int64_t countTiles(prim::ConvolutionOp op, int64_t side);
+
+/// The side of the tiles with which Winograd's method is fastest; 0 if the
+/// convolution is best left as it is.
+int64_t chooseWinogradTile(prim::ConvolutionOp op, const Target &target);
+
+/// Whether it would gain nothing from int8 weights and an input of `codes`.
+bool isFasterInFloats(prim::ConvolutionOp op, DType codes, const Target &target,
+                      bool mayUseWinograd);
+
+} // namespace braze::cpu
+
+#endif // BRAZE_BACKENDS_CPU_CONVOLUTIONCOSTS_H
