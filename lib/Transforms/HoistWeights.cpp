@@ -32,7 +32,7 @@ public:
 private:
   std::optional<int64_t> getFootprint(Operation *op) const;
   void copyIntoPrepare(Operation *op);
-  void countCodes(Operation *op);
+  void noteSources(Operation *op);
   /// Whether the value is a large weight of bytes in a wider type, which takes
   /// less room as it was.
   bool isWidened(Value value) const;
@@ -42,8 +42,11 @@ private:
   mlir::IRMapping copies;
   /// For each value that depends only on weights, the elements behind it.
   DenseMap<Value, int64_t> footprints;
-  /// And those of the largest weight of bytes behind it.
-  DenseMap<Value, int64_t> codeCounts;
+  /// And those of the largest weight of bytes, and of another type, behind it.
+  struct Sources {
+    int64_t codes = 0, others = 0;
+  };
+  DenseMap<Value, Sources> sources;
   llvm::StringMap<Value> weights;
   SmallVector<StringRef> names;
   /// Where each result of `@prepare` is stored.
@@ -88,23 +91,28 @@ std::optional<int64_t> WeightHoister::getFootprint(Operation *op) const {
   return std::max<int64_t>(count, 1);
 }
 
-void WeightHoister::countCodes(Operation *op) {
+void WeightHoister::noteSources(Operation *op) {
   for (Value result : op->getResults()) {
+    Sources own;
     DType dtype = prim::dtypeOf(result);
-    int64_t count = 0;
-    if (isa<prim::WeightOp>(op) &&
-        (dtype == DType::Int8 || dtype == DType::UInt8))
-      count = prim::typeOf(result).getNumElements().getValue();
-    for (Value operand : op->getOperands())
-      count = std::max(count, codeCounts.lookup(operand));
-    codeCounts[result] = count;
+    if (isa<prim::WeightOp>(op))
+      (dtype == DType::Int8 || dtype == DType::UInt8 ? own.codes : own.others) =
+          prim::typeOf(result).getNumElements().getValue();
+    for (Value operand : op->getOperands()) {
+      Sources theirs = sources.lookup(operand);
+      own = {std::max(own.codes, theirs.codes),
+             std::max(own.others, theirs.others)};
+    }
+    sources[result] = own;
   }
 }
 
+/// Bytes beside as many floats are a mask, and no codes.
 bool WeightHoister::isWidened(Value value) const {
   constexpr int64_t leastCodes = 4096;
-  int64_t codes = codeCounts.lookup(value);
-  return codes >= leastCodes && getInfo(prim::dtypeOf(value)).bytes > 1 &&
+  auto [codes, others] = sources.lookup(value);
+  return codes >= leastCodes && others < codes &&
+         getInfo(prim::dtypeOf(value)).bytes > 1 &&
          prim::typeOf(value).getNumElements().getValue() >= codes;
 }
 
@@ -130,7 +138,7 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
     if (std::optional<int64_t> footprint = getFootprint(op)) {
       for (Value result : op->getResults())
         footprints[result] = *footprint;
-      countCodes(op);
+      noteSources(op);
       copyIntoPrepare(op);
       frozen.push_back(op);
     }
@@ -155,7 +163,7 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
     op->erase();
   }
   footprints.clear();
-  codeCounts.clear();
+  sources.clear();
   copies.clear();
 
   // In the order of their use, so that a call reads them front to back.

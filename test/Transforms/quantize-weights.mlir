@@ -17,10 +17,9 @@ func.func @product(%x: !rows) -> !rows {
 
 // A table keeps 8 bits, in one copy that the product shares.
 // CHECK-LABEL: @tied
-// CHECK: exec.prepared [[CODES:[0-9]+]] : !prim.tensor<[4, 32, 16, 2], i8>
-// CHECK: prim.gather
-// CHECK: exec.prepared [[CODES]] :
-// CHECK: prim.matmul
+// CHECK: %[[TABLE:.*]] = prim.dequantize {{.*}} (!prim.tensor<[4, 32, 16, 2], i8>,
+// CHECK-NEXT: prim.gather %[[TABLE]]
+// CHECK-NEXT: prim.matmul %{{.*}}, %[[TABLE]]
 func.func @tied(%rows: !ids) -> !rows {
   %table = prim.weight "table" : !square
   %i = prim.iota : !prim.tensor<[64], i64>

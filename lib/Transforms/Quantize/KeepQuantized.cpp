@@ -20,10 +20,12 @@ static bool isByte(DType dtype) {
   return dtype == DType::Int8 || dtype == DType::UInt8;
 }
 
-/// What is left of `value` without its views and conversions.
+/// What is left of `value` without its views, and the conversions that keep a
+/// small number as it is.
 static Value findSource(Value value) {
   Operation *op = value.getDefiningOp();
-  return op && (op->hasTrait<View>() || isa<ConvertOp>(op))
+  return op && (op->hasTrait<View>() ||
+                (isa<ConvertOp>(op) && !isUnsigned(dtypeOf(value))))
              ? findSource(op->getOperand(0))
              : value;
 }
@@ -78,6 +80,22 @@ static std::optional<int64_t> matchNibbles(const Affine &x) {
   return std::nullopt;
 }
 
+/// A smaller weight is prepared as floats.
+static bool isLarge(Value weights) {
+  constexpr int64_t leastCodes = 4096;
+  return typeOf(weights).getNumElements().getValue() >= leastCodes;
+}
+
+/// Whether all that becomes of `value` is a product with a frozen tensor.
+static bool isScaledLater(Value value) {
+  Operation *user = value.hasOneUse() ? *value.user_begin() : nullptr;
+  if (isa_and_present<ReshapeOp, ConvertOp>(user))
+    return isScaledLater(user->getResult(0));
+  auto product = llvm::dyn_cast_if_present<BinaryOp>(user);
+  return product && product.getKind() == BinaryKind::Mul &&
+         findSource(product.getRhs()).getDefiningOp<WeightOp>();
+}
+
 namespace {
 class CodeKeeper {
 public:
@@ -97,6 +115,8 @@ private:
   /// Whether `part`, unless it is null, varies only along `axes`.
   static bool variesAlong(Value part, const Axes &axes);
 
+  /// Sees to it that the zero is one of the codes. False if it may not be.
+  bool holdZeroToCodes(const Affine &left, bool mayCheck);
   Value multiplyIntegers(const Affine &right);
   Value multiplyPanels(const Affine &right, int64_t bits);
   Value multiplyNibbles(Affine right);
@@ -117,7 +137,10 @@ std::optional<Affine> CodeKeeper::matchBinary(BinaryOp binary, int levels) {
   if (x && isProduct) {
     other = other.to(DType::Float32);
     x->scale = x->scale ? x->scale * other : other;
-  } else if (x && !x->scale && !x->zero) {
+  } else if (x && !x->scale && !x->zero &&
+             (isFloat(dtypeOf(binary)) || isByte(dtypeOf(findSource(other))) ||
+              assumeWithin(other, -UINT8_MAX, UINT8_MAX))) {
+    // Among integers, a greater zero might wrap.
     x->zero = other;
   } else {
     return std::nullopt;
@@ -129,7 +152,7 @@ std::optional<Affine> CodeKeeper::match(Value value, int levels) {
   if (isByte(dtypeOf(value)))
     return Affine{rewriter(value)};
   Operation *source = value.getDefiningOp();
-  if (!source || levels == 0)
+  if (!source || levels == 0 || dtypeOf(value) == DType::Float64)
     return std::nullopt;
   if (auto binary = dyn_cast<BinaryOp>(source))
     return matchBinary(binary, levels - 1);
@@ -140,6 +163,10 @@ std::optional<Affine> CodeKeeper::match(Value value, int levels) {
   if (!isExact && !source->hasTrait<View>())
     return std::nullopt;
   std::optional<Affine> x = match(source->getOperand(0), levels - 1);
+  // The rounding to a half would be lost on the way back.
+  if (x && (x->scale || x->zero) && isExact &&
+      isHalf(dtypeOf(source->getOperand(0))))
+    return std::nullopt;
   if (!x || isExact)
     return x;
   for (Term *part : {&x->codes, &x->zero, &x->scale}) {
@@ -162,8 +189,8 @@ bool CodeKeeper::variesAlong(Value part, const Axes &axes) {
 
 Value CodeKeeper::lookUp() {
   auto gather = cast<GatherOp>(op);
-  if (!isFloat(dtypeOf(gather)) || dtypeOf(gather) == DType::Float64 ||
-      !dependsOnWeightsAlone(gather.getSource()))
+  if (!isFloat(dtypeOf(gather)) || !dependsOnWeightsAlone(gather.getSource()) ||
+      !isLarge(gather.getSource()))
     return {};
   std::optional<Affine> table = match(gather.getSource());
   if (!table)
@@ -172,6 +199,24 @@ Value CodeKeeper::lookUp() {
     if (*part)
       *part = rewriter(rewriter.gather(*part, gather.getIndices()));
   return table->toFloats().to(dtypeOf(gather));
+}
+
+bool CodeKeeper::holdZeroToCodes(const Affine &left, bool mayCheck) {
+  DType dtype = dtypeOf(left.codes);
+  int64_t least = getLowest(dtype), most = getHighest(dtype);
+  Value source = findSource(left.zero);
+  if (dtypeOf(source) == dtype || assumeWithin(left.zero, least, most))
+    return true;
+  if (!mayCheck || source.getDefiningOp<ConstantOp>() ||
+      isByte(dtypeOf(source)))
+    return false;
+  Term zero = rewriter(source).to(DType::Float32);
+  // A NaN comes with a scale that is one too, which spoils the result.
+  rewriter.assertAll(Blame::Execution,
+                     ~((zero < zero.filledWith(double(least))) |
+                       (zero.filledWith(double(most)) < zero)),
+                     "a zero point lies outside the range of its codes");
+  return true;
 }
 
 /// Both sides are codes, so the sums are exact.
@@ -186,6 +231,9 @@ Value CodeKeeper::multiplyIntegers(const Affine &right) {
   if (!variesAlong(left->scale, rows) ||
       !variesAlong(left->zero, isa<MatmulOp>(op) ? rows : Axes()) ||
       (left->zero && !isWhole(left->zero)))
+    return {};
+  // Only with scales is it a quantized layer, whose zero has no other meaning.
+  if (left->zero && !holdZeroToCodes(*left, left->scale && right.scale))
     return {};
   Term sums = multiplyCodes(rewriter, op, *left, right.codes, *dtype);
   DType wanted = dtypeOf(op->getResult(0));
@@ -222,8 +270,7 @@ Value CodeKeeper::multiplyNibbles(Affine right) {
 Value CodeKeeper::multiply() {
   Value weights = op->getOperand(1);
   TensorType type = typeOf(weights);
-  if (type.getDType() == DType::Float64 || isByte(type.getDType()) ||
-      type.getNumElements() == 0 ||
+  if (isByte(type.getDType()) || type.getNumElements() == 0 ||
       (isa<MatmulOp>(op) && type.getRank() != 2) ||
       !dependsOnWeightsAlone(weights))
     return {};
@@ -231,7 +278,12 @@ Value CodeKeeper::multiply() {
   if (!right)
     return {};
   dropZero(*right);
-  bool takesPanels = isa<MatmulOp>(op) && isFloat(type.getDType());
+  // Panels may round the left side to 16 bits, which only a quantized layer,
+  // one with scales, can afford.
+  bool takesPanels = isa<MatmulOp>(op) && isFloat(type.getDType()) &&
+                     isLarge(weights) &&
+                     backend.getOptions().precision != "strict" &&
+                     (right->scale || isScaledLater(op->getResult(0)));
   if (Value result = takesPanels ? multiplyNibbles(*right) : Value())
     return result;
   if (right->zero || dtypeOf(right->codes) != DType::Int8 ||

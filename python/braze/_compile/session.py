@@ -39,7 +39,8 @@ def _find_bounds(weights: Weights) -> dict[str, tuple[int, int]]:
     if any(x.dtype.itemsize == 1 for x in integers.values()):
         for name, x in integers.items():
             least, most = map(int, x.aminmax())
-            fitting = (y for y in ((0, 0), (-8, 7), (0, 15)) if y[0] <= least and most <= y[1])
+            ranges = (0, 0), (-8, 7) if x.dtype.is_signed else (0, 15), (0, 15)
+            fitting = (y for y in ranges if y[0] <= least and most <= y[1])
             bounds |= {name: found} if (found := next(fitting, None)) else {}
     return bounds
 

@@ -88,6 +88,39 @@ def test_a_table_of_codes_is_looked_up_as_it_is():
     assert int(compiled.report().arena_bytes) < 10_000
 
 
+def test_a_matrix_of_bytes_without_scales_is_no_quantized_layer():
+    choices, x = torch.eye(64, dtype=torch.int8), sample(3, 64) * torch.logspace(-9, 9, 64)
+    compiled = braze.compile(lambda y: y @ choices.float(), x, device=DEVICE)
+    assert torch.equal(compiled(x), x)
+
+
+BYTES, CODES = sample(128, 64, dtype=torch.uint8) // 2, sample(128, 64, dtype=torch.int8) * 13
+ORDINARY = {
+    "small unsigned codes": lambda x, ids: x.float() @ (BYTES * 0.5),
+    "a large constant zero": lambda x, ids: (x.float() - 1e6) @ CODES.float(),
+    "a large zero that is given": lambda x, ids: (x.long() - ids[:, None] * 10**6) @ CODES.long(),
+    "a difference that wraps": lambda x, ids: (CODES.short() - 32760).float()[ids],
+    "a product in float64": lambda x, ids: (CODES.double() * 1e-50 * 1e50).float()[ids],
+    "a rounding": lambda x, ids: (CODES * 0.37).bfloat16().float()[ids],
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_ordinary_arithmetic_on_bytes_keeps_its_meaning(name):
+    args = sample(4, 128, dtype=torch.uint8), torch.tensor([5, 0, 99, 127])
+    actual, expected = (
+        braze.compile(ORDINARY[name], args, verify=False)(*args),
+        ORDINARY[name](*args),
+    )
+    assert measure(actual.double(), expected.double()) < 1e-5
+
+
+def test_a_masked_weight_is_prepared_once():
+    weight, mask = sample(128, 64), BYTES // 4
+    compiled = braze.compile(lambda x: x @ (weight * mask), sample(20, 128))
+    assert compiled.report().launches == 1
+
+
 @pytest.mark.parametrize("is_dynamic", [False, True])
 def test_pt2e(is_dynamic):
     layers = nn.Conv2d(16, 64, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(64 * 25, 50)

@@ -519,7 +519,7 @@ class Recorder:
             outcome, call = self.evaluate(Call(callee, operands))
             if outcome is None or outcome.kind != OutcomeKind.done:
                 self.refuse(outcome.reason if outcome else self.obstacle)
-            made, values = self._accept(call, outcome, *eager, {})
+            made, values = self._accept(call, outcome, eager[0], eager[1], {})
             return self._make_result(
                 outcome.results[0], self.terms.get_output(self.steps[-1]), made, values
             )

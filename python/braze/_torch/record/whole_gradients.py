@@ -80,7 +80,7 @@ def _run_layer(
         state = states if name == "lstm" else states[0]
         rest = state, weights, call.has_biases, 1, 0.0, False, call.bidirectional
         if sizes is None:
-            eager = getattr(aten, name).input, (x, *rest, False)
+            eager: Any = getattr(aten, name).input, (x, *rest, False)
         else:
             eager = getattr(aten, name).data, (x, sizes, *rest)
         layer = name, x, sizes, states, weights, call.has_biases

@@ -93,14 +93,20 @@ static bool movesCodes(std::string_view name) {
        "view"});
 }
 
-/// Whether its result has the scale and the zero of its operand.
-static bool keepsScale(std::string_view name) {
+/// Whether its result is a weighted mean of its operand's elements.
+static bool averages(std::string_view name) {
   return isAmong(name, {"adaptive_avg_pool1d", "adaptive_avg_pool2d",
                         "adaptive_avg_pool3d", "avg_pool1d", "avg_pool2d",
-                        "avg_pool3d", "cat", "clamp", "constant_pad_nd",
-                        "hardtanh", "leaky_relu", "mean", "pad", "relu",
-                        "relu6", "upsample_bilinear2d", "upsample_nearest1d",
-                        "upsample_nearest2d", "upsample_nearest3d"});
+                        "avg_pool3d", "mean", "upsample_bilinear2d",
+                        "upsample_nearest1d", "upsample_nearest2d",
+                        "upsample_nearest3d"});
+}
+
+/// Whether its result has the scale and the zero of its operand.
+static bool keepsScale(std::string_view name) {
+  return averages(name) ||
+         isAmong(name, {"cat", "clamp", "constant_pad_nd", "hardtanh",
+                        "leaky_relu", "pad", "relu", "relu6"});
 }
 
 static Object withCodes(const Quantized &x, const Object &codes) {
@@ -134,6 +140,13 @@ std::optional<Object> rules::callOnQuantized(std::string_view callee,
   if (movesCodes(name)) {
     operands[0] = x.codes;
     return withCodes(x, callRule(callee, operands));
+  }
+
+  // A mean of codes often lies on a tie, which the scale would tip at random.
+  if (averages(name)) {
+    operands[0] = dequantize(x.codes.read(), 1.0, x.zero);
+    Tensor mean = callRule(callee, operands).toTensor();
+    return withCodes(x, x.requantize(mean, 1.0, x.zero).codes);
   }
 
   std::vector<Object> floats;
