@@ -226,6 +226,31 @@ def test_quantized_tables(kind, bits):
     assert compiled.report().weight_bytes < 300 * (32 + 10)
 
 
+OPERATORS = {
+    "mul": lambda x: torch.ops.quantized.mul(x, x, 0.0613, 61),
+    "softmax": lambda x: torch.ops.quantized.softmax(x, 1, 1 / 256, 0),
+    "layer_norm": lambda x: torch.ops.quantized.layer_norm(x, [6], None, None, 1e-5, 0.03, 99),
+    "group_norm": lambda x: torch.ops.quantized.group_norm(x, 2, None, None, 1e-5, 0.03, 99),
+    "leaky_relu": lambda x: torch.ops.quantized.leaky_relu(x, 0.1, False, 0.0313, 11),
+    "squashing": lambda x: nn.functional.hardsigmoid(x.tanh()).sigmoid(),
+    "pooling": lambda x: nn.functional.avg_pool2d(x, 2),
+    "resizing": lambda x: nn.functional.interpolate(x, scale_factor=2.0, mode="bilinear"),
+    "views": lambda x: torch.cat(x.transpose(1, 2).chunk(2, 1)[::-1], 3).clamp(0, 1),
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_operators_give_pytorchs_codes(name):
+    def run(x):
+        x = x.contiguous(memory_format=torch.channels_last)
+        return OPERATORS[name](torch.quantize_per_tensor(x, 0.0471, 63, torch.quint8)).int_repr()
+
+    x = sample(2, 16, 6, 6)
+    gaps = braze.compile(torch.jit.trace(run, x), x, verify=False)(x).int() - run(x).int()
+    assert gaps.abs().max() <= 1
+    assert gaps.count_nonzero() <= 0.01 * gaps.numel()
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -12,7 +12,7 @@ PACKAGE = ROOT / "python" / "braze"
 # From the lowest layer to the highest. A module is in the layer of its longest prefix, and may
 # import from that layer and from those below it.
 LAYERS = [
-    ("errors", "options", "_runtime", "_compiler", "_torchscript"),
+    ("errors", "options", "quantization", "_runtime", "_compiler", "_torchscript"),
     ("_integrations",),
     ("_run", "device"),
     ("_compile.diagnostics", "_compile.source", "profiling", "reporting"),

@@ -35,12 +35,6 @@ Quantized Quantized::from(Tensor x, Tensor scale, Tensor zero, DType dtype) {
   return {TensorRef(codes.to(dtype)), scale, zero};
 }
 
-Quantized Quantized::perChannel(TensorRef codes, Tensor scales, Tensor zeros,
-                                int64_t axis) {
-  Tensor x = codes.read();
-  return {codes, alongAxis(scales, x, axis), alongAxis(zeros, x, axis)};
-}
-
 Tensor Quantized::toFloats() const {
   return dequantize(codes.read(), scale, zero);
 }
@@ -199,7 +193,9 @@ void rules::addQuantizedTensorRules(RuleSet &rules) {
   rules.add("_make_per_channel_quantized_tensor",
             [](const TensorRef &codes, Tensor scales, Tensor zeros,
                int64_t axis) -> Object {
-              return Quantized::perChannel(codes, scales, zeros, axis);
+              Tensor x = codes.read();
+              return Quantized{codes, alongAxis(scales, x, axis),
+                               alongAxis(zeros, x, axis)};
             });
   // The importer gives the bytes of a quint4x2 matrix to this.
   rules.add("braze::unpack_nibbles", [](Tensor bytes) {

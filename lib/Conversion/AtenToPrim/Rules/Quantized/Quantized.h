@@ -11,9 +11,6 @@ namespace braze::rules {
 /// of these parts.
 struct Quantized {
   static Quantized from(Tensor x, Tensor scale, Tensor zero, DType dtype);
-  /// Has a scale and a zero for each position along `axis`.
-  static Quantized perChannel(TensorRef codes, Tensor scales, Tensor zeros,
-                              int64_t axis);
 
   Tensor toFloats() const;
   /// `x` in codes of the same type, with another scale and zero.

@@ -103,12 +103,13 @@ static void addFusableRules(RuleSet &rules, bool hasRelu) {
                 return finish(x, y.toTensor(), hasRelu, scale, zero);
               });
   }
-  for (std::string name : {"add", "mul"})
-    rules.add(named(name), [=](const Quantized &x, const Quantized &y,
-                               Tensor scale, Tensor zero) {
-      Tensor a = x.toFloats(), b = y.toFloats();
-      return finish(x, name == "add" ? a + b : a * b, hasRelu, scale, zero);
-    });
+  for (bool isSum : {true, false})
+    rules.add(
+        named(isSum ? "add" : "mul"),
+        [=](const Quantized &x, const Quantized &y, Tensor scale, Tensor zero) {
+          Tensor a = x.toFloats(), b = y.toFloats();
+          return finish(x, isSum ? a + b : a * b, hasRelu, scale, zero);
+        });
   rules.add(named("cat"), [=](const std::vector<Quantized> &parts, int64_t axis,
                               OptionalTensor scale, OptionalTensor zero) {
     expect(!parts.empty(), "expected at least one tensor");
@@ -128,16 +129,15 @@ static void addFusableRules(RuleSet &rules, bool hasRelu) {
 }
 
 /// An operator on floats, whose result's scale and zero follow its operands.
-/// `more` are the arguments that only the float one has.
-static void addRescaled(RuleSet &rules, const std::string &name,
-                        const Objects &more = {}) {
-  rules.add("quantized::" + name, [=](const Quantized &x, const Rest &rest) {
+static void addRescaled(RuleSet &rules, const char *name) {
+  rules.add(fmt::format("quantized::{}", name), [=](const Quantized &x,
+                                                    const Rest &rest) {
     expect(rest.operands.size() >= 2, "expected a scale and a zero point");
     auto end = rest.operands.end() - 2;
     Objects operands{x.toFloats()};
     std::transform(rest.operands.begin(), end, std::back_inserter(operands),
                    toFloats);
-    return finish(x, callRule(name, join(operands, more)).toTensor(), false,
+    return finish(x, callRule(name, operands).toTensor(), false,
                   end[0].toTensor(), end[1].toTensor());
   });
 }
@@ -162,9 +162,10 @@ static Tensor getTable(const Object &packed, bool hasNibbles) {
 }
 
 static void addTableRules(RuleSet &rules, const std::string &width) {
+  bool hasNibbles = width == "4bit";
   rules.add("quantized::embedding_" + width,
             [=](const Object &packed, Tensor indices, const Rest &) {
-              return indexSelect(getTable(packed, width == "4bit"), 0, indices);
+              return indexSelect(getTable(packed, hasNibbles), 0, indices);
             });
   rules.add("quantized::embedding_bag_" + width,
             [=](const Object &packed, Tensor indices, const Object &offsets,
@@ -174,7 +175,7 @@ static void addTableRules(RuleSet &rules, const std::string &width) {
               if (isPruned)
                 unsupported("its table has been pruned");
               // PyTorch's kernel sums, whatever the mode.
-              Objects operands{getTable(packed, width == "4bit"),
+              Objects operands{getTable(packed, hasNibbles),
                                indices,
                                offsets,
                                false,
@@ -238,12 +239,9 @@ void rules::addQuantizedLayerRules(RuleSet &rules) {
               return linear(roundDynamically(x, reducesRange),
                             dequantize(codes, scales, zeros), bias);
             });
-  addRescaled(rules, "hardswish");
-  addRescaled(rules, "sigmoid");
-  addRescaled(rules, "matmul");
-  addRescaled(rules, "softmax", {None()});
-  addRescaled(rules, "layer_norm", {false});
-  addRescaled(rules, "group_norm", {false});
+  for (const char *name : {"group_norm", "hardswish", "layer_norm", "matmul",
+                           "sigmoid", "softmax"})
+    addRescaled(rules, name);
   rules.add("quantized::leaky_relu",
             [](const Quantized &x, Scalar slope, Ignored /*inPlace*/,
                Tensor scale, Tensor zero) {
