@@ -43,10 +43,6 @@ static std::vector<Guard> findGuards(ModuleOp module) {
   return guards;
 }
 
-static bool isByte(DType dtype) {
-  return dtype == DType::Int8 || dtype == DType::UInt8;
-}
-
 bool braze::hasIntegerWeights(ModuleOp module) {
   bool isFound = false;
   module.walk([&](prim::WeightOp op) {

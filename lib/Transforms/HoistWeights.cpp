@@ -96,7 +96,7 @@ void WeightHoister::noteSources(Operation *op) {
     Sources own;
     DType dtype = prim::dtypeOf(result);
     if (isa<prim::WeightOp>(op))
-      (dtype == DType::Int8 || dtype == DType::UInt8 ? own.codes : own.others) =
+      (isByte(dtype) ? own.codes : own.others) =
           prim::typeOf(result).getNumElements().getValue();
     for (Value operand : op->getOperands()) {
       Sources theirs = sources.lookup(operand);
@@ -109,9 +109,8 @@ void WeightHoister::noteSources(Operation *op) {
 
 /// Bytes beside as many floats are a mask, and no codes.
 bool WeightHoister::isWidened(Value value) const {
-  constexpr int64_t leastCodes = 4096;
   auto [codes, others] = sources.lookup(value);
-  return codes >= leastCodes && others < codes &&
+  return codes >= leastKeptCodes && others < codes &&
          getInfo(prim::dtypeOf(value)).bytes > 1 &&
          prim::typeOf(value).getNumElements().getValue() >= codes;
 }

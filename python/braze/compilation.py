@@ -292,9 +292,8 @@ def lower(
             model, inputs, kwargs, dynamic_shapes, methods, frontend, session, checks=to != "aten"
         )
         programs = [entry.program for entry in entries]
-        if to not in ("aten", "linalg"):
+        if to not in ("aten", "linalg") and (quantize or calibration is not None):
             known = find_weight_sources(entries), list_examples(entries)
             if quantizer := quantizing.plan(session, programs, *known, calibration):
-                quantizer.limit_error()
-                programs = quantizer.list_programs()
+                programs = quantizer.settle()
         return session.lower(programs, to)

@@ -8,7 +8,7 @@ from typing import Any
 
 from braze.errors import InputError
 
-_FORMATS = {16: "bfloat16", 8: "int8", 4: "int4"}
+FORMATS = {16: "bfloat16", 8: "int8", 4: "int4"}
 _GROUP_SIZES = {8: 64, 4: 32}
 
 
@@ -26,7 +26,7 @@ class Quantization:
     """The worst layers stay in float until the model's relative error is at most this."""
 
     def __post_init__(self) -> None:
-        if type(self.bits) is not int or self.bits not in _FORMATS:
+        if type(self.bits) is not int or self.bits not in FORMATS:
             raise InputError(f"bits must be 16, 8 or 4; got {self.bits!r}")
         if self.group_size not in (None, size := _GROUP_SIZES.get(self.bits)):
             raise InputError(
@@ -40,4 +40,4 @@ class Quantization:
 
     @property
     def format(self) -> str:
-        return _FORMATS[self.bits]
+        return FORMATS[self.bits]

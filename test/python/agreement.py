@@ -27,6 +27,10 @@ def sample(*shape, dtype=torch.float32):
     return torch.randint(0 if dtype == torch.uint8 else -9, 10, shape, dtype=dtype)
 
 
+def measure(actual, expected):
+    return float((actual.double() - expected.double()).norm() / expected.double().norm())
+
+
 def fresh(args):
     return tree_map_only(torch.Tensor, torch.clone, args)
 

@@ -20,6 +20,11 @@ enum class CodeFormat : uint8_t { LLVM, Assembly, Binary };
 /// On a contraction of uint8 by int8 codes: sums of four products fit an int16.
 /// In each 8 channels those are terms 0, 1, 4 and 5, and terms 2, 3, 6 and 7.
 inline constexpr llvm::StringLiteral boundedAttrName = "prim.bounded";
+/// On a convolution of codes: four times each code fits an int16, and four
+/// times each sum an int32.
+inline constexpr llvm::StringLiteral narrowAttrName = "prim.narrow";
+/// Quantization keeps a convolution so narrow if it has at most these terms.
+inline constexpr int64_t mostNarrowDepth = 4608;
 
 /// What a device lacks, so that legalization must rewrite it or report it.
 struct Capabilities {

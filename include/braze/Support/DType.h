@@ -82,6 +82,10 @@ constexpr bool isHalf(DType dtype) {
   return dtype == DType::Float16 || dtype == DType::BFloat16;
 }
 
+constexpr bool isByte(DType dtype) {
+  return dtype == DType::Int8 || dtype == DType::UInt8;
+}
+
 /// The type that arithmetic on `dtype` is done in.
 constexpr DType getComputeType(DType dtype) {
   return isHalf(dtype) ? DType::Float32 : dtype;

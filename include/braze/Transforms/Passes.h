@@ -13,6 +13,9 @@ inline constexpr llvm::StringLiteral exactAttrName = "prim.exact";
 /// On a `prim.weight` of integers: the least and the greatest that its elements
 /// may be. A pass that relies on them has them checked.
 inline constexpr llvm::StringLiteral boundsAttrName = "prim.bounds";
+/// A weight of this many bytes is never stored in a wider type. A smaller one
+/// may be prepared as floats.
+inline constexpr int64_t leastKeptCodes = 4096;
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

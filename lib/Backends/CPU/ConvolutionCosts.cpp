@@ -2,6 +2,8 @@
 
 #include "ConvolutionCosts.h"
 
+#include "braze/Codegen/Backend.h"
+
 using namespace braze;
 using namespace braze::cpu;
 using namespace braze::prim;
@@ -51,19 +53,77 @@ static double estimateCycles(ConvolutionOp op, const Target &target,
           (tile ? tiles * (channels + features) * cyclesPerTransformed : 0));
 }
 
-int64_t cpu::chooseWinogradTile(ConvolutionOp op, const Target &target) {
+static bool suitsWinograd(ConvolutionOp op) {
   constexpr int64_t leastChannels = 16;
   Shape filter = shapeOf(op.getFilter()), result = shapeOf(op);
   Axes ones{1, 1};
-  if (filter.size() != 4 || filter[0] != 3 || filter[1] != 3 ||
-      op.getStrides().vec() != ones || op.getDilations().vec() != ones ||
-      op.getGroups() != 1 || dtypeOf(op.getInput()) != DType::Float32 ||
-      product(result) == 0 ||
-      isKnownLess(min(filter[2], filter[3]), leastChannels))
+  return filter.size() == 4 && filter[0] == 3 && filter[1] == 3 &&
+         op.getStrides().vec() == ones && op.getDilations().vec() == ones &&
+         op.getGroups() == 1 && product(result) != 0 &&
+         !isKnownLess(min(filter[2], filter[3]), leastChannels);
+}
+
+int64_t cpu::chooseWinogradTile(ConvolutionOp op, const Target &target) {
+  if (!suitsWinograd(op) || dtypeOf(op.getInput()) != DType::Float32)
     return 0;
   return std::ranges::min({0, 2, 4}, {}, [&](int64_t tile) {
     return estimateCycles(op, target, tile);
   });
+}
+
+IntegerWinogradPlan::IntegerWinogradPlan(ConvolutionOp op,
+                                         const Target &target) {
+  constexpr int64_t stackBytes = 490 << 10, mostTiles = 72, enoughTasks = 8,
+                    leastPanels = 2;
+  Shape filter = shapeOf(op.getFilter());
+  // Each product takes a register on its way to its sum.
+  int64_t all = countTiles(op, 2), mostRows = target.getTileRows(2) - 1,
+          channels = filter[2].getValue(),
+          width = 2 * target.getLanes(DType::Int32);
+  // The stack holds 4 points of a panel, and 16 of each tile's input and sums.
+  int64_t most = std::min((stackBytes - 8 * channels * width) /
+                              (32 * channels + 64 * width),
+                          mostTiles),
+          blocks = ceilDiv(all, most).getValue();
+  tiles = ceilDiv(all, blocks).getValue();
+  rows = std::ranges::min({mostRows, mostRows - 1}, {}, [&](int64_t count) {
+    return llvm::alignTo(tiles, count);
+  });
+  tiles = std::min(int64_t(llvm::alignTo(tiles, rows)), most / rows * rows);
+  Size allPanels = ceilDiv(filter[3], width);
+  panels = max(ceilDiv(allPanels, ceilDiv(enoughTasks, blocks)), leastPanels)
+               .getValue();
+}
+
+/// The terms that a lane takes in the time of one float's. Without an
+/// instruction that also adds, the products share their pipes.
+static double countTerms(DType codes, const Target &target) {
+  if (codes == DType::Int16)
+    return target.hasVnni ? 2 : 1.5;
+  return target.sumsInShorts() ? 2.3 : 4;
+}
+
+/// The same for Winograd's method on codes; 0 if it does not apply.
+static double countWinogradTerms(ConvolutionOp op, const Target &target) {
+  // Each transform costs as much as this many products of what it transforms.
+  constexpr double ofInput = 3, ofFilter = 5, ofOutput = 8;
+  Shape filter = shapeOf(op.getFilter());
+  if (!suitsWinograd(op) || target.native.isArm() ||
+      9 * filter[2].getValue() > codegen::mostNarrowDepth)
+    return 0;
+  IntegerWinogradPlan plan(op, target);
+  int64_t width = 2 * target.getLanes(DType::Int32);
+  double saving = 9 * double(countTiles(op, 1)) / 16 /
+                  double(llvm::alignTo(countTiles(op, 2), plan.rows));
+  return countTerms(DType::Int16, target) * saving /
+         (1 + ofInput / double(min(plan.panels * width, filter[3]).getValue()) +
+          ofFilter / double(plan.tiles) +
+          ofOutput / double(filter[2].getValue()));
+}
+
+bool cpu::prefersIntegerWinograd(ConvolutionOp op, DType codes,
+                                 const Target &target) {
+  return countWinogradTerms(op, target) > countTerms(codes, target);
 }
 
 bool cpu::isFasterInFloats(ConvolutionOp op, DType codes, const Target &target,
@@ -76,10 +136,8 @@ bool cpu::isFasterInFloats(ConvolutionOp op, DType codes, const Target &target,
       leastDepth)
     return true;
   int64_t tile = mayUseWinograd ? chooseWinogradTile(op, target) : 0;
-  // Without an instruction that also adds, the products share their pipes.
-  double terms = target.sumsInShorts() ? 2.3 : 4;
-  if (codes == DType::Int16)
-    terms = target.hasVnni ? 2 : 1.5;
+  double terms =
+      std::max(countTerms(codes, target), countWinogradTerms(op, target));
   return tile && estimateCycles(op, target, tile) <
                      favour * estimateCycles(op, target, 0, terms);
 }

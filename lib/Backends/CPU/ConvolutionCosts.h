@@ -15,6 +15,20 @@ int64_t countTiles(prim::ConvolutionOp op, int64_t side);
 /// convolution is best left as it is.
 int64_t chooseWinogradTile(prim::ConvolutionOp op, const Target &target);
 
+/// How the tiles and features of a convolution of codes are divided.
+struct IntegerWinogradPlan {
+  IntegerWinogradPlan(prim::ConvolutionOp op, const Target &target);
+
+  /// The tiles in a task, and those of them that are in registers together.
+  int64_t tiles, rows;
+  /// The panels in a task.
+  int64_t panels;
+};
+
+/// Whether Winograd's method is faster than multiplying `codes` directly.
+bool prefersIntegerWinograd(prim::ConvolutionOp op, DType codes,
+                            const Target &target);
+
 /// Whether it would gain nothing from int8 weights and an input of `codes`.
 bool isFasterInFloats(prim::ConvolutionOp op, DType codes, const Target &target,
                       bool mayUseWinograd);

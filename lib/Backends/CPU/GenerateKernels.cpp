@@ -44,6 +44,8 @@ static bool generateAround(ElementEmitter &emitter, CpuFrame &frame,
     generateGatedContraction(emitter, composite, target);
   else if (name == winogradName)
     generateWinograd(emitter, composite, target);
+  else if (name == integerWinogradName)
+    generateIntegerWinograd(emitter, composite, target);
   else if (name == winogradInputName)
     generateWinogradInput(emitter, composite);
   else if (name == winogradFilterName)

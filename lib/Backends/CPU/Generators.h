@@ -51,6 +51,9 @@ inline constexpr llvm::StringLiteral winogradOutputName = "winograd_output";
 /// Both of those and the product between them. It takes the image, the filter's
 /// transform in panels, and the filter.
 inline constexpr llvm::StringLiteral winogradName = "winograd";
+/// A packed contraction of codes that is a 3x3 convolution. Its panels are two
+/// vectors wide, and their words have two terms.
+inline constexpr llvm::StringLiteral integerWinogradName = "integer_winograd";
 inline constexpr llvm::StringLiteral tileAttrName = "cpu.tile",
                                      paddingAttrName = "cpu.padding",
                                      countsAttrName = "cpu.counts";
@@ -115,6 +118,8 @@ void generateWinogradFilter(ElementEmitter &emitter, CompositeOp op);
 void generateWinogradOutput(ElementEmitter &emitter, CompositeOp op);
 void generateWinograd(ElementEmitter &emitter, CompositeOp op,
                       const Target &target);
+void generateIntegerWinograd(ElementEmitter &emitter, CompositeOp op,
+                             const Target &target);
 void generateFilterGradient(ElementEmitter &emitter, CompositeOp op,
                             const Target &target);
 void generateGroupByKey(ElementEmitter &emitter, CompositeOp op);

@@ -1,6 +1,7 @@
 //===- PackOperands.cpp - Lays out the operands of contractions -----------===//
 
 #include "ContractionShape.h"
+#include "ConvolutionCosts.h"
 #include "Generators.h"
 #include "Panels.h"
 #include "braze/Backends/CPU/Passes.h"
@@ -47,6 +48,9 @@ private:
     return codegen::padInput(builder, convolution, input);
   }
 
+  /// The convolution of codes, with each row of pixels cut into words of `run`
+  /// that are its new pixels. Few channels then need no filling up.
+  ConvolutionOp joinPixels(Value codes, Value weights, int64_t run);
   Value packRight();
   /// Has the look-ups in a table read the panels of its transpose, so that tied
   /// embeddings are stored once.
@@ -123,6 +127,27 @@ Value Packer::packRight() {
       });
 }
 
+ConvolutionOp Packer::joinPixels(Value codes, Value weights, int64_t run) {
+  auto convolution = cast<ConvolutionOp>(op);
+  auto cut = [&](Value x, int64_t axis) {
+    Shape shape = shapeOf(x), flat = shape, zeros(shape.size(), 0);
+    flat[axis] = shape[axis] * shape[axis + 1];
+    flat[axis + 1] = 1;
+    shape[axis] = ceilDiv(flat[axis], run);
+    shape[axis + 1] = run;
+    Value filled = builder.pad(builder.reshape(x, flat), zeros,
+                               withSize(flat, axis, shape[axis] * run));
+    return builder.convert(builder.reshape(filled, shape), dtype);
+  };
+  Axes strides = convolution.getStrides().vec();
+  auto last = std::ssize(strides) - 1;
+  strides.back() = strides.back() * shapeOf(codes).back().getValue() / run;
+  return builder.emit<ConvolutionOp>(
+      convolution.getType(), cut(padInput(convolution, codes), last + 1),
+      cut(weights, last), strides, convolution.getDilations(),
+      Axes(strides.size(), 0), 1);
+}
+
 /// A *word* is the run of terms that one 32-bit lane multiplies and sums. The
 /// panels keep each column's word together.
 Value Packer::packCodes() {
@@ -140,14 +165,23 @@ Value Packer::packCodes() {
     return {};
   bool isBounded = given == DType::UInt8 && target.sumsInShorts() &&
                    op->hasAttr(codegen::boundedAttrName);
-  if (given != *fastest && !isBounded)
-    left = builder.convert(left, DType::Int16);
-  int64_t run = 4 / getInfo(dtypeOf(left)).bytes;
+  DType codes = given == *fastest || isBounded ? given : DType::Int16;
+  bool usesWinograd = convolution && op->hasAttr(codegen::narrowAttrName) &&
+                      prefersIntegerWinograd(convolution, codes, target);
+  if (!usesWinograd)
+    left = builder.convert(left, codes);
+  int64_t run = usesWinograd ? 2 : 4 / getInfo(codes).bytes;
   Shape filter = shapeOf(rhs);
   int64_t depthAxis = std::ssize(filter) - 2;
   Size channels = ceilDiv(filter[depthAxis], run) * run;
   if (channels != filter[depthAxis] && problem.batches != 1)
     return {};
+  if (convolution && channels != filter[depthAxis] &&
+      isKnownAtMost(channels, 2 * run) &&
+      convolution.getDilations().back() == 1 &&
+      mod(filter[depthAxis] * convolution.getStrides().back(), run) == 0)
+    return Packer(joinPixels(left, wideRight.getInput(), run), target)
+        .packCodes();
 
   Shape whole = shapeOf(left);
   whole.back() = channels * problem.batches;
@@ -165,8 +199,12 @@ Value Packer::packCodes() {
       builder.reshape(builder.transpose(builder.reshape(right, split), order),
                       convolution ? flat : Shape(flat.begin() + 1, flat.end()));
   int64_t width =
-      target.choosePanelVectors(problem.rows, problem.columns, dtype) * lanes;
-  return keep(packedContractionName, Fusion::Contiguous,
+      lanes *
+      (usesWinograd
+           ? 2
+           : target.choosePanelVectors(problem.rows, problem.columns, dtype));
+  return keep(usesWinograd ? integerWinogradName : packedContractionName,
+              Fusion::Contiguous,
               {left, packPanels(builder, right, width * run)},
               [&](ValueRange x) {
                 Value words =

@@ -31,6 +31,17 @@ int64_t braze::countDepth(Operation *contraction) {
       .getValue();
 }
 
+static bool isNarrow(Operation *contraction) {
+  return isa<ConvolutionOp>(contraction) &&
+         countDepth(contraction) <= mostNarrowDepth;
+}
+
+int64_t braze::findMostWideCode(Operation *contraction) {
+  constexpr int64_t mostWide = 4095, mostWeight = 128;
+  return std::min(mostWide, INT32_MAX / (isNarrow(contraction) ? 4 : 1) /
+                                (mostWeight * countDepth(contraction)));
+}
+
 bool braze::suitsIntegers(Operation *op) {
   // This many products of bytes, less their zero, cannot overflow.
   constexpr int64_t mostDepth = 32768;
@@ -90,6 +101,15 @@ Axes braze::getRowAxes(Operation *contraction) {
   return axisRange(0, isa<MatmulOp>(contraction) ? rank - 1 : 1);
 }
 
+/// From a part of the left side that varies only by row to the result's shape.
+static Term spreadRows(Rewriter &rewriter, Operation *contraction, Value part,
+                       const Shape &shape) {
+  Axes rows = getRowAxes(contraction);
+  std::erase_if(rows,
+                [&](int64_t axis) { return isConstantAlong(part, axis); });
+  return keepAxes(rewriter, part, rows).spread(shape, rows);
+}
+
 /// The same tensor with codes of `dtype`, and an int32 zero.
 static Affine recode(Affine x, DType dtype) {
   DType given = dtypeOf(x.codes);
@@ -126,16 +146,15 @@ Term braze::multiplyCodes(Rewriter &rewriter, Operation *contraction,
   }
   if (isBounded)
     sums.getDefiningOp()->setAttr(boundedAttrName, rewriter.getUnitAttr());
+  if (isNarrow(contraction))
+    sums.getDefiningOp()->setAttr(narrowAttrName, rewriter.getUnitAttr());
   if (!left.zero)
     return sums;
 
-  Axes rows = getRowAxes(contraction);
-  std::erase_if(rows,
-                [&](int64_t axis) { return isConstantAlong(left.zero, axis); });
   Shape shape = sums.shape();
   Term totals = weights.reduce(BinaryKind::Add,
                                axisRange(0, std::ssize(weights.shape()) - 1));
-  return sums - keepAxes(rewriter, left.zero, rows).spread(shape, rows) *
+  return sums - spreadRows(rewriter, contraction, left.zero, shape) *
                     totals.spread(shape, {std::ssize(shape) - 1});
 }
 
@@ -148,12 +167,8 @@ Term braze::scaleSums(Rewriter &rewriter, Operation *contraction, Term sums,
                  .to(DType::Float32)
                  .spread(shape, {std::ssize(shape) - 1});
   if (leftScale) {
-    Axes rows = getRowAxes(contraction);
-    std::erase_if(
-        rows, [&](int64_t axis) { return isConstantAlong(leftScale, axis); });
-    Term own = keepAxes(rewriter, leftScale, rows)
-                   .to(DType::Float32)
-                   .spread(shape, rows);
+    Term own =
+        spreadRows(rewriter, contraction, leftScale, shape).to(DType::Float32);
     factor = factor ? factor * own : own;
   }
   return factor ? result * factor : result;

@@ -7,6 +7,9 @@
 
 namespace braze {
 
+/// The type in which scales are computed and applied.
+inline constexpr DType real = DType::Float32;
+
 /// The tensor `(codes - zero) * scale`, whose parts have one shape. A part that
 /// would change nothing is null.
 struct Affine {
@@ -21,6 +24,8 @@ bool hasWideGroups(Operation *op);
 bool suitsIntegers(Operation *op);
 /// The terms in each of its sums.
 int64_t countDepth(Operation *contraction);
+/// The greatest magnitude that `multiplyCodes` allows an int16 code.
+int64_t findMostWideCode(Operation *contraction);
 
 /// Whether `value` is known to be the same in each run of `run` elements along
 /// `axis`, or along all of it.

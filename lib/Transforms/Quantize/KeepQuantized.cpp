@@ -16,10 +16,6 @@ using namespace braze::codegen;
 using namespace braze::prim;
 using mlir::func::FuncOp;
 
-static bool isByte(DType dtype) {
-  return dtype == DType::Int8 || dtype == DType::UInt8;
-}
-
 /// What is left of `value` without its views, and the conversions that keep a
 /// small number as it is.
 static Value findSource(Value value) {
@@ -80,10 +76,8 @@ static std::optional<int64_t> matchNibbles(const Affine &x) {
   return std::nullopt;
 }
 
-/// A smaller weight is prepared as floats.
 static bool isLarge(Value weights) {
-  constexpr int64_t leastCodes = 4096;
-  return typeOf(weights).getNumElements().getValue() >= leastCodes;
+  return typeOf(weights).getNumElements().getValue() >= leastKeptCodes;
 }
 
 /// Whether all that becomes of `value` is a product with a frozen tensor.

@@ -18,7 +18,6 @@ using namespace braze::codegen;
 using namespace braze::prim;
 
 namespace {
-constexpr DType real = DType::Float32;
 constexpr double mostWeight = 127;
 /// Keeps the inverse of a scale finite.
 constexpr double leastRange = 1e-30;
@@ -165,13 +164,8 @@ static Term findSteps(Rewriter &rewriter, const Layer &layer, Term weights) {
   return tops * tops.filledWith(0.5 / mostSum);
 }
 
-/// The greatest magnitude of a code with which the layer's sums fit 32 bits.
 static int64_t findMostCode(const Layer &layer) {
-  constexpr int64_t mostWide = 4095;
-  if (layer.codes != DType::Int16)
-    return INT8_MAX;
-  return std::min(mostWide,
-                  INT32_MAX / (int64_t(mostWeight) * countDepth(layer.op)));
+  return layer.codes == DType::Int16 ? findMostWideCode(layer.op) : INT8_MAX;
 }
 
 /// Gives each row or image the scale of its greatest element. That is not

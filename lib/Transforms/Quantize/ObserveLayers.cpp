@@ -14,8 +14,6 @@ using namespace braze::codegen;
 using namespace braze::prim;
 using mlir::func::FuncOp;
 
-constexpr DType real = DType::Float32;
-
 /// For each channel: the least and the greatest element, the sums of the
 /// elements and of their magnitudes, and how many are not zero. Then the rows.
 static Terms describeInput(Rewriter &rewriter, const Layer &layer) {

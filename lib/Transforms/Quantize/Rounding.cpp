@@ -16,7 +16,6 @@ using namespace braze::prim;
 
 namespace {
 constexpr double mostStep = 255, mostByte = 127, mostNibble = 15;
-constexpr DType real = DType::Float32;
 
 /// The values that a group's nibbles stand for: `(nibble - zero) * spacing`.
 struct Grid {

@@ -18,7 +18,7 @@ from braze._run import installation, plugins
 from braze._run.files import replace_text
 from braze.compilation import compile_generation
 from braze.errors import ArtifactError, BrazeError, CaptureError, InputError
-from braze.quantization import Quantization
+from braze.quantization import FORMATS, Quantization
 
 
 def _read_model(
@@ -77,7 +77,7 @@ def _compile_language_model(options: argparse.Namespace, shared: dict[str, Any])
 def _read_quantization(options: argparse.Namespace) -> Any:
     if options.max_error is None:
         return options.quantize
-    bits = {"bfloat16": 16, "int8": 8, "int4": 4}.get(options.quantize)
+    bits = next((bits for bits, name in FORMATS.items() if name == options.quantize), None)
     if not bits:
         raise InputError("--max-error needs --quantize with bfloat16, int8 or int4")
     return Quantization(bits=bits, max_error=options.max_error)
@@ -119,10 +119,7 @@ def _compile(options: argparse.Namespace) -> None:
         compiled.manual_seed(options.seed)
         compiled.save(output, executable=runner)
         return
-    if quantizer:
-        quantizer.limit_error()
-        programs = quantizer.list_programs()
-    text = session.lower(programs, options.emit)
+    text = session.lower(quantizer.settle() if quantizer else programs, options.emit)
     if options.output:
         replace_text(options.output, text)
         return

@@ -140,7 +140,7 @@ class Quantizer:
         actual = calibrating.run_all(executable, self._batches)
         return calibrating.measure_error(actual, self._expected)
 
-    def limit_error(self) -> None:
+    def _limit_error(self) -> None:
         """Leaves the fewest of the worst layers in float with which `max_error` holds."""
         if (most := self._settings.max_error) is None:
             return
@@ -162,11 +162,16 @@ class Quantizer:
         self._plans |= dict.fromkeys(worst[:count], _FLOAT_PLAN)
         self._errors |= dict.fromkeys(worst[:count], 0.0)
 
+    def settle(self) -> list[Source]:
+        """The programs with their final plans."""
+        self._limit_error()
+        return self.list_programs()
+
     def compile(
         self, on_stage: Callable[[str], None] | None = None, *, measures: bool = False
     ) -> tuple[Executable, Report]:
         """With `measures`, or with a `max_error`, the report has the errors too."""
-        self.limit_error()
+        self._limit_error()
         executable, report = self._compile((), on_stage)
         if (measures or self._errors) and all(self._batches):
             try:

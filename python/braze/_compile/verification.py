@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,10 +17,11 @@ from braze._run import conversion, device_calls
 from braze._run.containers import split
 from braze._run.pytrees import child_path
 from braze._torch import fast_paths
+from braze._torch.dithering import Dithering
 from braze._torch.effects.reachable import Reachable
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.places import OnHost
-from braze._torch.widening import HALVES, Widening, widen
+from braze._torch.widening import HALVES, Widening
 from braze.device import DeviceTensor
 from braze.errors import (
     ArtifactError,
@@ -34,12 +36,13 @@ from braze.executable import Executable
 # Deep float32 networks differ from PyTorch by about 1e-5 of their outputs' scale.
 _DEFAULT_TOLERANCE = 1e-3
 # Where a model rounds to fewer digits, one flipped rounding is enough to differ in the last.
-_COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1, "int8": 1e-1}
-# How much further from the float32 result than PyTorch's own halves the compiled model may be.
+_COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1, "int8": 2e-2}
+# How many times PyTorch's own rounding error the compiled model's may be.
 _MOST_ERROR_RATIO = 3
 # A made-up input may fall on a tie or a threshold, where rounding changes a few elements at will.
-# A model with quantized activations has such thresholds everywhere.
 _MOST_WRONG_SHARE = 0.1
+# Noise may leave a result of a few codes as it is, several times over.
+_MOST_DITHERED_RUNS = 16
 
 Results = list[tuple[str, Any]]
 """The leaves of a result, and the inputs as the call has left them, with their paths."""
@@ -107,21 +110,23 @@ def _run_compiled(compiled: Callable[..., Any], entry: Entry, *, makes_up: bool)
     return calls
 
 
-def _run_eagerly(entry: Entry, calls: Sequence[_Call], *, widens: bool = False) -> list[Results]:
+def _run_eagerly(
+    entry: Entry, calls: Sequence[_Call], mode: Widening | Dithering | None = None
+) -> list[Results]:
     """The results of `calls`, up to the first at which PyTorch raises."""
     effects, results = SideEffects(entry.owner, written=entry.program.written), []
     with contextlib.suppress(Exception), effects:
         effects.rehearse(lambda: _run(entry.reference, entry, calls[0].tensors))
-        with Widening() if widens else contextlib.nullcontext():
-            for call in calls:
-                tensors = list(map(widen, call.tensors)) if widens else call.tensors
+        for call in calls:
+            tensors = list(map(mode.convert, call.tensors)) if mode else call.tensors
+            with mode or contextlib.nullcontext():
                 results.append(_run(entry.reference, entry, tensors))
     return results
 
 
 def _is_as_precise(ours: Any, theirs: Any, precise: Any) -> bool:
-    """Whether `ours` is about as near to the float32 result as PyTorch's own is."""
-    if not all(isinstance(x, Tensor) and x.shape == theirs.shape for x in (theirs, ours, precise)):
+    """Whether `ours` is about as near to `precise` as `theirs` is."""
+    if not all(isinstance(x, Tensor) and x.shape == ours.shape for x in (ours, theirs, precise)):
         return False
     is_finite = theirs.isfinite() & precise.isfinite()
     is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
@@ -185,21 +190,31 @@ class Verifier:
 
     def _find_fault(self, entry: Entry, calls: list[_Call]) -> tuple[_Call, str | None]:
         """The first call that differs and how, or else the last that PyTorch accepts."""
-        expected, precise = _run_eagerly(entry, calls), None
+        expected = _run_eagerly(entry, calls)
         if not expected:
             raise _Unverifiable("PyTorch raises on the example inputs")
+
+        @functools.cache
+        def rerun(seed: int | None) -> list[Results]:
+            return _run_eagerly(entry, calls, Widening() if seed is None else Dithering(seed))
+
+        def is_rounding(ours: Any, theirs: Any, i: int, k: int) -> bool:
+            def find(seed: int | None) -> Any:
+                other = rerun(seed)[i : i + 1]
+                return other[0][k][1] if other and len(other[0]) == len(expected[i]) else None
+
+            seeds = range(_MOST_DITHERED_RUNS * self._has_codes)
+            return (self._has_halves and _is_as_precise(ours, theirs, find(None))) or any(
+                _is_as_precise(ours, find(seed), theirs) for seed in seeds
+            )
+
         for i, (call, theirs) in enumerate(zip(calls, expected, strict=False)):
             if len(call.results) != len(theirs):
                 return call, f"the result of {entry.name}() has other containers than PyTorch's"
-            allowance = _MOST_WRONG_SHARE * (call.is_made_up or self._has_codes)
+            allowance = _MOST_WRONG_SHARE * call.is_made_up
             for k, ((_, ours), (path, value)) in enumerate(zip(call.results, theirs, strict=True)):
                 difference = self._tolerances.find_difference(ours, value, allowance)
-                if difference and self._has_halves and not self._tolerances.given:
-                    precise = precise or _run_eagerly(entry, calls, widens=True)
-                    is_known = i < len(precise) and len(precise[i]) == len(theirs)
-                    if is_known and _is_as_precise(ours, value, precise[i][k][1]):
-                        continue
-                if difference:
+                if difference and (self._tolerances.given or not is_rounding(ours, value, i, k)):
                     return call, f"'{path}' of {entry.name}() {difference}"
         return calls[len(expected) - 1], None
 
@@ -283,7 +298,7 @@ class Verifier:
             return "no: the model draws random numbers"
         self._tolerances.default = _choose_tolerance(executable)
         self._has_halves = any(getattr(torch, name, None) in HALVES for name in report.rounds_to)
-        self._has_codes = "int8" in report.rounds_to and not self._tolerances.given
+        self._has_codes = "int8" in report.rounds_to
         kinds: dict[str, None] = {}
         reasons = []
         for entry in entries:

@@ -20,6 +20,8 @@ def widen(value: Any) -> Any:
 class Widening(compat.DispatchMode):
     """Within this, operators give float32. Views and stores keep their memory's type."""
 
+    convert = staticmethod(widen)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, target = kwargs or {}, args[0] if args else None
         if func.is_view:

@@ -7,9 +7,9 @@ import runpy
 import numpy as np
 import pytest
 import torch
-from agreement import DEVICE, NAN, sample
+from agreement import DEVICE, NAN, measure, sample
 from processes import ROOT, assert_fails, run
-from test_quantization import linear, measure
+from test_quantization import linear
 from torch import nn
 
 import braze
@@ -126,6 +126,42 @@ def test_the_kernels_agree_with_their_expansion(seed, is_calibrated):
 
 
 @pytest.mark.parametrize(
+    ("arch", "channels", "features", "side", "is_calibrated"),
+    [
+        ("x86-64-v3", 67, 43, 29, True),
+        ("x86-64-v3", 512, 64, 20, False),
+        ("x86-64", 48, 100, 18, True),
+        ("x86-64-v3:x86-64-v4", 256, 64, 14, True),
+    ],
+)
+def test_winograd_on_codes_is_exact(arch, channels, features, side, is_calibrated):
+    layer = frozen(nn.Conv2d(channels, features, 3, padding=1, bias=False))
+    layer[0].weight.sign_()[:2] = torch.tensor([1, -1]).view(2, 1, 1, 1)
+    x = sample(1, channels, side, side + 1)
+    options = {"dynamic_shapes": ({0: "n", 2: "h"},) if channels < 100 else None, "verify": False}
+    ours = int8(layer, x, [x] if is_calibrated else None, arch=arch, **options)
+    direct = int8(
+        layer,
+        x,
+        [x] if is_calibrated else None,
+        arch=arch.partition(":")[0] + ":general",
+        **options,
+    )
+    assert any("integer_winograd" in k.kernel for k in ours.profile(x).kernels)
+    other = sample(3, channels, 3, side + 1) if channels < 100 else -x
+    for each in (x, other, torch.full_like(x, 1e4)):
+        assert torch.equal(ours(each), direct(each))
+
+
+def test_a_strided_stem_takes_its_pixels_as_words():
+    layer, x = frozen(nn.Conv2d(3, 32, 7, 2, 3)), sample(2, 3, 21, 22)
+    options = {"dynamic_shapes": ({3: "w"},), "arch": "x86-64-v3"}
+    compiled = int8(layer, x, [x], **options)
+    for each in (x, x[..., 1:], x[..., :1]):
+        assert measure(compiled(each), layer(each)) < 0.02
+
+
+@pytest.mark.parametrize(
     ("arch", "instruction"),
     [
         ("x86-64-v3", "vpmaddubsw"),
@@ -142,7 +178,7 @@ def test_the_instructions(arch, instruction):
 
 
 def test_winograd_stays_where_it_is_faster():
-    model, x = frozen(nn.Conv2d(128, 128, 3), nn.Conv2d(128, 128, 1)), sample(1, 128, 66, 66)
+    model, x = frozen(nn.Conv2d(520, 128, 3), nn.Conv2d(128, 128, 1)), sample(1, 520, 66, 66)
     report = int8(model, x, precision="default", arch="x86-64-v3", verify=False).report()
     assert [x.format for x in report.layers] == ["float32", "int8 weights, measured int16 input"]
 

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from agreement import DEVICE, INF, NAN, agree, sample
+from agreement import DEVICE, INF, NAN, agree, measure, sample
 from torch import nn
 
 import braze
@@ -22,10 +22,6 @@ each_integer = pytest.mark.parametrize("form", ["int8", "int4"])
 
 def linear(depth, columns, **options):
     return nn.Linear(depth, columns, **options).eval().requires_grad_(False)
-
-
-def measure(actual, expected):
-    return float((actual.double() - expected.double()).norm() / expected.double().norm())
 
 
 def quantized(model, x, form, **options):

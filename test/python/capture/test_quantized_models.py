@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from agreement import DEVICE, NAN, sample
+from agreement import DEVICE, NAN, measure, sample
 from torch import nn
 from torch.ao import quantization as legacy
 from torch.ao.nn import quantized as nnq
@@ -36,10 +36,6 @@ CONFIGS = {
 def _no_gradients():
     with torch.no_grad():
         yield
-
-
-def measure(actual, expected):
-    return float((actual - expected).norm() / expected.norm())
 
 
 def perceptron():
@@ -196,6 +192,17 @@ def test_static_quantization(source):
     assert measure(compiled(x.flip(2)), model(x.flip(2))) < 0.02
     with pytest.raises(braze.ExecutionError, match="a NaN cannot be quantized"):
         compiled(x * NAN)
+
+
+@pytest.mark.parametrize("share", [0.05, 1.0])
+def test_verifying_allows_no_more_than_the_noise_of_rounding(share):
+    model, x = legacy.quantize_dynamic(perceptron(), {nn.Linear}), sample(20, 256)
+    wrong = {
+        torch.ops.aten.tanh: lambda y: y.tanh() * (1 + 0.1 * (torch.arange(256) < 256 * share))
+    }
+    assert braze.compile(nn.Sequential(model, nn.Tanh()), x).report().verification.startswith("yes")
+    with pytest.raises(braze.VerificationError):
+        braze.compile(nn.Sequential(model, nn.Tanh()), x, decompositions=wrong)
 
 
 @pytest.mark.parametrize(

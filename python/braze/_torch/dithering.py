@@ -1,0 +1,32 @@
+"""Runs a model with slight noise, which shows how much its rounding to codes can change."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from braze._torch import compat
+
+# Up to half a step of the greatest 8-bit code.
+_AMPLITUDE = 2**-8
+
+
+class Dithering(compat.DispatchMode):
+    """Within this, each new tensor of floats is moved at random."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def convert(self, value: Any) -> Any:
+        if type(value) is not torch.Tensor or not value.is_floating_point() or value.is_sparse:
+            return value
+        noise = torch.rand(value.shape, generator=self._generator).to(value) * 2 - 1
+        # Whole numbers may be codes, indices or masks.
+        return value.where(value == value.round(), value * (1 + _AMPLITUDE * noise))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_new = not func.is_view and not compat.find_schema(func).is_mutable
+        return compat.tree_map(self.convert, result) if is_new else result
