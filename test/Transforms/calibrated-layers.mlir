@@ -15,7 +15,7 @@
 // CHECK: "packed_contraction"{{.*}} (!prim.tensor<[n, 8, 8, 64], ui8>, !prim.tensor<[1, 4, 16, 64], i8>)
 // CHECK: "packed_contraction"{{.*}} (!prim.tensor<[n, 8, 8, 64], i16>, !prim.tensor<[1, 4, 32, 32], i8>)
 // CHECK: "packed_contraction"{{.*}} (!prim.tensor<[n, 8, 8, 64], f32>,
-// BOUNDED: prim.convolution {{.*}} {prim.bounded, prim.narrow}
+// BOUNDED: prim.convolution {{.*}} {prim.bounded}
 // INPUTS: func.func @layers({{.*}}) -> !prim.tensor<[963], f32> attributes {prim.plans}
 // ERRORS: func.func @layers({{.*}}) -> !prim.tensor<[6], f32> attributes {prim.plans}
 func.func @layers(%x: !image) -> !image attributes {prim.plans = ["statistics", "", "float"]} {

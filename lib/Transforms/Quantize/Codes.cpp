@@ -32,7 +32,10 @@ int64_t braze::countDepth(Operation *contraction) {
 }
 
 static bool isNarrow(Operation *contraction) {
-  return isa<ConvolutionOp>(contraction) &&
+  // The bits cost some precision, and only a 3x3 filter's overlaps repay that.
+  auto op = dyn_cast<ConvolutionOp>(contraction);
+  return op && op.getStrides() == ArrayRef<int64_t>{1, 1} &&
+         shapeOf(op.getFilter())[0] == 3 && shapeOf(op.getFilter())[1] == 3 &&
          countDepth(contraction) <= mostNarrowDepth;
 }
 

@@ -43,6 +43,11 @@ _MOST_ERROR_RATIO = 3
 _MOST_WRONG_SHARE = 0.1
 # Noise may leave a result of a few codes as it is, several times over.
 _MOST_DITHERED_RUNS = 16
+# However sensitive a model is, noise excuses no more than this share of a result.
+_MOST_NOISE = 0.25
+_NORMS = Tensor.norm, Tensor.max
+# The median row of a language model with quantized activations differs by less than this.
+_MOST_ROW_NOISE = 0.1
 
 Results = list[tuple[str, Any]]
 """The leaves of a result, and the inputs as the call has left them, with their paths."""
@@ -124,19 +129,43 @@ def _run_eagerly(
     return results
 
 
+def _subtract(lhs: Tensor, rhs: Tensor) -> Tensor:
+    wide = torch.complex128 if lhs.is_complex() else torch.float64
+    return lhs.to(wide) - rhs.to(wide)
+
+
 def _is_as_precise(ours: Any, theirs: Any, precise: Any) -> bool:
-    """Whether `ours` is about as near to `precise` as `theirs` is."""
+    """Whether `ours` is about as near to the float32 result as PyTorch's own is."""
     if not all(isinstance(x, Tensor) and x.shape == ours.shape for x in (ours, theirs, precise)):
         return False
     is_finite = theirs.isfinite() & precise.isfinite()
     is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
     if ours.dtype != theirs.dtype or not (is_finite | is_same).all():
         return False
-    errors = [(x.double() - precise.double())[is_finite].abs() for x in (ours, theirs)]
-    if not theirs.is_floating_point():
+    errors = [_subtract(x, precise)[is_finite].abs() for x in (ours, theirs)]
+    if not theirs.is_floating_point() and not theirs.is_complex():
         return bool(errors[0].count_nonzero() <= _MOST_ERROR_RATIO * errors[1].count_nonzero())
-    norms = (Tensor.norm, Tensor.max)
-    return all(norm(errors[0]) <= _MOST_ERROR_RATIO * norm(errors[1]) for norm in norms)
+    return all(norm(errors[0]) <= _MOST_ERROR_RATIO * norm(errors[1]) for norm in _NORMS)
+
+
+def _is_within_noise(ours: Any, theirs: Any, noisy: Any) -> bool:
+    """Whether `ours` is about as near to PyTorch's result as its own run with noise is."""
+    if not all(isinstance(x, Tensor) and x.shape == ours.shape for x in (ours, theirs, noisy)):
+        return False
+    is_finite = theirs.isfinite()
+    is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    if ours.dtype != theirs.dtype or not (is_finite | is_same).all():
+        return False
+    gap, noise, size = (
+        x[is_finite].abs()
+        for x in (_subtract(ours, theirs), _subtract(noisy, theirs), theirs * 1.0)
+    )
+    noise = noise.nan_to_num(0, 0)
+    # One index is as far from another as from any.
+    if theirs.dtype in (torch.int64, torch.bool):
+        gap, noise, size = gap.sign(), noise.sign(), torch.ones_like(size)
+    is_like = all(norm(gap) <= _MOST_ERROR_RATIO * norm(noise) for norm in _NORMS)
+    return is_like and bool(gap.norm() <= _MOST_NOISE * size.norm())
 
 
 @dataclass
@@ -157,15 +186,15 @@ class _Tolerances:
                 f"{expected.dtype}{list(expected.shape)}"
             )
         wrong = actual != expected
-        if expected.is_floating_point() and wrong.any():
-            finite = expected[expected.isfinite()].double()
+        if (expected.is_floating_point() or expected.is_complex()) and wrong.any():
+            finite = expected[expected.isfinite()].abs().double()
             scale = float(finite.square().mean().sqrt().nan_to_num())
             rtol = self.given.get("rtol", self.default)
             atol = self.given.get("atol", self.default * scale + 1e-5)
             wrong = ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
         if int(wrong.sum()) <= allowance * wrong.numel():
             return None
-        distance = float((actual.double() - expected.double())[wrong].abs().max())
+        distance = float(_subtract(actual, expected)[wrong].abs().max())
         count = f"{int(wrong.sum())} of {wrong.numel()}"
         return f"differs from PyTorch's in {count} elements, by up to {distance:.3g}"
 
@@ -205,7 +234,7 @@ class Verifier:
 
             seeds = range(_MOST_DITHERED_RUNS * self._has_codes)
             return (self._has_halves and _is_as_precise(ours, theirs, find(None))) or any(
-                _is_as_precise(ours, find(seed), theirs) for seed in seeds
+                _is_within_noise(ours, theirs, find(seed)) for seed in seeds
             )
 
         for i, (call, theirs) in enumerate(zip(calls, expected, strict=False)):
@@ -281,7 +310,10 @@ class Verifier:
             fault = "is not finite where PyTorch's is, or the reverse"
         else:
             gaps, sizes = (x.where(is_finite, 0).norm(dim=1) for x in (actual - expected, expected))
-            if (error := float((gaps / sizes).nanmedian())) > _choose_tolerance(executable):
+            noise = _MOST_ROW_NOISE * ("int8" in executable.report().rounds_to)
+            if (error := float((gaps / sizes).nanmedian())) > max(
+                _choose_tolerance(executable), noise
+            ):
                 fault = f"differs from PyTorch's by {error:.2%}"
         if fault:
             raise VerificationError(

@@ -206,6 +206,16 @@ def test_verifying_allows_no_more_than_the_noise_of_rounding(share):
 
 
 @pytest.mark.parametrize(
+    "finish", [lambda y: (y.tanh() * 1e4).short(), lambda y: (y * 1e3).sin().tanh()]
+)
+def test_noise_does_not_excuse_any_result(finish):
+    model, x = legacy.quantize_dynamic(perceptron(), {nn.Linear}), sample(20, 256)
+    wrong = {torch.ops.aten.tanh: torch.zeros_like}
+    with pytest.raises(braze.VerificationError):
+        braze.compile(lambda y: finish(model(y)), x, decompositions=wrong)
+
+
+@pytest.mark.parametrize(
     "arch", ["x86-64", "native:general", "native:x86-64-v3+vnni", "native:aarch64+dotprod"]
 )
 def test_every_processor_gives_the_same_codes(arch):
