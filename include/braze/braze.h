@@ -34,6 +34,9 @@ typedef enum BrazeDType {
   BrazeFloat16 = 5,
   BrazeFloat32 = 6,
   BrazeFloat64 = 7,
+  /* A real part and then an imaginary one, of float32 or of float64. */
+  BrazeComplex64 = 9,
+  BrazeComplex128 = 10,
   BrazeBool = 11,
   BrazeBFloat16 = 15
 } BrazeDType;

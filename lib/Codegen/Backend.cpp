@@ -11,8 +11,8 @@
 using namespace braze;
 using namespace braze::codegen;
 
-/// In the order of `allDTypes`.
-static constexpr std::array<std::string_view, allDTypes.size()> typeNames = {
+/// In the order of `allDTypes`, whose complex types no device sees.
+static constexpr std::string_view typeNames[] = {
     "i1", "ui8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
 static constexpr std::string_view opNames[] = {
     "concat",        "convolution", "gather",    "matmul",  "reduce",

@@ -8,6 +8,7 @@
 #include "braze/Codegen/HostCode.h"
 #include "braze/Codegen/NativeCode.h"
 #include "braze/Compiler/Pipelines.h"
+#include "braze/Conversion/Passes.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Support/SourceSite.h"
 #include "braze/Transforms/Layers.h"
@@ -53,6 +54,14 @@ static runtime::TensorSpec describe(Type type, Attribute name,
   return spec;
 }
 
+static void joinPairs(runtime::TensorSpec &spec, Attribute isComplex) {
+  if (!isComplex || spec.shape.empty() || spec.shape.back().size != 2 ||
+      (spec.dtype != DType::Float32 && spec.dtype != DType::Float64))
+    return;
+  spec.shape.pop_back();
+  spec.dtype = getComplexType(spec.dtype);
+}
+
 /// The function as its callers see it, and the state that it takes besides.
 static std::pair<runtime::Signature, std::vector<runtime::TensorSpec>>
 describe(FuncOp function) {
@@ -71,6 +80,10 @@ describe(FuncOp function) {
           describe(type, function.getResultAttr(i, prim::nameAttrName),
                    "output" + Twine(i)));
   }
+  for (auto [i, spec] : llvm::enumerate(signature.inputs))
+    joinPairs(spec, function.getArgAttr(i, complexAttrName));
+  for (auto [i, spec] : llvm::enumerate(signature.outputs))
+    joinPairs(spec, function.getResultAttr(i, complexAttrName));
   if (auto structure = function->getAttrOfType<mlir::StringAttr>(
           prim::resultStructureAttrName))
     signature.outputStructure = structure.str();
@@ -256,6 +269,10 @@ Compiled braze::compile(const std::vector<Source> &sources,
           return !x.symbol.empty();
         }))
       artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 4);
+  for (const runtime::Signature &entry : artifact.entries)
+    for (const runtime::TensorSpec &spec : join(entry.inputs, entry.outputs))
+      if (isComplex(spec.dtype))
+        artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 6);
 
   session.begin("weights");
   for (runtime::Variant &variant : artifact.variants) {

@@ -47,8 +47,8 @@ inline runtime::TensorView viewArray(const pybind11::array &array) {
   if (!dtype || type.byteorder() == '>')
     throw Error(
         Error::Kind::Input,
-        "expected a dtype of bool, int8 to int64, uint8 or a float of 16 to 64 "
-        "bits, in this machine's byte order; got " +
+        "expected a dtype of bool, int8 to int64, uint8, a float of 16 to 64 "
+        "bits, complex64 or complex128, in this machine's byte order; got " +
             std::string(pybind11::str(type)));
   auto rank = size_t(array.ndim());
   return {array.data(),

@@ -16,6 +16,8 @@ inline DLDataType toDataType(const DTypeInfo &info) {
     code = info.dtype == DType::BFloat16 ? kDLBfloat : kDLFloat;
   else if (info.kind == 'b')
     code = kDLBool;
+  else if (info.kind == 'c')
+    code = kDLComplex;
   return {.code = uint8_t(code), .bits = uint8_t(8 * info.bytes), .lanes = 1};
 }
 

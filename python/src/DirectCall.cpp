@@ -88,6 +88,10 @@ py::object DirectCall::operator()(const py::tuple &arguments) {
       return py::none();
     }
     std::optional<DType> dtype = dlpack::findDType(tensor);
+    // DLPack cannot say that PyTorch has conjugated a tensor lazily.
+    if (dtype && isComplex(*dtype) && !isNegated.is_none() &&
+        argument.attr("is_conj")().ptr() != Py_False)
+      return py::none();
     if (!dtype || tensor.device.device_type != kDLCPU ||
         (!isNegated.is_none() && isNegated(argument).ptr() != Py_False))
       return py::none();

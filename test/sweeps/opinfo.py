@@ -63,7 +63,7 @@ class Sample:
         return list(tree_leaves(self.operator(first, *args, **kwargs)))
 
     def has_one_answer(self) -> bool:
-        """Whether it maps dense, real tensors to others, and draws no random numbers."""
+        """Whether it maps dense tensors to others, and draws no random numbers."""
         before = torch.get_rng_state()
         try:
             results = self.run(self.tensors)
@@ -73,7 +73,7 @@ class Sample:
             bool(self.tensors and results)
             and torch.equal(before, torch.get_rng_state())
             and all(
-                isinstance(x, Tensor) and x.layout == torch.strided and not x.is_complex()
+                isinstance(x, Tensor) and x.layout == torch.strided
                 for x in (*self.tensors, *results)
             )
         )
@@ -93,8 +93,8 @@ def choose_samples(entry: Any, dtype: torch.dtype, count: int, **options: bool) 
 
 def find_difference(actual: Tensor, expected: Tensor) -> str:
     tolerances = {}
-    if expected.is_floating_point() and expected.numel():
-        scale = float(expected.nan_to_num(0, 0, 0).abs().max().clamp(1, 1e3))
+    if (expected.is_floating_point() or expected.is_complex()) and expected.numel():
+        scale = float(expected.abs().nan_to_num(0, 0, 0).max().clamp(1, 1e3))
         rtol, atol = (2e-2, 1e-2) if expected.itemsize == 2 else (1e-4, 1e-5)
         tolerances = {"rtol": rtol, "atol": atol * scale}
     try:

@@ -81,14 +81,16 @@ NpyArray NpyArray::parse(const std::string &path, std::istream &file,
   std::string header = take(headerSize);
 
   // Such as '<f4'.
-  std::string_view type = findValue(header, "descr").substr(0, 5);
+  std::string_view type = findValue(header, "descr");
+  size_t end = type.find('\'', 1);
   std::optional<DType> dtype;
-  if (type.size() == 5 && type[0] == '\'' && type[4] == '\'' &&
+  if ((end == 4 || (end == 5 && type.substr(3, 2) == "16")) &&
+      type[0] == '\'' &&
       std::string_view("<>|=").find(type[1]) != std::string_view::npos)
-    dtype = dtypeFromKind(type[2], type[3] - '0');
+    dtype = dtypeFromKind(type[2], end == 5 ? 16 : type[3] - '0');
   if (!dtype)
-    refuse(path, "its dtype is not bool, int8 to int64, uint8 or a float of 16 "
-                 "to 64 bits");
+    refuse(path, "its dtype is not bool, int8 to int64, uint8, a float of 16 "
+                 "to 64 bits, complex64 or complex128");
   auto shape = parseShape(findValue(header, "shape"));
   if (!shape)
     refuse(path, "its header has no valid shape");

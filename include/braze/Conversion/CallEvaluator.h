@@ -33,7 +33,7 @@ public:
     enum class Kind : uint8_t {
       None,
       Tensor,
-      /// A complex or sparse tensor, of which only the shape is described.
+      /// A sparse or quantized tensor, of which only the shape is described.
       Parts,
       Integer,
       Real,

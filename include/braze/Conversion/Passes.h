@@ -9,6 +9,10 @@
 #include "mlir/Pass/Pass.h"
 
 namespace braze {
+/// On an argument or a result: callers know it as a complex tensor, whose parts
+/// lie along its last axis.
+inline constexpr llvm::StringLiteral complexAttrName = "prim.complex";
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "braze/Conversion/Passes.h.inc"

@@ -11,7 +11,7 @@
 extern "C" {
 
 /// Rises whenever saved models come to need more of the runtime.
-inline constexpr int64_t brazeRuntimeVersion = 5;
+inline constexpr int64_t brazeRuntimeVersion = 6;
 
 struct BrazeCall;
 

@@ -22,6 +22,10 @@ enum class DType : uint8_t {
   Float16 = 5,
   Float32 = 6,
   Float64 = 7,
+  /// Only callers and the aten stage have these two. Compiled code sees pairs
+  /// of floats, along one more axis.
+  Complex64 = 9,
+  Complex128 = 10,
   Bool = 11,
   BFloat16 = 15,
 };
@@ -30,12 +34,12 @@ struct DTypeInfo {
   DType dtype;
   /// As NumPy and PyTorch spell it.
   std::string_view name;
-  /// NumPy's letter: `b`, `u`, `i` or `f`.
+  /// NumPy's letter: `b`, `u`, `i`, `f` or `c`.
   char kind;
   int64_t bytes;
 };
 
-inline constexpr std::array<DTypeInfo, 10> allDTypes = {{
+inline constexpr std::array<DTypeInfo, 12> allDTypes = {{
     {DType::Bool, "bool", 'b', 1},
     {DType::UInt8, "uint8", 'u', 1},
     {DType::Int8, "int8", 'i', 1},
@@ -46,6 +50,8 @@ inline constexpr std::array<DTypeInfo, 10> allDTypes = {{
     {DType::BFloat16, "bfloat16", 'f', 2},
     {DType::Float32, "float32", 'f', 4},
     {DType::Float64, "float64", 'f', 8},
+    {DType::Complex64, "complex64", 'c', 8},
+    {DType::Complex128, "complex128", 'c', 16},
 }};
 
 constexpr const DTypeInfo &getInfo(DType dtype) {
@@ -84,6 +90,18 @@ constexpr bool isHalf(DType dtype) {
 
 constexpr bool isByte(DType dtype) {
   return dtype == DType::Int8 || dtype == DType::UInt8;
+}
+
+constexpr bool isComplex(DType dtype) { return getInfo(dtype).kind == 'c'; }
+/// The type of a complex one's parts. Any other is its own.
+constexpr DType getPartType(DType dtype) {
+  if (!isComplex(dtype))
+    return dtype;
+  return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+}
+/// For parts of float32 or float64.
+constexpr DType getComplexType(DType part) {
+  return part == DType::Float64 ? DType::Complex128 : DType::Complex64;
 }
 
 /// The type that arithmetic on `dtype` is done in.

@@ -5,6 +5,7 @@
 #include "ConvolutionCosts.h"
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
+#include "braze/Codegen/Orthogonal.h"
 #include "braze/Dialect/Prim/Transforms/Passes.h"
 #include "braze/Runtime/Driver.h"
 
@@ -36,6 +37,11 @@ public:
     if (op.getName() == findTrueName || op.getName() == exchangesName ||
         (target.isTuned && isTrainedAttention(op)))
       return prim::Fusion::Once;
+    if (target.isTuned && (codegen::isOrthogonal(op) ||
+                           llvm::is_contained(fourierNames, op.getName())))
+      return prim::Fusion::Once;
+    if (target.isTuned && op.getName() == suppressName)
+      return prim::Fusion::Contiguous;
     if (op.getName() == filterGradientName)
       return isDirectFilterGradient(op) ? std::optional(prim::Fusion::Anchor)
                                         : std::nullopt;

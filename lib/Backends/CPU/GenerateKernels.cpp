@@ -5,6 +5,7 @@
 #include "Generators.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Codegen/DeviceModule.h"
+#include "braze/Codegen/Orthogonal.h"
 #include "braze/Codegen/SplitKeys.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -62,6 +63,12 @@ static bool generateAround(ElementEmitter &emitter, CpuFrame &frame,
     generateExchanges(emitter, frame, composite);
   else if (name == findTrueName)
     generateCompaction(emitter, composite);
+  else if (name == suppressName)
+    generateSuppression(emitter, composite);
+  else if (llvm::is_contained(fourierNames, name))
+    generateFourier(emitter, composite, target);
+  else if (composite && codegen::isOrthogonal(composite))
+    codegen::generateOrthogonal(emitter, composite);
   else if (name == firstInOrderName || name == nthInOrderName)
     generateOrdering(emitter, frame, composite);
   else if (composite && isFactorization(composite))

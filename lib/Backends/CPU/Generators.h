@@ -75,6 +75,15 @@ inline constexpr llvm::StringLiteral nthInOrderName = "nth_in_order";
 /// epilogue.
 inline constexpr llvm::StringLiteral findTrueName = "find_true";
 
+/// A rule's composite: for each of some boxes, whether an earlier one that is
+/// kept does not overlap it. That has a last element too, and no epilogue.
+inline constexpr llvm::StringLiteral suppressName = "suppress";
+
+/// A rule's composites: the Fourier transforms of complex rows, from real rows
+/// and to them. They take complex rows as two operands, and give them as pairs.
+/// A last operand has the cosine and the sine of each step of a whole turn.
+inline constexpr llvm::StringLiteral fourierNames[] = {"fft", "rfft", "irfft"};
+
 /// A rule's composite: each line of its first operand, after step `k` has
 /// exchanged element `k` with the one that the second operand names.
 inline constexpr llvm::StringLiteral exchangesName = "exchanges";
@@ -122,6 +131,9 @@ void generateIntegerWinograd(ElementEmitter &emitter, CompositeOp op,
                              const Target &target);
 void generateFilterGradient(ElementEmitter &emitter, CompositeOp op,
                             const Target &target);
+void generateFourier(ElementEmitter &emitter, CompositeOp op,
+                     const Target &target);
+void generateSuppression(ElementEmitter &emitter, CompositeOp op);
 void generateGroupByKey(ElementEmitter &emitter, CompositeOp op);
 void generateSegmentReduce(ElementEmitter &emitter, CompositeOp op,
                            const Target &target);

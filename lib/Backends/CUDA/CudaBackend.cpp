@@ -6,6 +6,7 @@
 #include "Serialization.h"
 #include "braze/Backends/CUDA/Passes.h"
 #include "braze/Codegen/NativeCode.h"
+#include "braze/Codegen/Orthogonal.h"
 
 #include "llvm/Support/Process.h"
 
@@ -39,6 +40,13 @@ public:
   }
 
   std::optional<prim::Fusion> getFusion(prim::CompositeOp op) const override {
+    // A thread takes a whole matrix, which suits only a small one.
+    constexpr int64_t mostSide = 32;
+    if (codegen::isOrthogonal(op) &&
+        llvm::all_of(
+            ArrayRef(prim::typeOf(op.getInputs()[0]).getDims()).drop_front(),
+            [](Size side) { return isKnownAtMost(side, mostSide); }))
+      return prim::Fusion::Once;
     // A kept composite would have only one block for each row.
     for (auto reduce : op.getOps<prim::ReduceOp>())
       if (countParts(reduce) > 1)

@@ -3,6 +3,7 @@
 #include "Generators.h"
 #include "braze/Backends/CUDA/Passes.h"
 #include "braze/Codegen/DeviceModule.h"
+#include "braze/Codegen/Orthogonal.h"
 #include "braze/Support/Diagnostics.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -38,6 +39,8 @@ static bool generateComposite(codegen::ElementEmitter &emitter,
       generateSortedRuns(emitter, frame, op);
     else if (op.getName() == mergeRunsName)
       generateMergedRuns(emitter, frame, op);
+    else if (codegen::isOrthogonal(op))
+      codegen::generateOrthogonal(emitter, op);
     else if (op.getName() == reducedPartsName)
       generateReducedParts(emitter, frame, op);
     else if (op.getName() == codegen::attendedPartsName)

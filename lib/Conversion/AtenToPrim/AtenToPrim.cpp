@@ -1,5 +1,6 @@
 //===- AtenToPrim.cpp - Converts whole functions from aten to prim --------===//
 
+#include "Builder/Complex.h"
 #include "Builder/Text.h"
 #include "Evaluator/Attributes.h"
 #include "braze/Conversion/Passes.h"
@@ -19,10 +20,18 @@ using namespace braze::rules;
 using mlir::func::FuncOp;
 namespace json = llvm::json;
 
+/// The value of a tensor or a number, or the pairs of a complex tensor.
+static Value readWhole(const Object &object) {
+  return Emitter::unwrap(
+      Parameter<ComplexRef>::accepts(object)
+          ? Parameter<ComplexRef>::from(object).getPairs().read()
+          : object.toTensor());
+}
+
 /// Appends the tensors in `object` to `results`, and returns the structure that
 /// holds them, in the form that docs/file-format.md gives. `place` says where
 /// in the result it lies.
-static json::Value flatten(const Object &given, SmallVector<Value> &results,
+static json::Value flatten(const Object &given, std::vector<Object> &results,
                            const std::string &place = "") {
   Object object = given.narrow().mergeNumbers();
   if (object.is<Choice>())
@@ -37,12 +46,13 @@ static json::Value flatten(const Object &given, SmallVector<Value> &results,
     return json::Object{{"constant", nullptr}};
   if (const auto *text = object.get<std::string>())
     return json::Object{{"constant", json::fixUTF8(expectExact(*text))}};
-  if (object.is<TensorRef>() || object.isNumber()) {
-    results.push_back(Emitter::unwrap(object.toTensor()));
+  if (Parameter<Tensor>::accepts(object) ||
+      Parameter<ComplexRef>::accepts(object)) {
+    results.push_back(object);
     return object.isNumber() ? "number" : "tensor";
   }
   const auto *reference = object.get<ContainerRef>();
-  if (!reference || (*reference)->isTensor() ||
+  if (!reference || (*reference)->isTensor() || isComplex(object) ||
       (*reference)->className.starts_with("member of "))
     unsupported("the model returns {}", object.str());
 
@@ -145,8 +155,8 @@ Draft::Draft(FuncOp function, const Resolver &resolver, Attributes &attributes)
     return call.open(path, imported);
   };
   for (mlir::BlockArgument argument : function.getArguments())
-    own.bind(argument,
-             body->addArgument(argument.getType(), argument.getLoc()));
+    own.bind(argument, body->addArgument(toRealType(argument.getType()),
+                                         argument.getLoc()));
   result = own.run(function.front(), {}).front();
   if (!own.hasFailed())
     widened = call.widen(own);
@@ -155,14 +165,16 @@ Draft::Draft(FuncOp function, const Resolver &resolver, Attributes &attributes)
 LogicalResult Draft::finish(StateLowering &state) {
   assert(evaluator);
   Emitter::Scope scope(emitter);
+  std::vector<Object> leaves;
   SmallVector<Value> results;
   json::Value structure = nullptr;
   Writes writes;
   if (!evaluator->hasFailed())
     evaluator->attempt(loc, "prim::Return", [&] {
-      structure = flatten(result, results);
+      structure = flatten(result, leaves);
+      results = llvm::map_to_vector(leaves, readWhole);
       for (const auto &[root, tensor] : evaluator->getRoots())
-        if (Value now = Emitter::unwrap(tensor.toTensor()); now != root)
+        if (Value now = readWhole(tensor); now != root)
           writes.emplace_back(root, now);
     });
   if (!evaluator->hasFailed())
@@ -174,10 +186,17 @@ LogicalResult Draft::finish(StateLowering &state) {
   size_t firstWrite = results.size();
   llvm::append_range(results, llvm::make_second_range(writes));
   mlir::func::ReturnOp::create(emitter, loc, results);
+  for (mlir::BlockArgument argument : function.getArguments())
+    if (isComplex(prim::dtypeOf(argument)))
+      function.setArgAttr(argument.getArgNumber(), complexAttrName,
+                          emitter.getUnitAttr());
   function.eraseBody();
   function.getBody().push_back(body.release());
-  function.setType(emitter.getFunctionType(function.getArgumentTypes(),
+  function.setType(emitter.getFunctionType(function.front().getArgumentTypes(),
                                            ValueRange(results).getTypes()));
+  for (auto [i, leaf] : llvm::enumerate(leaves))
+    if (isComplex(leaf))
+      function.setResultAttr(i, complexAttrName, emitter.getUnitAttr());
   function->removeAttr(aten::defaultDTypeAttrName);
   function->setAttr(prim::resultStructureAttrName,
                     emitter.getStringAttr(llvm::formatv("{0}", structure)));

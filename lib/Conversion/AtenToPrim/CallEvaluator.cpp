@@ -2,7 +2,7 @@
 
 #include "braze/Conversion/CallEvaluator.h"
 
-#include "Builder/Parameters.h"
+#include "Builder/Complex.h"
 #include "Evaluator/Evaluator.h"
 
 #include "mlir/AsmParser/AsmParser.h"
@@ -99,6 +99,14 @@ Result CallEvaluator::Impl::describe(const Object &object) {
     result.strides = tensor->peekStrides();
     result.identity = uintptr_t(tensor->getIdentity());
     result.storage = uintptr_t(&tensor->getCell());
+  } else if (Parameter<ComplexRef>::accepts(object)) {
+    ComplexRef parts = Parameter<ComplexRef>::from(object);
+    result.kind = Result::Kind::Tensor;
+    result.dtype = parts.dtype();
+    result.shape = parts.real.shape();
+    result.strides = parts.peekStrides();
+    result.identity = uintptr_t(parts.real.getIdentity());
+    result.storage = uintptr_t(&parts.real.getCell());
   } else if (container && (*container)->isTensor()) {
     result.kind = Result::Kind::Parts;
     result.shape = Parameter<Shape>::from((*container)->elements[1]);
@@ -149,16 +157,17 @@ Size CallEvaluator::parseSize(const std::string &text) {
 
 Result CallEvaluator::addTensor(const Shape &shape, DType dtype, Role role) {
   Emitter::Scope scope(impl->emitter);
-  Value value =
-      impl->body.addArgument(prim::getTensorType(&impl->context, shape, dtype),
-                             impl->emitter.getUnknownLoc());
+  Value value = impl->body.addArgument(
+      toRealType(prim::getTensorType(&impl->context, shape, dtype)),
+      impl->emitter.getUnknownLoc());
   std::optional<Shape> strides;
   if (role != Role::StridedWeight)
-    strides = contiguousStrides(shape);
+    strides = contiguousStrides(prim::shapeOf(value));
   TensorRef tensor(Emitter::wrap(value), strides);
   if (role != Role::Operand)
     tensor.pin(/*isArgument=*/role == Role::Argument);
-  return impl->describe(tensor);
+  return impl->describe(isComplex(dtype) ? Object(ComplexRef::fromPairs(tensor))
+                                         : tensor);
 }
 
 void CallEvaluator::accept(const Shape &sizes) {

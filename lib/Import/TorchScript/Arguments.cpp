@@ -35,6 +35,8 @@ static std::optional<Input> parseTensor(StringRef text) {
                    .Case("bf16", DType::BFloat16)
                    .Case("f32", DType::Float32)
                    .Case("f64", DType::Float64)
+                   .Case("c64", DType::Complex64)
+                   .Case("c128", DType::Complex128)
                    .Cases({"i1", "bool"}, DType::Bool)
                    .Cases({"ui8", "u8"}, DType::UInt8)
                    .Case("i8", DType::Int8)

@@ -257,6 +257,10 @@ Value Constants::get(const c10::IValue &value, const std::string &path) {
     return getLiteral(builder.getI64IntegerAttr(value.toInt()));
   if (value.isDouble())
     return getLiteral(builder.getF64FloatAttr(value.toDouble()));
+  if (value.isComplexDouble())
+    return call("Complex", getAll({value.toComplexDouble().real(),
+                                   value.toComplexDouble().imag()},
+                                  {}));
   if (value.isString())
     return getLiteral(builder.getStringAttr(value.toStringRef()));
   if (value.isDevice())

@@ -18,6 +18,8 @@ _DTYPES = {
     "bf16": "bfloat16",
     "f32": "float32",
     "f64": "float64",
+    "c64": "complex64",
+    "c128": "complex128",
     "i1": "bool",
     "bool": "bool",
     "ui8": "uint8",

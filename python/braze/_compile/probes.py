@@ -15,7 +15,8 @@ _SCALE = 0.875
 
 def _is_real(tensor: Tensor) -> bool:
     """Whole numbers may be indices, counts or masks, which must stay as they are."""
-    return tensor.is_floating_point() and bool(tensor.frac().nan_to_num().any())
+    parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return parts.is_floating_point() and bool(parts.frac().nan_to_num().any())
 
 
 def scale(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -27,6 +28,8 @@ def nudge(tensors: Sequence[Tensor]) -> list[Tensor]:
     generator = torch.Generator().manual_seed(0)
 
     def move(x: Tensor) -> Tensor:
+        if x.is_complex():
+            return torch.complex(move(x.real), move(x.imag))
         return x.where(torch.rand(x.shape, generator=generator) < 0.5, x.nextafter(x * 2))
 
     return [move(x) if _is_real(x) else x for x in tensors]

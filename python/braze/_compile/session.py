@@ -15,7 +15,7 @@ import numpy as np
 from braze._compile import code_cache, diagnostics
 from braze._compile.source import Source, Weights, WeightSources
 from braze._run import plugins, random_state
-from braze._run.conversion import Array, fetch_array
+from braze._run.conversion import Array, fetch_weight
 from braze._run.placement import Placement
 from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
@@ -71,7 +71,7 @@ def _weights(
             return np.zeros((), np.int64)
         if name not in programs[-1].weights:
             raise InputError(f"the weight '{name}' is missing")
-        return fetch_array(read(programs[-1].weights[name]), name)
+        return fetch_weight(read(programs[-1].weights[name]), name)
 
     return fetch
 

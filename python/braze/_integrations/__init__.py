@@ -8,19 +8,25 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from braze.errors import CaptureError
 
 
-def adapting(caches: Mapping[str, Any]) -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def adapting(caches: Mapping[str, Any]) -> Iterator[None]:
     """A model is captured within this. `caches` are the KV caches among its arguments."""
-    if "transformers.modeling_utils" not in sys.modules and not caches:
-        return contextlib.nullcontext()
-    from braze._integrations import transformers
+    with contextlib.ExitStack() as adapters:
+        if "transformers.modeling_utils" in sys.modules or caches:
+            from braze._integrations import transformers
 
-    return transformers.without_shortcuts(caches.values())
+            adapters.enter_context(transformers.without_shortcuts(caches.values()))
+        if "torchvision.models.detection" in sys.modules:
+            from braze._integrations import torchvision
+
+            adapters.enter_context(torchvision.without_loops())
+        yield
 
 
 def load_language_compiler() -> Any:

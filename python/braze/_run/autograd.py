@@ -48,7 +48,8 @@ def _define_call() -> Any:
 
 
 def _can_have_gradient(tensor: Any) -> bool:
-    return is_torch(tensor) and tensor.is_floating_point() and not tensor.is_inference()
+    is_continuous = is_torch(tensor) and (tensor.is_floating_point() or tensor.is_complex())
+    return is_continuous and not tensor.is_inference()
 
 
 def record_call(inputs: Sequence[Any], written: Iterable[Any], results: Sequence[Any]) -> list[Any]:

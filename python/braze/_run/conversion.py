@@ -83,8 +83,8 @@ def to_array(
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(value, torch.Tensor):
-            if value.is_neg():
-                return _as_copy(to_array(value.resolve_neg(), name))
+            if value.is_neg() or value.is_conj():
+                return _as_copy(to_array(value.resolve_neg().resolve_conj(), name))
             if value.dtype is torch.bfloat16:
                 return share(value.detach().view(torch.int16)).view(_BFLOAT16)
             return share(value.detach() if value.requires_grad else value)
@@ -111,6 +111,12 @@ def fetch_array(value: Any, name: str) -> Array:
         value = value.detach().cpu() if is_torch(value) else _fetch(value, name)
     # PyTorch's own numpy() is quicker, but leaves a tensor unable to be resized.
     return to_array(value, name, np.from_dlpack)
+
+
+def fetch_weight(value: Any, name: str) -> Array:
+    """Compiled code knows a complex weight as pairs of floats."""
+    array = fetch_array(value, name)
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
 def _fetch(value: Any, name: str) -> Any:

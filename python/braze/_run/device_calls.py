@@ -57,9 +57,9 @@ class _PyTorch(_AnyLibrary):
             return super().export(tensor)
         if self._may_copy:
             # The runtime would rearrange it by way of the host.
-            tensor = tensor.resolve_neg().contiguous()
-        elif tensor.is_neg():
-            raise BufferError("it is a negated view; pass its resolve_neg()")
+            tensor = tensor.resolve_neg().resolve_conj().contiguous()
+        elif tensor.is_neg() or tensor.is_conj():
+            raise BufferError("it is a negated or conjugated view; pass its clone()")
         return self._torch.utils.dlpack.to_dlpack(tensor.detach())
 
     def allocate(self, dtype: str, shape: list[int]) -> Any:

@@ -24,6 +24,8 @@ _DTYPES = {
     torch.bfloat16: ("bf16", 15),
     torch.float32: ("f32", 6),
     torch.float64: ("f64", 7),
+    torch.complex64: ("complex<f32>", 9),
+    torch.complex128: ("complex<f64>", 10),
     torch.bool: ("i1", 11),
 }
 CODES: dict[Any, int] = {
@@ -35,8 +37,6 @@ CODES: dict[Any, int] = {
     torch.channels_last: 2,
     torch.channels_last_3d: 3,
     torch.complex32: 8,
-    torch.complex64: 9,
-    torch.complex128: 10,
     torch.qint8: 12,
     torch.quint8: 13,
     torch.qint32: 14,
@@ -75,7 +75,7 @@ def bind_operator(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     return Call(callee, operands, len(schema.returns), writes)
 
 
-def to_constant(value: Any) -> bool | int | float | str | Opaque | None:
+def to_constant(value: Any) -> bool | int | float | complex | str | Opaque | None:
     """As the aten dialect has it, where dtypes are integers and devices are strings."""
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         return CODES.get(value, -1)
@@ -83,7 +83,7 @@ def to_constant(value: Any) -> bool | int | float | str | Opaque | None:
         return str(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return Opaque("an integer of over 64 bits")
-    if value is None or isinstance(value, (int, float, str, Opaque)):
+    if value is None or isinstance(value, (int, float, complex, str, Opaque)):
         return value
     return Opaque(f"a value of type {type(value).__name__}")
 
@@ -157,6 +157,8 @@ class Builder:
         constant = "cpu" if is_gpu else to_constant(value)
         if isinstance(constant, Opaque):
             return self.opaque(constant.description)
+        if isinstance(constant, complex):
+            return self.call("Complex", constant.real, constant.imag)
         if isinstance(constant, float):
             literal = f"0x{struct.pack('>d', constant).hex()} : f64"
         elif isinstance(constant, str):

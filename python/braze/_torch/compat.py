@@ -82,7 +82,6 @@ CAN_TAKE_DATA = aten._has_compatible_shallow_copy_type.default
 """PyTorch asks this before it assigns to a tensor's `data`."""
 EMBEDDING_BAG_WITH_GRADIENT = aten._embedding_bag.default
 READING_A_NUMBER = aten._local_scalar_dense.default, aten.item.default, aten.is_nonzero.default
-FOURIER_TRANSFORMS = aten._fft_r2c.default, aten._fft_c2c.default, aten._fft_c2r.default
 PACK_PADDED_SEQUENCE, PAD_PACKED_SEQUENCE = torch._pack_padded_sequence, torch._pad_packed_sequence
 PACKING_OPERATORS = aten._pack_padded_sequence.default, aten._pad_packed_sequence.default
 DETERMINANTS = aten._linalg_det.default, aten._linalg_slogdet.default

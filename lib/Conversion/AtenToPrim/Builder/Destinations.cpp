@@ -2,7 +2,7 @@
 
 #include "Builder/Destinations.h"
 
-#include "Builder/Parameters.h"
+#include "Builder/Complex.h"
 
 #include <algorithm>
 
@@ -29,6 +29,13 @@ static bool isMaskedFill(std::span<const Object> operands) {
 void rules::requireNoOverlap(std::string_view name,
                              std::span<const Object> operands,
                              int64_t written) {
+  if (Parameter<ComplexRef>::accepts(operands[written])) {
+    std::vector<Object> pairs(operands.begin(), operands.end());
+    for (Object &operand : pairs)
+      if (Parameter<ComplexRef>::accepts(operand))
+        operand = Parameter<ComplexRef>::from(operand).getPairs();
+    return requireNoOverlap(name, pairs, written);
+  }
   const auto *destination = operands[written].get<TensorRef>();
   // PyTorch lets these read from what they write.
   if (!destination ||
@@ -63,7 +70,47 @@ static const TensorRef &getDestination(const Object &target, DType stored) {
   return *destination;
 }
 
+/// Has the complex tensor in `target` stand for another.
+static void rebind(const Object &target, const Object &other) {
+  Container &container = **target.get<ContainerRef>();
+  container.birth.expectChangeable("a tensor's shape");
+  for (bool isImaginary : {false, true})
+    getPart(target, isImaginary)
+        .get<TensorRef>()
+        ->become(*getPart(other, isImaginary).get<TensorRef>());
+  container.elements[1] = (*other.get<ContainerRef>())->elements[1];
+}
+
+/// False unless the target or the result is complex.
+static bool storeComplex(const Object &target, const Object &result,
+                         bool mayResize) {
+  if (!Parameter<ComplexRef>::accepts(target)) {
+    expect(!isComplex(result), "a complex result needs a complex tensor");
+    return false;
+  }
+  ComplexRef destination = Parameter<ComplexRef>::from(target);
+  bool isView =
+      Parameter<ComplexRef>::accepts(result) &&
+      Parameter<ComplexRef>::from(result).real.sharesStorage(destination.real);
+  if (isView && !mayResize) {
+    rebind(target, result);
+    return true;
+  }
+  Complex value = Parameter<Complex>::from(result).to(destination.real.dtype());
+  Shape shape = value.real.shape(), own = destination.real.shape();
+  if (mayResize && shape != own && product(own) == 0)
+    rebind(target, ComplexRef::make(value, contiguousStrides(shape)));
+  else if (mayResize &&
+           !std::ranges::equal(shape, own, std::not_fn(isKnownDifferent)))
+    unsupported("it resizes its `out` tensor");
+  else
+    destination.getPairs().write(matchShape(value.toPairs(), join(own, {2})));
+  return true;
+}
+
 void rules::storeInPlace(const Object &target, const Object &result) {
+  if (storeComplex(target, result, /*mayResize=*/false))
+    return;
   TensorRef source = Parameter<TensorRef>::from(result);
   const TensorRef &destination = getDestination(target, source.dtype());
   if (source.sharesStorage(destination))
@@ -80,6 +127,8 @@ static bool mayEqual(const Shape &wanted, const Shape &given) {
 
 void rules::storeInOut(std::string_view name, bool isPointwise,
                        const Object &target, const Object &result) {
+  if (storeComplex(target, result, /*mayResize=*/true))
+    return;
   TensorRef source = Parameter<TensorRef>::from(result);
   const TensorRef &out = getDestination(target, source.dtype());
   if (source.dtype() != out.dtype()) {

@@ -44,7 +44,7 @@ struct Container {
   void expectCurrent() const;
 
   /// Whether this stands for a tensor that is held in dense, real parts: a dict
-  /// of them, after its "shape", with a class name such as "complex64 tensor".
+  /// of them, after its "shape", with a class name such as "complex tensor".
   bool isTensor() const { return className.ends_with(" tensor"); }
 
   Kind kind;

@@ -63,7 +63,8 @@ bool Parameter<DType>::accepts(const Object &operand) {
 }
 DType Parameter<DType>::from(const Object &operand) {
   int64_t code = Parameter<int64_t>::from(operand);
-  if (std::optional<DType> dtype = dtypeFromCode(code))
+  if (std::optional<DType> dtype = dtypeFromCode(code);
+      dtype && !isComplex(*dtype))
     return *dtype;
   // PyTorch numbers these from complex32 to qint32, with bool among them.
   constexpr int64_t lastComplex = 10, lastQuantized = 14;

@@ -2,6 +2,7 @@
 
 #include "Builder/RuleSet.h"
 
+#include "Builder/Complex.h"
 #include "Builder/Destinations.h"
 
 using namespace braze;
@@ -26,9 +27,10 @@ static std::string functionalName(std::string_view callee,
 static std::span<const Object> dropOuts(std::string_view callee,
                                         std::span<const Object> operands,
                                         std::span<const int64_t> writes) {
-  bool endsInOuts = !writes.empty() && !baseName(callee).ends_with('_') &&
-                    writes[0] == std::ssize(operands) - std::ssize(writes) &&
-                    (writes[0] != 0 || operands[0].is<TensorRef>());
+  bool endsInOuts =
+      !writes.empty() && !baseName(callee).ends_with('_') &&
+      writes[0] == std::ssize(operands) - std::ssize(writes) &&
+      (writes[0] != 0 || operands[0].is<TensorRef>() || isComplex(operands[0]));
   return endsInOuts ? operands.first(writes[0]) : operands;
 }
 
@@ -103,12 +105,16 @@ static Object run(const Rule &rule, std::span<const Object> operands) {
     });
   }
   Object result = rule.apply(operands);
-  if (rule.isPointwise && tensors.empty())
+  if (rule.isPointwise && tensors.empty()) {
+    if (result.is<ContainerRef>())
+      unsupported("it computes with complex numbers that are not in tensors");
     return Scalar(result.toTensor());
+  }
   result.forEachLeaf([&](const Object &leaf) {
     if (const auto *tensor = leaf.get<TensorRef>())
       tensor->inheritStrides(tensors, rule.isPointwise);
   });
+  placeComplex(result);
   return result;
 }
 

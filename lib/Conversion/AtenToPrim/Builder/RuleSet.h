@@ -36,6 +36,8 @@ public:
   static const RuleSet &get();
   /// The rules for calls that are given a `PackedList`.
   static const RuleSet &getForPackedLists();
+  /// The rules for calls that take a complex value, or ask for that dtype.
+  static const RuleSet &getForComplex();
 
   template <typename Function>
   void add(const std::string &name, Function function) {

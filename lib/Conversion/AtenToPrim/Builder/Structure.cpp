@@ -342,23 +342,46 @@ Tensor rules::callOut(std::string_view name, int64_t key, const Tensors &inputs,
       StringRef(name), key, Emitter::unwrap(inputs)));
 }
 
-Tensors
-rules::repeat(Size count, const Tensors &inits,
-              const std::function<Tensors(Size, const Tensors &)> &body) {
+using LoopBody = std::function<Tensors(Size, const Tensors &)>;
+
+static Tensors emitLoop(Size count, const Tensors &inits, const LoopBody &body,
+                        bool mayStop) {
   if (isKnownAtMost(count, 0))
     return inits;
-  Size step = emitter().makeUnknown("t");
+  Size step = emitter().makeUnknown("t"), condition = count - step;
+  Shape symbols{step}, starts{0};
+  if (mayStop) {
+    condition =
+        min(condition, symbols.emplace_back(emitter().makeUnknown("t")));
+    starts.push_back(1);
+  }
   SmallVector<Value> values = Emitter::unwrap(inits);
   std::unique_ptr<Block> block =
       emitter().makeBlock(ValueRange(values).getTypes());
   emitter().within(*block, [&] {
     Tensors next = body(step, Emitter::wrap(block->getArguments()));
+    Shape sizes{step + 1};
+    if (mayStop) {
+      Tensor goesOn = next.back();
+      next.pop_back();
+      sizes.push_back(
+          readCount(reduce(Combine::Max, goesOn, axisRange(0, goesOn.rank()))));
+    }
     prim::YieldOp::create(emitter(), emitter().getLoc(), Emitter::unwrap(next),
-                          Shape{step + 1});
+                          sizes);
   });
   auto loop = prim::LoopOp::create(emitter(), emitter().getLoc(),
-                                   block->getArgumentTypes(), count - step,
-                                   Shape{step}, Shape{0}, values);
+                                   block->getArgumentTypes(), condition,
+                                   symbols, starts, values);
   loop.getBody().push_back(block.release());
   return Emitter::wrap(loop.getResults());
+}
+
+Tensors rules::repeat(Size count, const Tensors &inits, const LoopBody &body) {
+  return emitLoop(count, inits, body, /*mayStop=*/false);
+}
+
+Tensors rules::repeatWhile(Size limit, const Tensors &inits,
+                           const LoopBody &body) {
+  return emitLoop(limit, inits, body, /*mayStop=*/true);
 }

@@ -250,6 +250,10 @@ Tensor callOut(std::string_view name, int64_t key, const Tensors &inputs,
 /// A loop that stays a loop. `body` takes the step and the carried values.
 Tensors repeat(Size count, const Tensors &inits,
                const std::function<Tensors(Size, const Tensors &)> &body);
+/// The same, until `body` gives a last tensor that is false throughout, or for
+/// `limit` steps. That tensor is not carried.
+Tensors repeatWhile(Size limit, const Tensors &inits,
+                    const std::function<Tensors(Size, const Tensors &)> &body);
 
 } // namespace braze::rules
 

@@ -36,6 +36,8 @@ struct TensorRef::View {
   /// Returns the base once the view holds `update`.
   std::function<Tensor(Tensor base, Tensor update)> write;
   bool mayOverlap = false;
+  /// Set by `takeHalf`.
+  std::optional<int64_t> half;
 };
 
 /// The last view of a chain. Tensors share the links that they have in common,
@@ -49,6 +51,28 @@ struct TensorRef::Link {
   ~Link() {
     while (previous.use_count() == 1)
       previous = std::exchange(previous->previous, nullptr);
+  }
+
+  /// The views of the chain that ends in `last`, which comes first, and the
+  /// value of each when the storage holds `stored`, which comes first too.
+  static std::pair<SmallVector<const View *>, Tensors> follow(const Link *last,
+                                                              Tensor stored) {
+    SmallVector<const View *> views;
+    for (const Link *link = last; link; link = link->previous.get())
+      views.push_back(&link->view);
+    Tensors values{stored};
+    for (const View *view : llvm::reverse(views))
+      values.push_back(view->read(values.back()));
+    return {views, values};
+  }
+  /// The storage's value once the view at the end of that chain holds `value`.
+  static Tensor store(const Link *last, Tensor stored, Tensor value) {
+    auto [views, bases] = follow(last, stored);
+    for (const View *view : views) {
+      bases.pop_back();
+      value = view->write(bases.back(), value);
+    }
+    return value;
   }
 
   View view;
@@ -182,18 +206,9 @@ void TensorRef::write(Tensor value) const {
   if (storage.mayOverlap)
     unsupported("it writes to a tensor that may be an expanded one; clone() "
                 "that first");
-  SmallVector<const View *> views;
-  for (Link *link = impl->lastView.get(); link; link = link->previous.get())
-    views.push_back(&link->view);
-  Tensors bases{storage.value};
-  for (const View *view : llvm::reverse(views))
-    bases.push_back(view->read(bases.back()));
-  value = broadcastTo(value.to(dtype()), shape());
-  for (const View *view : views) {
-    bases.pop_back();
-    value = view->write(bases.back(), value);
-  }
-  Speculation::assign(impl->storage, value);
+  Speculation::assign(impl->storage,
+                      Link::store(impl->lastView.get(), storage.value,
+                                  broadcastTo(value.to(dtype()), shape())));
   for (const std::shared_ptr<Fork> &fork : storage.forks)
     fork->written[impl->derivesFrom(fork)] = true;
 }
@@ -355,6 +370,64 @@ TensorRef TensorRef::slice(int64_t axis, Size start, Size length,
              withSize(shape(), axis, length), strides);
   if (strides)
     result.impl->offset = impl->offset + start * (*impl->strides)[axis];
+  return result;
+}
+
+TensorRef TensorRef::takeHalf(int64_t half) const {
+  Shape whole = withSize(shape(), rank() - 1, 1),
+        own(whole.begin(), whole.end() - 1);
+  Index start = withSize(Index(rank(), 0), rank() - 1, half);
+  std::optional<Shape> strides = impl->strides;
+  if (strides)
+    strides->pop_back();
+  TensorRef result =
+      derive({[=](Tensor base) {
+                return rules::reshape(rules::slice(base, -1, half, 1), own);
+              },
+              [=](Tensor base, Tensor update) {
+                return updateSlice(base, rules::reshape(update, whole), start);
+              },
+              /*mayOverlap=*/false, half},
+             own, strides);
+  result.impl->offset = impl->offset + half;
+  result.impl->awaitsStrides = false;
+  result.impl->isPinned = impl->isPinned;
+  return result;
+}
+
+TensorRef TensorRef::pairWith(const TensorRef &other) const {
+  auto stack = [](Tensor first, Tensor second) {
+    return concat({unsqueeze(first, -1), unsqueeze(second, -1)}, -1);
+  };
+  std::shared_ptr<Link> first = impl->lastView, second = other.impl->lastView;
+  if (!sharesStorage(other) || !first || !second) {
+    TensorRef copy(stack(read(), other.read()), std::nullopt);
+    copy.mayAlias(*this);
+    copy.mayAlias(other);
+    return copy;
+  }
+  TensorRef result = alias();
+  result.impl->shape.push_back(2);
+  if (result.impl->strides)
+    result.impl->strides->push_back(1);
+  if (first->view.half == 0 && second->view.half == 1 &&
+      first->previous == second->previous) {
+    result.impl->lastView = first->previous;
+    return result;
+  }
+  View both{
+      [=](Tensor base) {
+        return stack(Link::follow(first.get(), base).second.back(),
+                     Link::follow(second.get(), base).second.back());
+      },
+      [=, own = shape()](Tensor base, Tensor update) {
+        for (auto [half, link] : llvm::enumerate(std::array{first, second}))
+          base = Link::store(
+              link.get(), base,
+              rules::reshape(rules::slice(update, -1, int64_t(half), 1), own));
+        return base;
+      }};
+  result.impl->lastView = std::make_shared<Link>(std::move(both), nullptr);
   return result;
 }
 

@@ -74,6 +74,12 @@ public:
   TensorRef walk(const Shape &shape, const std::vector<Shape> &steps,
                  const Index &origin) const;
 
+  /// Element 0 or 1 along a last axis of size 2.
+  TensorRef takeHalf(int64_t half) const;
+  /// The inverse: this and `other` side by side, along a new last axis. It is a
+  /// view if they share their storage.
+  TensorRef pairWith(const TensorRef &other) const;
+
   // What eager PyTorch would show of the memory. These refuse where that is not
   // known, and make the program need contiguous arguments.
   const Shape &getStrides() const;

@@ -2,6 +2,7 @@
 
 #include "Builder/RuleSet.h"
 #include "Evaluator.h"
+#include "Rules/Complex/ComplexRules.h"
 #include "Rules/Quantized/Quantized.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -62,6 +63,20 @@ static json::Value describe(Size size) {
 
 /// What is known of `object` at compile time. The rest goes into `unknowns`.
 static json::Value describe(const Object &object, Objects &unknowns) {
+  auto describeTensor = [&](const Shape &sizes, DType dtype) {
+    unknowns.push_back(object);
+    json::Array shape;
+    for (Size extent : sizes)
+      shape.push_back(describe(extent));
+    return json::Object{{"tensor", StringRef(getInfo(dtype).name)},
+                        {"shape", std::move(shape)}};
+  };
+  if (const auto *tensor = object.get<TensorRef>())
+    return describeTensor(tensor->shape(), tensor->dtype());
+  if (Parameter<ComplexRef>::accepts(object)) {
+    ComplexRef tensor = Parameter<ComplexRef>::from(object);
+    return describeTensor(tensor.real.shape(), tensor.dtype());
+  }
   if (const auto *container = object.get<ContainerRef>()) {
     json::Array elements;
     for (const Object &element : (*container)->elements)
@@ -82,21 +97,15 @@ static json::Value describe(const Object &object, Objects &unknowns) {
   if (size && size->isConstant())
     return size->getValue();
   expectModelled(object);
-  if (!object.isNumber() && !object.is<TensorRef>())
+  if (!object.isNumber())
     return nullptr;
 
   unknowns.push_back(object);
   if (size)
     return json::Object{
         {size->isKnownNonNegative() ? "size" : "integer", size->str()}};
-  if (const auto *number = object.get<Scalar>())
-    return json::Object{{"number", StringRef(getInfo(number->dtype()).name)}};
-  const TensorRef &tensor = *object.get<TensorRef>();
-  json::Array shape;
-  for (Size extent : tensor.shape())
-    shape.push_back(describe(extent));
-  return json::Object{{"tensor", StringRef(getInfo(tensor.dtype()).name)},
-                      {"shape", std::move(shape)}};
+  return json::Object{
+      {"number", StringRef(getInfo(object.get<Scalar>()->dtype()).name)}};
 }
 
 Objects Evaluator::applyRule(const RuleSet &rules, aten::CallOp op,
@@ -186,7 +195,12 @@ Objects Evaluator::evaluateOnQuantized(aten::CallOp op, const Objects &operands,
 
 Objects Evaluator::evaluateCall(aten::CallOp op, const Objects &operands) {
   constexpr StringRef noRule = "it has no rule";
-  bool hasRule = RuleSet::get().knows(op.getCallee(), getWrites(op));
+  bool isOnComplex =
+      involvesComplex(op.getCallee(), operands) &&
+      RuleSet::getForComplex().knows(op.getCallee(), getWrites(op));
+  const RuleSet &rules =
+      isOnComplex ? RuleSet::getForComplex() : RuleSet::get();
+  bool hasRule = rules.knows(op.getCallee(), getWrites(op));
   bool isOverridden = llvm::is_contained(resolver.overrides, op.getCallee()) ||
                       llvm::is_contained(resolver.overrides, op.getBaseName());
   if (isPoisoned(operands)) {
@@ -208,11 +222,10 @@ Objects Evaluator::evaluateCall(aten::CallOp op, const Objects &operands) {
     return evaluateOnQuantized(op, operands, hasRule);
   std::string refusal;
   try {
-    emitInOrder(emitter, [&] {
-      RuleSet::get().check(op.getCallee(), operands, getWrites(op));
-    });
+    emitInOrder(emitter,
+                [&] { rules.check(op.getCallee(), operands, getWrites(op)); });
     if (hasRule)
-      return applyRule(RuleSet::get(), op, operands);
+      return applyRule(rules, op, operands);
   } catch (const RuleError &error) {
     if (error.kind != RuleError::Kind::Unsupported)
       throw;

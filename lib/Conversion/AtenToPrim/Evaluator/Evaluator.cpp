@@ -2,6 +2,7 @@
 
 #include "Evaluator.h"
 
+#include "Builder/Complex.h"
 #include "braze/Support/Diagnostics.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -10,6 +11,15 @@
 
 using namespace braze;
 using namespace braze::rules;
+
+prim::TensorType rules::toRealType(Type type) {
+  auto tensor = cast<prim::TensorType>(type);
+  if (!isComplex(tensor.getDType()))
+    return tensor;
+  return prim::getTensorType(type.getContext(),
+                             join(tensor.getDims().vec(), {2}),
+                             getPartType(tensor.getDType()));
+}
 
 bool rules::isPoisoned(ArrayRef<Object> objects) {
   bool poisoned = false;
@@ -156,7 +166,8 @@ std::vector<Object> Evaluator::evaluate(Operation &operation) {
       })
       .Case<prim::WeightOp, prim::ConstantOp, prim::RequireOp>(
           [&](Operation *op) {
-            emitter.clone(*op, tensors);
+            for (Value result : emitter.clone(*op, tensors)->getResults())
+              result.setType(toRealType(result.getType()));
             return Objects();
           })
       .Default([](Operation *) -> Objects {
@@ -195,7 +206,9 @@ Object Evaluator::evaluateTensor(aten::TensorOp op) {
     if (op.getFrozen() || input.getDefiningOp<prim::ConstantOp>())
       tensor.protect("a constant, or a weight that shares memory with another");
     tensor.pin(/*isArgument=*/isa<mlir::BlockArgument>(input));
-    root->second = tensor;
+    root->second = isComplex(prim::dtypeOf(op.getInput()))
+                       ? Object(ComplexRef::fromPairs(tensor))
+                       : tensor;
   }
   return root->second;
 }

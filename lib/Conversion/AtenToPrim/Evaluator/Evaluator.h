@@ -137,6 +137,8 @@ private:
   std::optional<Finding> raised;
 };
 
+/// The type itself, or for a complex tensor that of its pairs.
+prim::TensorType toRealType(Type type);
 bool isPoisoned(ArrayRef<Object> objects);
 /// Gives a packed list its elements back, if their number is known.
 void unpackList(const Object &list);

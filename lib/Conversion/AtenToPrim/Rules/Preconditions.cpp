@@ -89,7 +89,7 @@ static void addTypeChecks(RuleSet &rules) {
         "sigmoid_backward", "silu_backward", "softplus_backward", "softshrink",
         "softshrink_backward", "tanh_backward"})
     rules.precondition(name, [](const Rest &all) {
-      // A complex tensor, on its way to a fallback, is not listed.
+      // A complex tensor is not listed.
       if (Tensors tensors = listTensors(all); !tensors.empty())
         expectFloat(full({}, 0, resultType(tensors)));
     });

@@ -10,20 +10,25 @@ namespace braze::rules {
 void addActivationRules(RuleSet &rules);
 void addArithmeticRules(RuleSet &rules);
 void addAttentionRules(RuleSet &rules);
+void addBesselRules(RuleSet &rules);
 void addBitRules(RuleSet &rules);
+void addComplexMakingRules(RuleSet &rules);
 void addConnectionistRules(RuleSet &rules);
 void addContainerRules(RuleSet &rules);
 void addConvolutionRules(RuleSet &rules);
 void addCopyRules(RuleSet &rules);
 void addCreationRules(RuleSet &rules);
+void addDeformableRules(RuleSet &rules);
 void addEinsumRules(RuleSet &rules);
 void addEmbeddingRules(RuleSet &rules);
 void addErrorFunctionRules(RuleSet &rules);
 void addFactorizationRules(RuleSet &rules);
+void addFourierRules(RuleSet &rules);
 void addFusedAttentionRules(RuleSet &rules);
 void addFusedCellRules(RuleSet &rules);
 void addGammaFunctionRules(RuleSet &rules);
 void addGridSamplingRules(RuleSet &rules);
+void addIncompleteGammaRules(RuleSet &rules);
 void addIndexingRules(RuleSet &rules);
 void addInterpolationRules(RuleSet &rules);
 void addJoiningRules(RuleSet &rules);
@@ -31,14 +36,17 @@ void addLinearAlgebraRules(RuleSet &rules);
 void addLogicRules(RuleSet &rules);
 void addLossRules(RuleSet &rules);
 void addLossScalingRules(RuleSet &rules);
+void addMatrixFunctionRules(RuleSet &rules);
 void addMetadataRules(RuleSet &rules);
 void addNormRules(RuleSet &rules);
 void addNormalizationRules(RuleSet &rules);
 void addNumberListRules(RuleSet &rules);
 void addObjectRules(RuleSet &rules);
+void addOrthogonalRules(RuleSet &rules);
 void addPaddingRules(RuleSet &rules);
 void addPatchRules(RuleSet &rules);
 void addPlainCodeRules(RuleSet &rules);
+void addPolynomialRules(RuleSet &rules);
 void addPoolingRules(RuleSet &rules);
 void addPreconditions(RuleSet &rules);
 void addQuantizedLayerRules(RuleSet &rules);
@@ -46,6 +54,7 @@ void addQuantizedTensorRules(RuleSet &rules);
 void addRandomRules(RuleSet &rules);
 void addRecurrentRules(RuleSet &rules);
 void addReductionRules(RuleSet &rules);
+void addRegionRules(RuleSet &rules);
 void addResizingRules(RuleSet &rules);
 void addResolvingRules(RuleSet &rules);
 void addScanRules(RuleSet &rules);
@@ -55,6 +64,7 @@ void addSortingRules(RuleSet &rules);
 void addSparseRules(RuleSet &rules);
 void addStrideRules(RuleSet &rules);
 void addStringRules(RuleSet &rules);
+void addSuppressionRules(RuleSet &rules);
 void addTrainedAttentionRules(RuleSet &rules);
 void addTrainedRecurrentRules(RuleSet &rules);
 void addTrigonometryRules(RuleSet &rules);
@@ -62,6 +72,12 @@ void addViewRules(RuleSet &rules);
 
 // Operators that other families are written in.
 
+/// Runs the rule of an operator on real tensors.
+inline Object callRule(std::string_view name,
+                       const std::vector<Object> &operands) {
+  RuleSet::get().check(name, operands, {});
+  return RuleSet::get().call(name, operands, {});
+}
 /// For steps whose comparisons, too, need more digits than a half has.
 inline Tensor toComputeType(Tensor x) {
   return x.toUnrounded(getComputeType(x.dtype()));
@@ -80,6 +96,14 @@ TensorRef inFormat(Tensor x, std::optional<int64_t> format);
 Tensor signBit(Tensor x);
 Tensor copySign(Tensor magnitude, Tensor sign);
 Tensor sigmoid(Tensor x);
+// These take float32 or float64, and the last two only float64.
+Tensor atan2(Tensor y, Tensor x);
+Tensor hypot(Tensor x, Tensor y);
+Tensor sinh(Tensor x);
+Tensor cosh(Tensor x);
+Tensor erfc(Tensor x);
+Tensor lgamma(Tensor x);
+Tensor digamma(Tensor x);
 Tensor clamp(Tensor x, std::optional<Tensor> low, std::optional<Tensor> high);
 Tensor floorDivide(Tensor lhs, Tensor rhs);
 /// PyTorch takes no axes to mean all of them.
@@ -121,6 +145,11 @@ TensorRef selectView(const TensorRef &x, int64_t axis, Size index);
 TensorRef diagonalView(const TensorRef &x, Size offset, int64_t first,
                        int64_t second);
 Combine parseReduction(const std::string &name);
+/// Windows of `size` along `axis`, each of which runs along a new last axis.
+TensorRef unfold(const TensorRef &x, int64_t axis, Size size, Size step);
+/// `x` with `before` zeros in front along `axis`, and cut or filled up with
+/// zeros to `length`.
+Tensor padTo(Tensor x, int64_t axis, Size length, Size before = 0);
 Tensor stack(const Tensors &parts, int64_t axis);
 Tensor flip(Tensor x, const Axes &axes);
 

@@ -246,6 +246,11 @@ static std::optional<DType> findDType(Type type) {
     return type.isF16() ? DType::Float16 : DType::BFloat16;
   if (type.isF32() || type.isF64())
     return type.isF32() ? DType::Float32 : DType::Float64;
+  if (auto complex = dyn_cast<mlir::ComplexType>(type);
+      complex &&
+      (complex.getElementType().isF32() || complex.getElementType().isF64()))
+    return complex.getElementType().isF32() ? DType::Complex64
+                                            : DType::Complex128;
   auto integer = dyn_cast<mlir::IntegerType>(type);
   if (!integer || integer.isSigned() || integer.getWidth() % 8)
     return std::nullopt;
@@ -268,6 +273,9 @@ Type prim::getElementType(MLIRContext *context, DType dtype) {
     return builder.getF32Type();
   case DType::Float64:
     return builder.getF64Type();
+  case DType::Complex64:
+  case DType::Complex128:
+    return mlir::ComplexType::get(getElementType(context, getPartType(dtype)));
   default:
     return builder.getIntegerType(8 * getInfo(dtype).bytes);
   }

@@ -17,7 +17,15 @@ static LogicalResult verifyFunction(mlir::func::FuncOp function) {
       !llvm::all_of(function.getArgumentTypes(), isTensor) ||
       !llvm::all_of(function.getResultTypes(), isTensor))
     return function.emitError("needs one block, from tensors to tensors");
-  mlir::WalkResult walk = function.front().walk([](Operation *op) {
+  auto isComplexTensor = [](Type type) {
+    auto tensor = dyn_cast<TensorType>(type);
+    return tensor && isComplex(tensor.getDType());
+  };
+  if (llvm::any_of(function.getArgumentTypes(), isComplexTensor))
+    return function.emitError("takes a complex tensor, and not its pairs");
+  mlir::WalkResult walk = function.front().walk([&](Operation *op) {
+    if (llvm::any_of(op->getResultTypes(), isComplexTensor))
+      return mlir::WalkResult(op->emitOpError("gives a complex tensor"));
     if (llvm::isa_and_present<PrimDialect>(op->getDialect()) ||
         isa<mlir::func::ReturnOp>(op))
       return mlir::WalkResult::advance();

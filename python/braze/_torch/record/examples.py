@@ -45,6 +45,9 @@ class Examples:
     def run(self, op: Any, args: Any, kwargs: dict[str, Any], written: Iterable[Tensor]) -> Any:
         for example in written:
             self._copy_storage(example)
+        # A recorded tensor is never conjugated lazily, so the model has not resolved that.
+        if op is compat.aten.view_as_real.default:
+            args = [args[0].resolve_conj()]
         if torch.Tag.nondeterministic_seeded in op.tags:
             # The generator's state is how a model's own seeding shows.
             with torch.random.fork_rng(devices=[]):

@@ -284,6 +284,8 @@ class Recorder:
         return value.value_number if _is_unknown(value) else value
 
     def _to_native(self, value: Any) -> Any:
+        if isinstance(value, complex):
+            return self.evaluator.call("Complex", [value.real, value.imag], [], 1).results[0].handle
         if type(value) is Number and value.handle is None:
             if value.kind is int:
                 return value.size
@@ -343,7 +345,7 @@ class Recorder:
     def _make_tensor(self, result: Result, term: Term, made: _Made, example: Any) -> Tensor:
         real = example if isinstance(example, Tensor) else None
         if result.kind == ResultKind.parts and real is None:
-            self.refuse("it makes a complex or sparse tensor")
+            self.refuse("it makes a sparse tensor")
         dtype = real.dtype if real is not None and result.kind == ResultKind.parts else None
         memory = self._memories.setdefault(result.storage, Memory(made.origin))
         shape = self._read_shape(result, term, real)

@@ -28,12 +28,12 @@ def find_operator(callee: str) -> Any:
     return op if op and compat.is_dispatched(op) else None
 
 
-def _unpack(kind: str, parts: dict[str, Any]) -> torch.Tensor:
-    """A tensor that the compiler holds only as dense, real parts."""
+def _unpack(kind: str, parts: dict[str, Any]) -> Any:
+    """A complex number or a sparse tensor, which the compiler holds only as its parts."""
+    if kind == "complex" and all(type(parts[x]) is float for x in ("real", "imag")):
+        return complex(parts["real"], parts["imag"])
     if any(type(part) in (Value, RecordedTensor) for part in parts.values()):
         raise Refusal(f"it takes a {kind}")
-    if kind.startswith("complex"):
-        return torch.view_as_complex(parts["pairs"])
     if not kind.startswith("sparse"):
         raise Refusal(f"it takes a {kind or 'dict'}")
     indices = torch.stack([parts["rows"], parts["columns"]])

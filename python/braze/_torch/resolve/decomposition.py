@@ -97,8 +97,6 @@ class _DecompositionRecorder(Recorder):
         return self.record(op, args, kwargs)
 
     def record_without_rule(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
-        if op in compat.FOURIER_TRANSFORMS:
-            raise Unsupported(f"{_NEEDS} complex tensors")
         # The innermost operator says most.
         name = compat.find_schema(op).name
         raise Unsupported(reason if reason.startswith(_NEEDS) else f"{_NEEDS} {name} ({reason})")

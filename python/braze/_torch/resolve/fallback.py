@@ -27,6 +27,10 @@ _NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymB
 _NUMBERS |= {int: torch.int64, float: torch.float64, bool: torch.bool}  # type: ignore[dict-item]
 
 
+def _is_complex(unknown: Unknown) -> bool:
+    return str(unknown.get("tensor")).startswith("complex")
+
+
 def _list_written(call: Request) -> list[int]:
     aliases = (each.alias_info for each in call.schema.arguments)
     return [i for i, alias in enumerate(aliases) if alias and alias.is_write]
@@ -115,10 +119,7 @@ def _write_results(
         dense = builder.call("braze::call_out", "", _FETCH, [], shape, dtype)
         if not is_tensor:
             return builder.call("item", dense)
-        if not leaf.is_complex():
-            return dense
-        kind = f"{str(leaf.dtype).removeprefix('torch.')} tensor"
-        return builder.call("prim::CreateObject", kind, ["shape", shape[:-1], "pairs", dense])
+        return builder.call("view_as_complex", dense) if leaf.is_complex() else dense
 
     leaves, tree = tree_flatten(outputs)
     return list(tree.unflatten([fetch(leaf) for leaf in leaves]))
@@ -130,9 +131,7 @@ def _list_tensors_by_operand(call: Request, parameters: list[Value]) -> list[lis
     return [[value for unknown, value in own if "tensor" in unknown] for own in pairs]
 
 
-def _tie_to_operands(
-    call: Request, fakes: FakeOperands, values: list[Any], outputs: list[Any]
-) -> list[Any]:
+def _tie_to_operands(call: Request, fakes: FakeOperands, values: list[Any]) -> list[Any]:
     """PyTorch has worked on copies. This stores what it wrote, and marks the views it gave."""
     schema, builder = call.schema, fakes.builder
     tensors = _list_tensors_by_operand(call, fakes.parameters)
@@ -149,9 +148,7 @@ def _tie_to_operands(
         if alias and alias.is_write:
             results[i] = written[frozenset(alias.before_set)]
         elif alias:
-            for view, example in zip(tree_leaves(results[i]), tree_leaves(outputs[i]), strict=True):
-                if example.is_complex():
-                    view = builder.call("prim::GetAttr", view, "pairs")
+            for view in tree_leaves(results[i]):
                 builder.call("braze::may_alias", view, tensors[0][0])
     return results
 
@@ -168,10 +165,14 @@ class Fallbacks:
         builder = fakes.builder
         outputs, shapes = _predict(call, fakes)
         count = [sum(map(len, shapes))]
-        operands = [schema.name, len(self._calls), fakes.parameters, count, torch.int64]
+        inputs = [
+            builder.call("view_as_real", value) if _is_complex(unknown) else value
+            for unknown, value in zip(call.list_unknowns(), fakes.parameters, strict=True)
+        ]
+        operands = [schema.name, len(self._calls), inputs, count, torch.int64]
         sizes = builder.call("braze::call_out", *operands)
         values = _write_results(builder, outputs, shapes, sizes)
-        results = _tie_to_operands(call, fakes, values, outputs)
+        results = _tie_to_operands(call, fakes, values)
         self._calls.append(call)
         return builder.finish("fallback", results)
 
@@ -185,6 +186,8 @@ class Fallbacks:
             remaining = iter(inputs)
 
             def make(unknown: Unknown) -> Any:
+                if _is_complex(unknown):
+                    return torch.view_as_complex(next(remaining).clone())
                 return next(remaining).clone() if "tensor" in unknown else next(remaining).item()
 
             try:

@@ -50,7 +50,7 @@ static Tensor expOfSquare(Tensor x, double sign) {
                     {1, sign, 1. / 2, sign / 6, 1. / 24, sign / 120});
 }
 
-static Tensor erfc(Tensor x) {
+Tensor rules::erfc(Tensor x) {
   Tensor tail = expOfSquare(x, -1) * scaleComplement(abs(x));
   return where(x < 0, 2 - tail, tail);
 }

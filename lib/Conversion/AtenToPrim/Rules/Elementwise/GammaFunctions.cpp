@@ -16,17 +16,19 @@ using std::numbers::pi;
 /// The asymptotic series are exact to a double from here on.
 static constexpr int asymptoticStart = 10;
 
+/// The Bernoulli numbers B(2), B(4) and so on.
+static constexpr std::array bernoulli{
+    1.0 / 6, -1.0 / 30, 1.0 / 42, -1.0 / 30, 5.0 / 66, -691.0 / 2730, 7.0 / 6};
+
 /// The sum of B(2k) / divisor(k) / x^(2k) over the first Bernoulli numbers.
 static Tensor sumBernoulli(Tensor x, double (*divisor)(int)) {
-  constexpr std::array numbers{1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
-                               5.0 / 66, -691.0 / 2730, 7.0 / 6};
   Tensor total = 0.0, step = 1 / (x * x);
-  for (int k = std::ssize(numbers); k > 0; --k)
-    total = (total + numbers[k - 1] / divisor(k)) * step;
+  for (int k = std::ssize(bernoulli); k > 0; --k)
+    total = (total + bernoulli[k - 1] / divisor(k)) * step;
   return total;
 }
 
-static Tensor lgamma(Tensor x) {
+Tensor rules::lgamma(Tensor x) {
   Tensor z = where(x < 0, -x, x), rising = z;
   for (int i = 1; i < asymptoticStart; ++i)
     rising = rising * (z + i);
@@ -41,7 +43,7 @@ static Tensor lgamma(Tensor x) {
                where(x < -0x1p-70, reflected, y));
 }
 
-static Tensor digamma(Tensor x) {
+Tensor rules::digamma(Tensor x) {
   Tensor z = where(x < 0, 1 - x, x), w = z + asymptoticStart;
   Tensor y = log(w) - 0.5 / w - sumBernoulli(w, [](int k) { return 2.0 * k; });
   for (int i = asymptoticStart - 1; i > 0; --i)
@@ -52,6 +54,55 @@ static Tensor digamma(Tensor x) {
                where(eq(angle, 0), NAN, y - pi * cos(angle) / sin(angle)), y);
 }
 
+/// The sum of (q + k)^-s over every k from 0, for a positive `q`. Euler and
+/// Maclaurin's formula gives all but the first terms.
+static Tensor sumPowers(Tensor s, Tensor q) {
+  constexpr double mostMultiplied = 16;
+  auto invert = [&](Tensor x) {
+    std::optional<double> known = s.asDouble();
+    if (!known || *known != std::round(*known) || *known > mostMultiplied)
+      return power(x, -s);
+    Tensor product = x;
+    for (int i = 1; i < int(*known); ++i)
+      product = product * x;
+    return 1 / product;
+  };
+  Tensor w = q + asymptoticStart, series = 0.0;
+  for (int k = std::ssize(bernoulli); k > 0; --k)
+    series = series * (s + (2 * k - 1)) * (s + 2 * k) / (w * w) +
+             bernoulli[k - 1] / std::tgamma(2 * k + 1);
+  Tensor last = invert(w),
+         total = where(eq(last, 0) & (s > 2), 0,
+                       last * (w / (s - 1) + 0.5 + series * s / w));
+  for (int k = asymptoticStart - 1; k >= 0; --k)
+    total = total + invert(q + k);
+  return total;
+}
+
+static Tensor zeta(Tensor s, Tensor q) {
+  // The negative terms are the difference of two sums of positive ones.
+  Tensor isNegative = q <= 0, fraction = q - floor(q);
+  Tensor negatives =
+      (sumPowers(s, 1 - fraction) - sumPowers(s, 1 - q)) * (1 - abs(s % 2) * 2);
+  Tensor y = sumPowers(s, where(isNegative, fraction, q)) +
+             where(isNegative, where(eq(s, floor(s)), negatives, NAN), 0);
+  y = where(isNegative & eq(fraction, 0), HUGE_VAL, y);
+  return where(eq(s, 1), HUGE_VAL, where(s < 1, NAN, y));
+}
+
+static Tensor polygamma(int64_t order, Tensor x) {
+  expect(order >= 0, "the order cannot be negative");
+  if (order == 0)
+    return digamma(x);
+  if (order > 1)
+    return zeta(double(order + 1), x) *
+           ((order % 2 ? 1 : -1) * std::tgamma(double(order + 1)));
+  Tensor y = sumPowers(2.0, where(x < 0, 1 - x, x)),
+         wave = sin((x - round(x)) * pi);
+  return where(x < 0, pi * pi / (wave * wave) - y,
+               where(eq(x, HUGE_VAL), 0, y));
+}
+
 void rules::addGammaFunctionRules(RuleSet &rules) {
   auto add = [&](const char *name, Tensor (*function)(Tensor)) {
     rules.pointwise(name, Promote::IntToFloat, [=](Tensor x) {
@@ -60,4 +111,16 @@ void rules::addGammaFunctionRules(RuleSet &rules) {
   };
   add("lgamma", lgamma);
   add("digamma", digamma);
+  rules.pointwise("polygamma", Promote::IntToFloat,
+                  [](int64_t order, Tensor x) {
+                    return polygamma(order, x.to(DType::Float64)).to(x.dtype());
+                  });
+  rules.add("polygamma_", [](const TensorRef &x, int64_t order) {
+    expectFloat(x.read());
+    x.write(polygamma(order, x.read().to(DType::Float64)));
+    return x;
+  });
+  rules.pointwise("special_zeta", Promote::IntToFloat, [](Tensor s, Tensor q) {
+    return zeta(s.to(DType::Float64), q.to(DType::Float64)).to(s.dtype());
+  });
 }

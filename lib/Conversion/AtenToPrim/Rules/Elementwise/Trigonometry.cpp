@@ -28,7 +28,7 @@ static Tensor atanOfFraction(Tensor x) {
   return multiplyAdd(x * x * x, polynomial(x * x, series), x);
 }
 
-static Tensor atan2(Tensor y, Tensor x) {
+Tensor rules::atan2(Tensor y, Tensor x) {
   Tensor low = minimum(abs(x), abs(y)), high = maximum(abs(x), abs(y));
   // Two zeros and two infinities have no quotient, but they have an angle.
   Tensor ratio = where(eq(low, high), (high > 0).to(x.dtype()), low / high);
@@ -45,14 +45,14 @@ static Tensor halfExp(Tensor x) {
   return root * 0.5 * root;
 }
 
-static Tensor sinh(Tensor x) {
+Tensor rules::sinh(Tensor x) {
   Tensor grown = expm1(abs(x));
   return copySign(
       where(abs(x) < 20, (grown + grown / (grown + 1)) * 0.5, halfExp(abs(x))),
       x);
 }
 
-static Tensor cosh(Tensor x) {
+Tensor rules::cosh(Tensor x) {
   Tensor grown = exp(abs(x));
   return where(abs(x) < 20, (grown + 1 / grown) * 0.5, halfExp(abs(x)));
 }
@@ -76,7 +76,7 @@ static Tensor atanh(Tensor x) {
   return copySign(log1p(abs(x) * 2 / (1 - abs(x))) * 0.5, x);
 }
 
-static Tensor hypot(Tensor x, Tensor y) {
+Tensor rules::hypot(Tensor x, Tensor y) {
   Tensor low = minimum(abs(x), abs(y)), high = maximum(abs(x), abs(y));
   Tensor ratio = where(eq(high, 0), 0, low / high);
   return where(eq(abs(x), HUGE_VAL) | eq(abs(y), HUGE_VAL), HUGE_VAL,

@@ -27,6 +27,13 @@ static Tensor padWithConstant(Tensor x, const Shape &amounts,
   return updateSlice(broadcastTo(filler, shape), x, starts);
 }
 
+Tensor rules::padTo(Tensor x, int64_t axis, Size length, Size before) {
+  axis = wrapAxis(axis, x.rank());
+  return updateSlice(full(withSize(x.shape(), axis, length), 0, x.dtype()),
+                     slice(x, axis, 0, min(x.size(axis), length - before)),
+                     withSize(Shape(x.rank(), 0), axis, before));
+}
+
 /// Gives the element of an axis that stands at `position`, which may lie
 /// outside it by at most `reach`.
 using Extend = Tensor (*)(Tensor position, Size size, Size reach);

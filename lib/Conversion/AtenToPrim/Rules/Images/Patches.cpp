@@ -22,8 +22,8 @@ static Taps makeTaps(const Shape &image, const Axes &sizes,
 /// Exchanges the windows' axes with the taps'.
 static Axes getPatchOrder() { return {0, 1, 4, 5, 2, 3}; }
 
-static Tensor unfold(Tensor x, const Axes &sizes, const Axes &dilations,
-                     const Axes &padding, const Axes &strides) {
+static Tensor toColumns(Tensor x, const Axes &sizes, const Axes &dilations,
+                        const Axes &padding, const Axes &strides) {
   return withBatch(x, 4, [&](Tensor batch) {
     Taps taps = makeTaps(batch.shape(), sizes, dilations, padding, strides);
     const Shape &n = taps.getShape();
@@ -51,6 +51,6 @@ static Tensor fold(Tensor x, const Shape &image, const Axes &sizes,
 }
 
 void rules::addPatchRules(RuleSet &rules) {
-  rules.add("im2col", unfold);
+  rules.add("im2col", toColumns);
   rules.add("col2im", fold);
 }

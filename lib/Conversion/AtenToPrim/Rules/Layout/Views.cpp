@@ -161,7 +161,7 @@ TensorRef rules::diagonalView(const TensorRef &x, Size offset, int64_t first,
   return x.walk(join(pick(x.shape(), others), {length}), steps, origin);
 }
 
-static TensorRef unfold(const TensorRef &x, int64_t axis, Size size,
+TensorRef rules::unfold(const TensorRef &x, int64_t axis, Size size,
                         Size step) {
   axis = wrapAxis(axis, x.rank());
   Size extent = x.rank() ? x.size(axis) : 1;

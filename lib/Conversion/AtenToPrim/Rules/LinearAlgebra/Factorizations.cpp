@@ -1,6 +1,6 @@
 //===- Factorizations.cpp - LU, Cholesky and linear systems ---------------===//
 
-#include "Rules/Rules.h"
+#include "Rules/LinearAlgebra/Matrices.h"
 
 using namespace braze;
 using namespace braze::rules;
@@ -17,31 +17,6 @@ struct Factors {
 };
 } // namespace
 
-static Shape batchOf(Tensor x) {
-  expect(x.rank() >= 2, "expected a matrix, or a batch of them");
-  expect(isFloat(x.dtype()) && !isHalf(x.dtype()),
-         "expected float32 or float64");
-  return pick(x.shape(), axisRange(0, x.rank() - 2));
-}
-
-static Tensor toSquare(Tensor x) {
-  batchOf(x);
-  return matchSize(x, -1, x.size(-2));
-}
-
-static Tensor rowOf(Tensor x) { return iota(x.shape(), -2); }
-static Tensor columnOf(Tensor x) { return iota(x.shape(), -1); }
-static Tensor flipped(Tensor x) { return transpose(x, -1, -2); }
-static Tensor entry(Tensor x, Size k) {
-  return slice(slice(x, -2, k, 1), -1, k, 1);
-}
-static Tensor identityLike(Tensor x) {
-  return eq(rowOf(x), columnOf(x)).to(x.dtype());
-}
-static Tensor diagonalOf(Tensor x) {
-  return diagonalView(TensorRef(x), 0, -2, -1).read();
-}
-
 static void expectRegular(Tensor info) {
   requireAll(eq(info, 0),
              "a matrix is singular or not positive-definite, from row {} on",
@@ -54,16 +29,6 @@ static Tensor findFailure(Tensor fails) {
   Tensor first =
       reduce(Combine::Min, where(fails, iota(fails.shape(), -1), steps), {-1});
   return where(first < steps, first + 1, 0).to(DType::Int32);
-}
-
-/// Gives two batches of matrices one batch shape.
-static void alignBatches(Tensor &lhs, Tensor &rhs) {
-  expectSameType(lhs, rhs);
-  Shape batch = broadcastShapes(
-      {iota(join(batchOf(lhs), {1})), iota(join(batchOf(rhs), {1}))});
-  batch.pop_back();
-  for (Tensor *x : {&lhs, &rhs})
-    *x = broadcastTo(*x, join(batch, {x->size(-2), x->size(-1)}));
 }
 
 /// The composites here take a step for each row. A back end may work in blocks
@@ -266,29 +231,6 @@ static Tensor solveByCholesky(Tensor b, Tensor factor, bool isUpper) {
   Tensor lower = isUpper ? flipped(factor) : factor;
   return solveTriangular(flipped(lower),
                          solveTriangular(lower, b, false, false), true, false);
-}
-
-static Object withUnknownStrides(Tensor x) {
-  return TensorRef(x, std::nullopt);
-}
-
-template <typename... Ts>
-static Object withUnknownStrides(const std::tuple<Ts...> &results) {
-  return std::apply(
-      [](auto... x) { return Object::tuple({withUnknownStrides(x)...}); },
-      results);
-}
-
-/// LAPACK's results are not row-major, as those of other rules are taken to be.
-template <typename Function>
-static void addColumnMajor(RuleSet &rules, const char *name,
-                           Function function) {
-  [&]<typename Result, typename... Params>(
-      const std::function<Result(Params...)> &) {
-    rules.add(name, [=](Params... operands) {
-      return withUnknownStrides(function(operands...));
-    });
-  }(std::function(function));
 }
 
 static void addLuRules(RuleSet &rules) {

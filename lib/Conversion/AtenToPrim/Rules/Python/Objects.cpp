@@ -1,5 +1,6 @@
 //===- Objects.cpp - The identity and the types of Python values ----------===//
 
+#include "Builder/Complex.h"
 #include "Rules/Rules.h"
 
 #include <algorithm>
@@ -19,6 +20,9 @@ static bool isInAttention() {
 static bool isSame(const Object &lhs, const Object &rhs) {
   if (lhs.is<None>() || rhs.is<None>() || (lhs.is<bool>() && rhs.is<bool>()))
     return lhs.equals(rhs);
+  if (Parameter<ComplexRef>::accepts(lhs) &&
+      Parameter<ComplexRef>::accepts(rhs))
+    return isSame(getPart(lhs, false), getPart(rhs, false));
   if (const auto *x = lhs.get<ContainerRef>(), *y = rhs.get<ContainerRef>();
       x && y) {
     auto isCopy = [](const Container &container) {
@@ -82,7 +86,8 @@ static bool isInstance(const Object &value, const Object &type) {
       return name == (Parameter<bool>::accepts(value)   ? "bool"
                       : Parameter<Size>::accepts(value) ? "int"
                                                         : "float");
-    return (name == "Tensor" && value.is<TensorRef>()) ||
+    return (name == "Tensor" && (value.is<TensorRef>() ||
+                                 (container && (*container)->isTensor()))) ||
            (name == "NoneType" && value.is<None>()) ||
            (name == "tuple" && container &&
             (*container)->kind == Container::Kind::Tuple) ||

@@ -21,6 +21,7 @@ void rules::addResolvingRules(RuleSet &rules) {
     expect(!shape.empty(), "a tensor of rank 0 has no length");
     return shape[0];
   });
+  rules.alias("prim::shape", "size");
   for (const char *name : {"size", "sym_size"})
     rules.add(name, [](const ContainerRef &parts, int64_t axis) {
       Shape shape = getShape(parts);

@@ -38,13 +38,6 @@ Tensor dequantize(Tensor codes, Tensor scale, Tensor zero);
 /// A vector as a tensor that broadcasts along `axis` of `x`.
 Tensor alongAxis(Tensor vector, Tensor x, int64_t axis);
 
-/// Runs the rule of an operator on floats.
-inline Object callRule(std::string_view name,
-                       const std::vector<Object> &operands) {
-  RuleSet::get().check(name, operands, {});
-  return RuleSet::get().call(name, operands, {});
-}
-
 /// Whether the operand is a quantized tensor, or a list that starts with one.
 bool isQuantized(const Object &operand);
 /// Runs an ordinary operator whose first operand is such. None if it is not one

@@ -59,6 +59,19 @@ static void addMedian(RuleSet &rules, const char *name, bool skipsNan) {
   });
 }
 
+/// The least of the most frequent values, where it occurs last.
+static std::tuple<Tensor, Tensor> mode(Tensor x, int64_t axis, bool keepDims) {
+  return pickSorted(x, axis, keepDims, [](Tensor lines) {
+    Tensor sorted = takeAlong(lines, -1, argsort(lines, -1)),
+           place = iota(lines.shape(), -1);
+    Tensor starts = ne(sorted, takeAlong(sorted, -1, maximum(place - 1, 0))),
+           run = place - scan(Combine::Max, where(starts, place, 0), -1);
+    Tensor isLongest = eq(run, reduce(Combine::Max, run, {-1}, true));
+    return reduce(Combine::Min, where(isLongest, place, lines.size(-1) - 1),
+                  {-1}, true);
+  });
+}
+
 using Distinct = std::tuple<Tensor, Tensor, Tensor>;
 
 static Tensor takeRows(Tensor x, Tensor which) {
@@ -167,6 +180,7 @@ void rules::addSortingRules(RuleSet &rules) {
               return argsort(x, axis, isDescending);
             });
   rules.add("topk", topK);
+  rules.add("mode", mode);
   rules.add("kthvalue", [](Tensor x, Size k, int64_t axis, bool keepDims) {
     return pickSorted(x, axis, keepDims, [=](Tensor lines) {
       requireAtMost(1, min(k, lines.size(-1) + 1 - k),

@@ -1,0 +1,258 @@
+//===- Transform.cpp - Fourier transforms along the last axis -------------===//
+//
+// A short transform whose length has only small factors is a composite. A long
+// one is cut into those. Any other is a convolution, by Bluestein's method, and
+// so takes transforms of a length that suits.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Rules/Fourier/Transform.h"
+
+#include "Rules/Rules.h"
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+using namespace braze;
+using namespace braze::rules;
+
+/// The limits of a composite, whose generators count on them.
+constexpr int64_t mostPoints = 2048, mostPrime = 31;
+
+static bool hasSmallFactors(Size length) {
+  int64_t rest = length.getConstant().value_or(0);
+  for (int64_t factor = 2; rest > 1 && factor <= mostPrime; ++factor)
+    while (rest % factor == 0)
+      rest /= factor;
+  return rest == 1;
+}
+
+static bool isShort(Size length) {
+  return hasSmallFactors(length) && length.getValue() <= mostPoints;
+}
+
+/// `exp(2 pi i steps / length)`, or its conjugate.
+static Complex turn(Tensor steps, Size length, DType dtype, bool isInverse) {
+  Tensor share = steps.to(DType::Float64) / length;
+  Tensor angle = (share - round(share)) * (2 * std::numbers::pi);
+  // A fixed table is computed once, and so may take its time.
+  angle = length.isConstant() ? angle : angle.to(dtype);
+  return Complex(cos(angle), isInverse ? sin(angle) : -sin(angle)).to(dtype);
+}
+
+/// `turn` for the products of two counters.
+static Complex turnByBoth(Size rows, Size columns, Size length, DType dtype,
+                          bool isInverse) {
+  return turn(iota({rows, columns}, 0) * iota({rows, columns}, 1), length,
+              dtype, isInverse);
+}
+
+/// Splits the last axis in two.
+static Complex cut(const Complex &x, Size rows, Size columns) {
+  Shape shape = x.real.shape();
+  shape.back() = rows;
+  return x.map(
+      [&](Tensor part) { return reshape(part, join(shape, {columns})); });
+}
+
+static Complex swapAxes(const Complex &x) {
+  return x.map([](Tensor part) { return transpose(part, -1, -2); });
+}
+
+static Complex reshaped(const Complex &x, const Shape &shape) {
+  return x.map([&](Tensor part) { return reshape(part, shape); });
+}
+
+static Complex multiplyDensely(const Complex &x, bool isInverse) {
+  Size length = x.real.size(-1);
+  return matmul(x,
+                turnByBoth(length, length, length, x.real.dtype(), isInverse));
+}
+
+using Step = Complex (*)(const Complex &, bool isInverse);
+
+/// Cooley and Tukey's step, whose two shorter transforms `step` takes.
+static Complex divide(const Complex &x, int64_t most, bool isInverse,
+                      Step step) {
+  int64_t length = x.real.size(-1).getValue(), factor = most;
+  while (length % factor)
+    --factor;
+  Complex y =
+      step(swapAxes(cut(x, factor, length / factor)), isInverse) *
+      turnByBoth(length / factor, factor, length, x.real.dtype(), isInverse);
+  return reshaped(swapAxes(step(swapAxes(y), isInverse)), x.real.shape());
+}
+
+/// What the composites mean: products with small matrices.
+static Complex expand(const Complex &x, bool isInverse) {
+  constexpr int64_t mostDense = 32;
+  return x.real.size(-1).getValue() <= mostDense
+             ? multiplyDensely(x, isInverse)
+             : divide(x, mostDense, isInverse, expand);
+}
+
+static Complex applyToAny(const Complex &x, bool isInverse) {
+  return Complex::fromPairs(transformComplex(x, isInverse));
+}
+
+/// The transform takes the parts as rows, and a table of `turn`.
+static Tensor keep(std::string_view name, Tensors parts, Size length,
+                   bool isInverse,
+                   const std::function<Tensor(const Tensors &)> &body) {
+  Shape batch = parts[0].shape();
+  batch.pop_back();
+  for (Tensor &part : parts)
+    part = reshape(part, {product(batch), part.size(-1)});
+  parts.push_back(
+      turn(iota({length}), length, parts[0].dtype(), true).toPairs());
+  Tensor result = composite(name, parts, body, {{"inverse", {isInverse}}});
+  Shape own = result.shape();
+  return reshape(result, join(batch, Shape(own.begin() + 1, own.end())));
+}
+
+namespace {
+/// Transforms of a length that is known only at run time, and is at least
+/// `least`. The frequencies come in an order of its own, which a convolution
+/// does not mind. So each pass can take its points from the same places.
+class Passes {
+public:
+  explicit Passes(Size least);
+
+  Size getLength() const { return radix * columns; }
+  Complex apply(const Complex &x, bool isInverse) const;
+
+private:
+  /// The passes leave a last factor, which is below `radix`.
+  Complex finish(const Complex &x, bool isInverse) const;
+
+  static constexpr int64_t digitBits = 5, radix = 1 << digitBits;
+
+  Size count, columns, last, rest;
+};
+} // namespace
+
+Passes::Passes(Size least) {
+  Tensor digits = (Tensor(least - 1) >> (iota({12}) + 1) * digitBits) > 0;
+  Tensor passes = maximum(sum(digits.to(DType::Int64), {0}), 1),
+         covered = Tensor(1) << passes * digitBits;
+  count = readCount(passes);
+  rest = readCount(covered >> digitBits) * radix;
+  last = readCount((covered + (least - 1)) / covered);
+  columns = last * floorDiv(rest, radix);
+}
+
+Complex Passes::finish(const Complex &x, bool isInverse) const {
+  Complex columnsLast = swapAxes(cut(x, last, rest));
+  return reshaped(swapAxes(multiplyDensely(columnsLast, isInverse)),
+                  x.real.shape());
+}
+
+Complex Passes::apply(const Complex &given, bool isInverse) const {
+  Complex start = isInverse ? finish(given, true) : given;
+  Tensors end = repeat(
+      count, {start.real, start.imag}, [&](Size step, const Tensors &in) {
+        Complex x(in[0], in[1]);
+        Tensor shift = Tensor(isInverse ? count - 1 - step : step) * digitBits;
+        Shape both{columns, radix};
+        Complex twiddles =
+            turn((iota(both, 0) >> shift << shift) * iota(both, 1), getLength(),
+                 in[0].dtype(), isInverse);
+        x = isInverse
+                ? swapAxes(applyToAny(cut(x, columns, radix) * twiddles, true))
+                : applyToAny(swapAxes(cut(x, radix, columns)), false) *
+                      twiddles;
+        x = reshaped(x, in[0].shape());
+        return Tensors{x.real, x.imag};
+      });
+  return isInverse ? Complex(end[0], end[1]) : finish({end[0], end[1]}, false);
+}
+
+static Complex convolveWithChirp(const Complex &x, bool isInverse) {
+  Size length = x.real.size(-1), least = max(2 * length - 1, 1), whole;
+  std::function<Complex(const Complex &, bool)> apply = applyToAny;
+  if (length.isConstant()) {
+    whole = int64_t(std::bit_ceil(uint64_t(least.getValue())));
+  } else {
+    Passes passes(least);
+    whole = passes.getLength();
+    apply = std::bind_front(&Passes::apply, passes);
+  }
+  auto chirp = [&](Tensor i) {
+    return turn(i * i % (2 * length), 2 * length, x.real.dtype(), isInverse);
+  };
+  Tensor distance = minimum(iota({whole}), whole - iota({whole}));
+  Complex own = chirp(iota({length})),
+          filter = conjugate(chirp(distance)) *
+                   (distance < length).to(x.real.dtype());
+  Complex signal =
+      (x * own).map([&](Tensor part) { return padTo(part, -1, whole); });
+  Complex spectrum = apply(signal, false);
+  spectrum = spectrum * (apply(filter, false) * (1.0 / Tensor(whole)));
+  requireAtMost(length, whole, "the transform is too long");
+  return apply(spectrum, true).map([&](Tensor part) {
+    return slice(part, -1, 0, length);
+  }) * own;
+}
+
+Tensor rules::transformComplex(const Complex &x, bool isInverse) {
+  Size length = x.real.size(-1);
+  if (length == 1 || x.real.numel() == 0)
+    return x.toPairs();
+  if (isShort(length))
+    return keep("fft", {x.real, x.imag}, length, isInverse,
+                [&](const Tensors &in) {
+                  return expand({in[0], in[1]}, isInverse).toPairs();
+                });
+  if (!hasSmallFactors(length))
+    return convolveWithChirp(x, isInverse).toPairs();
+  auto side = int64_t(std::sqrt(double(length.getValue())));
+  return divide(x, std::min(side, mostPoints), isInverse, applyToAny).toPairs();
+}
+
+/// Whether a composite takes the real signal, as half as many complex points.
+static bool hasShortHalf(Size length, Tensor x) {
+  return mod(length, 2) == 0 && length != 2 && x.numel() != 0 &&
+         isShort(floorDiv(length, 2));
+}
+
+/// The first frequency, and a last one at half the rate, are real.
+static Complex clearEnds(const Complex &x, Size length) {
+  Tensor twice = iota(x.real.shape(), -1) * 2;
+  return {x.real, where(eq(twice, 0) | eq(twice, length), 0, x.imag)};
+}
+
+Complex rules::mirror(const Complex &x, Size length) {
+  Size count = x.real.size(-1), others = length - count;
+  auto extend = [&](Tensor part, Tensor source) {
+    return concat({part, flip(slice(source, -1, 1, others), {-1})}, -1);
+  };
+  return others == 0 ? x
+                     : Complex(matchSize(extend(x.real, x.real), -1, length),
+                               matchSize(extend(x.imag, -x.imag), -1, length));
+}
+
+Tensor rules::transformReal(Tensor x) {
+  Size length = x.size(-1);
+  auto viaComplex = [&](Tensor signal, Step step) {
+    Complex half = step(Complex(signal), false).map([&](Tensor part) {
+      return slice(part, -1, 0, floorDiv(length, 2) + 1);
+    });
+    return clearEnds(half, length).toPairs();
+  };
+  if (!hasShortHalf(length, x))
+    return viaComplex(x, applyToAny);
+  return keep("rfft", {x}, length, false,
+              [&](const Tensors &in) { return viaComplex(in[0], expand); });
+}
+
+Tensor rules::transformToReal(const Complex &x, Size length) {
+  auto viaComplex = [&](const Complex &half, Step step) {
+    return step(mirror(clearEnds(half, length), length), true).real;
+  };
+  if (!hasShortHalf(length, x.real))
+    return viaComplex(x, applyToAny);
+  return keep("irfft", {x.real, x.imag}, length, true, [&](const Tensors &in) {
+    return viaComplex({in[0], in[1]}, expand);
+  });
+}
