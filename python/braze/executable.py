@@ -110,6 +110,7 @@ class Method:
         self._is_seeded_by_torch = False
         self._follower: Follower | None = None
         self._places: list[str | None] = self._arguments.get("places", [])
+        self._storage_starters: list[int] = self._arguments.get("storage_starters", [])
         self._run_directly = _runtime.DirectCall(model, number).run
 
     @property
@@ -146,6 +147,12 @@ class Method:
 
     def _compute(self, args: tuple[Any, ...], names: Sequence[str]) -> Sequence[Any]:
         """From the tensors among the arguments to those among the results."""
+        for i in self._storage_starters:
+            if offset := getattr(args[i], "storage_offset", int)():
+                raise InputError(
+                    f"input '{names[i]}' has the storage offset {offset}, but the model was "
+                    "compiled for 0 and depends on it"
+                )
         if self._is_seeded_by_torch and sys.modules.get("torch"):
             self._model.seed_next_call(random_state.draw_state())
         try:

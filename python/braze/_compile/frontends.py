@@ -43,6 +43,28 @@ class Chooser:
     """Whether the model has no other entry point."""
 
     def attempt(self, frontend: Frontend, callee: Any) -> Captured:
+        """Leaves each `Dim.AUTO` free, unless the model or one of its operators needs it fixed."""
+        sizes = self.example.sizes
+        try:
+            return self._attempt_as_is(frontend, callee)
+        except UnsupportedOpError:
+            if not sizes.optional:
+                raise
+        symbols, settled = sorted(sizes.optional), []
+        # No error says which size is at fault, so all are fixed, and then freed one at a time.
+        with sizes.fixing(symbols):
+            self._attempt_as_is(frontend, callee)
+        for i, symbol in enumerate(symbols):
+            try:
+                with sizes.fixing([*settled, *symbols[i + 1 :]]):
+                    self._attempt_as_is(frontend, callee)
+            except UnsupportedOpError:
+                settled.append(symbol)
+        for symbol in settled:
+            sizes.fix(symbol)
+        return self._attempt_as_is(frontend, callee)
+
+    def _attempt_as_is(self, frontend: Frontend, callee: Any) -> Captured:
         sizes = self.example.sizes
         while True:
             try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -125,6 +126,17 @@ class DynamicSizes:
         self._bounds.pop(symbol, None)
         for path, axes in self.axes.items():
             self.axes[path] = {axis: name for axis, name in axes.items() if name != symbol}
+
+    @contextlib.contextmanager
+    def fixing(self, symbols: Iterable[str]) -> Iterator[None]:
+        """Fixes these for a while. Afterwards all sizes are as they were before."""
+        saved = dict(self.axes), set(self.optional), dict(self._bounds)
+        for symbol in symbols:
+            self.fix(symbol)
+        try:
+            yield
+        finally:
+            self.axes, self.optional, self._bounds = saved
 
     def list_ranges(self) -> list[SizeRange]:
         ranges = []

@@ -131,12 +131,12 @@ PackedList PackedList::unbind(const TensorRef &x, int64_t axis) {
           {x}};
 }
 
-PackedList PackedList::split(const TensorRef &x, Size each, int64_t axis) {
+PackedList PackedList::split(const TensorRef &x, Size count, Size each,
+                             int64_t axis) {
   axis = wrapAxis(axis, x.rank());
-  Size size = x.size(axis), count = max(ceilDiv(size, each), 1);
   return {{false, x.dtype(), x.shape(), axis},
           x.read(),
-          minimum((iota({count}) + 1) * each, size),
+          minimum((iota({count}) + 1) * each, x.size(axis)),
           {x}};
 }
 

@@ -42,7 +42,9 @@ public:
   /// `form` has room for the list, which may be packed already.
   static PackedList from(const Object &list, const Form &form);
   static PackedList unbind(const TensorRef &x, int64_t axis);
-  static PackedList split(const TensorRef &x, Size each, int64_t axis);
+  /// `count` parts of `each` elements, or of as many as are left.
+  static PackedList split(const TensorRef &x, Size count, Size each,
+                          int64_t axis);
   /// The elements of two lists, at least one of which is packed.
   static PackedList join(const Object &first, const Object &second);
 

@@ -73,6 +73,7 @@ class _Details:
     written: set[int] = dataclasses.field(default_factory=set)
     """The model's storages that the run may write to."""
     changes: Changes = dataclasses.field(default_factory=dict)
+    storage_starters: set[int] = dataclasses.field(default_factory=set)
 
 
 class _Variation(NamedTuple):
@@ -257,6 +258,7 @@ class _Entry:
 
     def _call_model(self, recorder: ModelRecorder, variation: _Variation) -> tuple[Any, _Details]:
         example, details = self.example, _Details()
+        recorder.storage_starters = details.storage_starters
         reals: Any = [None] * len(self.arguments)
         if recorder.path.plan.is_example:
             with compat.without_modes():
@@ -391,4 +393,6 @@ class _Entry:
             for reorder in orders[: max(example.count_reorderable_keys() - 1, 0)]
         )
         structure = example.demand_order() if is_ordered else example.structure
+        if starters := {i for run in runs for i in run.details.storage_starters}:
+            structure = structure | {"storage_starters": sorted(starters)}
         return structure | {"identities": self.identities} if self.identities else structure

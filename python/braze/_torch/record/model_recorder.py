@@ -23,7 +23,7 @@ from braze._torch.effects.side_effects import SideEffects
 from braze._torch.example import Example
 from braze._torch.locations import Locator, Site, locate_error
 from braze._torch.places import Places, Run
-from braze._torch.record import arithmetic, packed_layers, statements
+from braze._torch.record import arithmetic, packed_layers, splits, statements, storage_offsets
 from braze._torch.record.arithmetic import Number, Origin
 from braze._torch.record.builtin_calls import BuiltinCalls
 from braze._torch.record.decisions import Plan
@@ -46,6 +46,7 @@ from braze.errors import InputError
 
 aten = compat.aten
 _NUMBER_DTYPES: dict[Any, Any] = {bool: torch.bool, int: torch.int64, float: None}
+_REWRITES = splits.REWRITES | storage_offsets.REWRITES
 _MAKE_SPARSE = {sparse.COO: "sparse_coo_tensor", sparse.CSR: "sparse_csr_tensor"}
 
 
@@ -125,6 +126,8 @@ class ModelRecorder(Recorder):
         self.arguments: list[TensorValue] = []
         self.held: dict[Hashable, TensorValue] = {}
         """By the key of its input."""
+        self.storage_starters: set[int] | None = None
+        """The arguments that must start their storage. None if no call would check that."""
         self.left_over: list[TensorValue] = []
         """The tensors from an earlier run that this one has read."""
         self._adopted: dict[int, tuple[Tensor, TensorValue]] = {}
@@ -389,6 +392,8 @@ class ModelRecorder(Recorder):
         # Only a gradient reads the factors, and asking for the layout may cost a guard.
         if op in compat.DETERMINANTS and _is_differentiated(args[0]) and args[0].is_contiguous():
             args = (self.record(aten.transpose.int, (args[0], -1, -2), {}),)
+        if op in _REWRITES and (result := _REWRITES[op](self, *args)) is not NotImplemented:
+            return result
         return self.record(op, args, kwargs)
 
     def run_example(self, op: Any, args: Any, kwargs: Any, written: Sequence[TensorValue]) -> Any:

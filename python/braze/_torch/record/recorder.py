@@ -34,6 +34,7 @@ _SYMBOLIC: dict[type, Any] = {int: torch.SymInt, float: torch.SymFloat, bool: to
 _PLAIN_TYPES = {"int", "float", "bool", "List[int]"}
 _OPAQUE = "it takes a value that Braze does not have"
 _SEQUENCES = list, tuple
+_KNOWN_NAMESPACES = "aten", "prims", "braze", "torchvision"
 NO_EXAMPLE = object()
 
 _running = threading.local()
@@ -544,7 +545,7 @@ class Recorder:
         origin = max((x.origin for x in flatten(values) if _is_unknown(x)), default=Origin.CONSTANT)
         parts = [call.callee, map_operands(self.to_value_number, values)]
         # An operator from elsewhere may draw numbers without saying so.
-        is_foreign = bool(op) and op.namespace not in ("aten", "prims", "braze")
+        is_foreign = bool(op) and op.namespace not in _KNOWN_NAMESPACES
         draws = outcome.draws_random_numbers
         draws |= bool(op) and outcome.falls_back and torch.Tag.nondeterministic_seeded in op.tags
         if is_unique := draws or is_foreign:

@@ -88,6 +88,9 @@ void rules::addStrideRules(RuleSet &rules) {
     expectOwnStorage(x);
     return x.getOffset();
   });
+  // The recorder knows where the argument or weight itself starts.
+  rules.add("braze::offset_in_input",
+            [](const TensorRef &x) { return x.getOffset(); });
   rules.add("is_contiguous", isContiguous);
   for (const char *name : {"stride", "storage_offset", "is_contiguous"})
     rules.alias(std::string("sym_") + name, name);

@@ -97,17 +97,33 @@ static Views splitBySizes(const TensorRef &x, const Shape &sizes,
   return parts;
 }
 
-static Views splitInto(const TensorRef &x, int64_t count, Size each,
-                       int64_t axis) {
-  Shape sizes(count, each);
+/// `count` parts of `each` elements, of which the last has what is left.
+static Object splitInto(const TensorRef &x, Size count, Size each,
+                        int64_t axis) {
+  if (!count.isConstant())
+    return PackedList::split(x, count, each, axis).toObject();
+  Shape sizes(count.getValue(), each);
   sizes.back() = x.size(axis) - each * (count - 1);
-  return splitBySizes(x, sizes, axis);
+  Views parts = splitBySizes(x, sizes, axis);
+  return Object::list({parts.begin(), parts.end()});
 }
 
-static Views split(const TensorRef &x, Size each, int64_t axis) {
-  expect(each != 0 || x.size(axis) == 0, "cannot split into parts of size 0");
-  return splitInto(x, getStatic(max(ceilDiv(x.size(axis), each), 1)), each,
-                   axis);
+static Object split(const TensorRef &x, Size each, int64_t axis) {
+  Size size = x.size(axis);
+  requireAtMost(min(size, 1), each, "cannot split into parts of size {}",
+                {each});
+  return splitInto(x, size == each ? 1 : max(ceilDiv(size, max(each, 1)), 1),
+                   each, axis);
+}
+
+static Object chunk(const TensorRef &x, int64_t most, int64_t axis) {
+  expect(most > 0, "expected at least one chunk");
+  Size size = x.size(axis), each = ceilDiv(size, most);
+  // A multiple of `most` gives all of the chunks, and so does an empty axis.
+  Size count = each * most == size
+                   ? most
+                   : ceilDiv(size, max(each, 1)) + (1 - min(size, 1)) * most;
+  return splitInto(x, count, each, axis);
 }
 
 static TensorRef squeeze(const TensorRef &x, const Axes &axes) {
@@ -278,20 +294,10 @@ static void addSlicingRules(RuleSet &rules) {
   rules.add("narrow", narrow);
   rules.add("diagonal", diagonalView);
   rules.add("unfold", unfold);
-  rules.add("split", [](const TensorRef &x, Size each, int64_t axis) {
-    if (isKnownLess(0, each) &&
-        !max(ceilDiv(x.size(axis), each), 1).isConstant())
-      return PackedList::split(x, each, axis).toObject();
-    Views parts = split(x, each, axis);
-    return Object::list({parts.begin(), parts.end()});
-  });
+  rules.add("split", split);
   rules.add("split", splitBySizes);
   rules.add("split_with_sizes", splitBySizes);
-  rules.add("chunk", [](const TensorRef &x, int64_t count, int64_t axis) {
-    expect(count > 0, "expected at least one chunk");
-    Size each = ceilDiv(x.size(axis), count);
-    return each == 0 ? splitInto(x, count, 0, axis) : split(x, each, axis);
-  });
+  rules.add("chunk", chunk);
   rules.add("unbind", [](const TensorRef &x, int64_t axis) {
     if (!x.size(axis).isConstant())
       return PackedList::unbind(x, axis).toObject();
