@@ -41,7 +41,8 @@ class Weighed(nn.Module):
         for sample, operands in zip(self.samples, self.operands, strict=True):
             for y in sample.run([x.clone() for x in operands]):
                 if y.requires_grad:
-                    loss = loss + (y.flatten() * torch.arange(y.numel()).cos()).sum()
+                    parts = torch.view_as_real(y.resolve_conj()) if y.is_complex() else y
+                    loss = loss + (parts.flatten() * torch.arange(parts.numel()).cos()).sum()
         return loss
 
 

@@ -130,9 +130,12 @@ Outline::Outline(const RootGroup &group,
 void Outline::parameterize(const SizeRanges &ranges) {
   llvm::SmallDenseMap<const Size::Atom *, Size> renamed;
   // The loops in a composite's body bind symbols of their own.
+  llvm::SmallPtrSet<const Size::Atom *, 4> own;
   kernel->walk([&](Operation *op) {
-    for (Size symbol : prim::getBoundSymbols(op))
+    for (Size symbol : prim::getBoundSymbols(op)) {
       renamed[symbol.getAtom()] = symbol;
+      own.insert(symbol.getAtom());
+    }
   });
   Shape parameters;
   mlir::NamedAttrList parameterRanges;
@@ -154,7 +157,14 @@ void Outline::parameterize(const SizeRanges &ranges) {
     return;
 
   // The host computes each long part of a size, so kernels stay short.
-  auto rename = [&](Size size) { return size.substituteNamed(getParameter); };
+  auto rename = [&](Size size) {
+    return size.substituteNamed([&](const Size::Atom *atom) {
+      return llvm::any_of(atom->unknowns,
+                          [&](const auto *x) { return own.contains(x); })
+                 ? std::nullopt
+                 : std::optional(getParameter(atom));
+    });
+  };
   mlir::AttrTypeReplacer replacer;
   replacer.addReplacement([&](prim::TensorType type) {
     return type.withShape(llvm::map_to_vector(type.getDims(), rename));
