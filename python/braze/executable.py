@@ -180,6 +180,7 @@ class Method:
         return Profile(_runtime.Profile(self._model, self._number, arrays))
 
     def _run(self, tensors: Sequence[Any], names: Sequence[str]) -> list[Any]:
+        conversion.expect_copies_current(tensors, names, self._written)
         stays = "device" in self._places or any(map(conversion.is_on_device, tensors))
         if self._has_own_memory and stays:
             may_copy = self._signature.reads_only_values

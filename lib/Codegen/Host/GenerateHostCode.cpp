@@ -6,6 +6,7 @@
 #include "braze/Codegen/Passes.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Runtime/ABI.h"
+#include "braze/Support/SizeTable.h"
 #include "braze/Support/SourceSite.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -178,9 +179,18 @@ LogicalResult EntryGenerator::addLaunch(exec::LaunchOp op) {
   std::optional<Size> tasks = kernel.getTasks(), work = kernel.getWork();
   if (!tasks || !work)
     return kernel.emitOpError("has no code yet");
+  // The square of a long sum would have far more terms, so it gets a name.
+  constexpr size_t mostTerms = 8;
+  Shape given(op.getSizes());
+  for (Size &size : given) {
+    if (size.getTerms().size() > mostTerms) {
+      Val value = evaluate(size);
+      size = size.getTable()->getInteger("(" + size.str() + ")");
+      bind(size, value);
+    }
+  }
   auto forThisLaunch = [&](Size size) {
-    return toWord(
-        prim::substitute(size, kernel.getParameters(), op.getSizes()));
+    return toWord(prim::substitute(size, kernel.getParameters(), given));
   };
 
   SmallVector<Word> words{forThisLaunch(*tasks), forThisLaunch(*work)};

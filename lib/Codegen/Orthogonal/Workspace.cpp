@@ -139,20 +139,23 @@ Workspace::Reflection Workspace::makeReflector(Row v, Row x, Val from,
     });
     return emitter.reduceLanes(kind, all[0]);
   };
-  // In units of the greatest element, no square leaves the type's range.
+  // In units of the greatest element, no square leaves the type's range, and
+  // the reflector of subnormal numbers is as exact as any.
   Val top = foldTail(BinaryKind::Max, [](Val y) { return abs(y); }),
       unit = max(top, abs(head)), isDone = eq(top, 0);
   auto square = [&](Val y) { return (y / unit) * (y / unit); };
-  Val norm = sqrt(foldTail(BinaryKind::Add, square) + square(head)) * unit,
-      image = select(isDone, head, -copySign(norm, head)),
-      divisor = select(isDone, head.like(1), head - image);
+  Val image = -copySign(sqrt(foldTail(BinaryKind::Add, square) + square(head)),
+                        head),
+      divisor = select(isDone, head.like(1), head / unit - image),
+      scale = select(isDone, head.like(1), unit);
   forVectors(from, length, [&](Val i) {
     Val place = measureLanes(i, from);
     set(v, i,
-        select(place > 0, load(x, i) / divisor,
+        select(place > 0, load(x, i) / scale / divisor,
                select(place < 0, zeros, head.like(1))));
   });
-  return {select(isDone, head.like(0), -divisor / image), image};
+  return {select(isDone, head.like(0), -divisor / image),
+          select(isDone, head, image * unit)};
 }
 
 void Workspace::reflect(const Rows &rows, Val first, Row v, Val weight,

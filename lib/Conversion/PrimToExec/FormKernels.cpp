@@ -2,6 +2,7 @@
 
 #include "Fusion.h"
 #include "JoinMaps.h"
+#include "LongSum.h"
 #include "braze/Conversion/Passes.h"
 #include "braze/Dialect/Exec/IR/Exec.h"
 #include "braze/Dialect/Prim/IR/Builder.h"
@@ -137,6 +138,10 @@ void Outline::parameterize(const SizeRanges &ranges) {
       own.insert(symbol.getAtom());
     }
   });
+  Shape dims;
+  for (Value value : llvm::concat<Value>(arguments, results))
+    llvm::append_range(dims, prim::typeOf(value).getDims());
+  std::optional<LongSum> sum = LongSum::find(dims);
   Shape parameters;
   mlir::NamedAttrList parameterRanges;
   auto getParameter = [&](const Size::Atom *atom) {
@@ -146,18 +151,25 @@ void Outline::parameterize(const SizeRanges &ranges) {
     std::string name = "p" + std::to_string(sizes.size());
     entry->second = atom->isNonNegative ? atom->table->getSymbol(name)
                                         : atom->table->getInteger(name);
-    auto [least, most, hint] = ranges.get(sizes.emplace_back(Size::of(atom)));
+    Size size = Size::of(atom);
+    auto [least, most, hint] = ranges.get(
+        sizes.emplace_back(sum && size == sum->name ? sum->total : size));
     if (least.value_or(0) > 0 || most || hint)
       parameterRanges.set(
           name, prim::RangeAttr::get(kernel->getContext(), least, most, hint));
     return parameters.emplace_back(entry->second);
   };
-  kernel->walk([&](Operation *op) { prim::forEachUnknown(op, getParameter); });
+  if (sum)
+    getParameter(sum->name.getAtom());
+  else
+    kernel->walk(
+        [&](Operation *op) { prim::forEachUnknown(op, getParameter); });
   if (sizes.empty())
     return;
 
   // The host computes each long part of a size, so kernels stay short.
   auto rename = [&](Size size) {
+    size = sum ? sum->shorten(size) : size;
     return size.substituteNamed([&](const Size::Atom *atom) {
       return llvm::any_of(atom->unknowns,
                           [&](const auto *x) { return own.contains(x); })

@@ -91,8 +91,8 @@ void Arguments::bind(const Signature &signature, int64_t weights,
     if (checkBytes(spec, input) && signature.needsContiguousInputs &&
         !isContiguous(input))
       refuse(spec, input,
-             " and contiguous, since the model writes to the result of a "
-             "reshape() or contiguous()");
+             " and contiguous, since the model reads its strides, or writes "
+             "to the result of a reshape() or contiguous()");
     words.push_back(place(input, copies[i]));
   }
   for (const DeviceState &tensor : state)

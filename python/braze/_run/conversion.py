@@ -105,6 +105,16 @@ def to_array(
     raise InputError(f"input '{name}' must be a tensor, got {type(value).__name__}")
 
 
+def expect_copies_current(values: Sequence[Any], names: Sequence[str], written: list[int]) -> None:
+    """A lazily conjugated or negated tensor is passed as a copy, which no write would reach."""
+    targets = [values[i] for i in written if is_torch(values[i])]
+    for value, name in zip(values if targets else (), names, strict=False):
+        if is_torch(value) and (value.is_conj() or value.is_neg()):
+            address = value.untyped_storage().data_ptr()
+            if any(x is not value and x.untyped_storage().data_ptr() == address for x in targets):
+                raise InputError(f"input '{name}' shares its memory with one that the model writes")
+
+
 def fetch_array(value: Any, name: str) -> Array:
     """As `to_array`, but for reading only. It copies a tensor that is on a device."""
     if is_on_device(value):

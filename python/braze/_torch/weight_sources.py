@@ -26,6 +26,8 @@ def identify(x: Tensor) -> tuple[Any, ...]:
         x.shape,
         x.stride(),
         x.dtype,
+        x.is_conj(),
+        x.is_neg(),
     )
 
 

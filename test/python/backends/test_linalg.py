@@ -111,4 +111,4 @@ def test_upstream_runs_it(name, is_dynamic):
 
 def test_a_fallback_has_no_such_form():
     with pytest.raises(braze.UnsupportedOpError, match="upstream"):
-        braze.lower(lambda x: torch.linalg.svdvals(x), sample(2, 2), to="linalg", fallback=True)
+        braze.lower(lambda x: torch.linalg.eigvals(x), sample(2, 2), to="linalg", fallback=True)

@@ -132,3 +132,31 @@ def test_attention_over_any_length():
 
     calls = [(sample(2, m, 8), sample(2, n, 8)) for m, n in [(5, 7), (1, 1), (33, 40), (8, 17)]]
     agree(model, *calls, dynamic_shapes=({1: "m"}, {1: "n"}))
+
+
+def chunk_means(x):
+    return torch.stack([part.sum(0) for part in x.chunk(3)])
+
+
+@pytest.mark.parametrize("frontend", ["record", "script"])
+def test_a_dynamic_axis_may_give_fewer_chunks(frontend):
+    calls = [(sample(rows, 2),) for rows in (9, 7, 4, 2, 1, 0)]
+    agree(chunk_means, *calls, dynamic_shapes=[{0: "rows"}], frontend=frontend)
+
+
+def test_the_recorder_makes_a_version_for_each_number_of_parts():
+    def model(x):
+        return sum(part.sum() * i for i, part in enumerate(x.split(4))) + sum(x.unbind(1)).sum()
+
+    calls = [(sample(*shape),) for shape in [(6, 2), (4, 1), (11, 2)]]
+    shapes = [{0: torch.export.Dim("rows", max=12), 1: torch.export.Dim("columns", min=1, max=2)}]
+    agree(model, *calls, dynamic_shapes=shapes)
+
+
+def test_an_automatic_size_settles_where_an_operator_needs_it_fixed():
+    def model(x, weight):
+        return torch.conv2d(x, weight)
+
+    free = dict.fromkeys(range(4), torch.export.Dim.AUTO)
+    calls = [(sample(batch, 2, side, side), sample(3, 2, 3, 3)) for batch, side in ((2, 6), (3, 9))]
+    agree(model, *calls, dynamic_shapes=(free, free))

@@ -80,12 +80,12 @@ def test_gradients_under_autograd():
 
 def test_what_is_unsupported_falls_back_with_a_warning():
     def model(x):
-        return torch.linalg.svdvals(x + 1) * 2
+        return torch.linalg.eigvals(x + 1).abs() * 2
 
     x = sample(3, 3)
     with pytest.raises(braze.UnsupportedOpError):
         through_braze(model)(x)
-    with pytest.warns(UserWarning, match="svd"):
+    with pytest.warns(UserWarning, match="eig"):
         torch.testing.assert_close(torch.compile(model, backend="braze")(x), model(x))
 
 

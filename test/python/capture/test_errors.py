@@ -80,11 +80,11 @@ def test_an_unknown_op_that_cannot_run_is_no_obstacle():
 def test_no_advice_repeats_an_option():
     def explain(**options):
         with pytest.raises(braze.UnsupportedOpError) as raised:
-            braze.compile(torch.special.airy_ai, sample(2), **options)
+            braze.compile(Hidden().eval(), sample(2), **options)
         return str(raised.value).splitlines()[-1]
 
     assert "decompositions=" in explain()
-    given = {torch.ops.aten.special_airy_ai: torch.special.bessel_j0}
+    given = {torch.ops.braze_test.mystery: torch.ops.braze_test.enigma}
     assert explain(decompositions=given) == "Pass fallback=True to run them in PyTorch."
 
 

@@ -109,12 +109,12 @@ def test_the_gradient_drops_what_the_result_has_dropped(attend):
 
 
 def test_a_graph_that_drops_weights_is_never_left_to_pytorch():
-    def attend(q, complex_input):
-        return efficient(q, q, q, dropout_p=0.5)[0], complex_input * 2
+    def attend(q, tiny):
+        return efficient(q, q, q, dropout_p=0.5)[0], tiny.float()
 
     compiled = torch.compile(attend, backend="braze", fullgraph=True)
-    with pytest.raises(braze.InputError, match="complex"):
-        compiled(sample(1, 2, 8, 8), torch.ones(1, dtype=torch.complex64))
+    with pytest.raises(braze.InputError, match="float8"):
+        compiled(sample(1, 2, 8, 8), torch.ones(1, dtype=torch.float8_e5m2))
 
 
 @pytest.mark.parametrize("biases", [0, 2])

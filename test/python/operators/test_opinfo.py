@@ -34,11 +34,11 @@ def test_every_gap_names_an_entry(frontend):
     assert set(opinfo.load_gaps(frontend)) <= set(opinfo.load_database())
 
 
-def test_core_aten_has_rules_but_for_its_complex_operators():
+def test_core_aten_has_rules():
     kinds = operators.classify()
     core = [callee for callee in kinds if torch.Tag.core in find_operator(callee).tags]
     assert len(core) > 150
-    assert {callee for callee in core if kinds[callee] != "rule"} == {"_fft_c2r", "_fft_r2c"}
+    assert {callee for callee in core if kinds[callee] != "rule"} == set()
 
 
 def test_the_page_of_operators_follows_the_rules():

@@ -43,15 +43,10 @@ def test_decomposed_operators_write_and_alias_as_the_originals_do():
 
 def test_a_decomposition_that_fails_is_blamed_on_the_users_operator():
     with pytest.raises(braze.UnsupportedOpError, match="fallback=True") as raised:
-        braze.compile(lambda x: torch.linalg.matrix_rank(x), sample(3, 3), frontend="record")
+        braze.compile(lambda x: torch.linalg.ldl_factor(x), sample(3, 3), frontend="record")
     (op,) = raised.value.ops
-    assert op.name == "aten::linalg_matrix_rank"
+    assert op.name == "aten::linalg_ldl_factor"
     assert op.sites[0].file == __file__
-
-
-def test_complex_tensors_are_refused_by_name():
-    with pytest.raises(braze.UnsupportedOpError, match="complex"):
-        braze.compile(lambda x: torch.fft.rfft(x).abs(), sample(8), frontend="record")
 
 
 @pytest.mark.parametrize("key", [custom.mirror, custom.mirror.default, "resolving::mirror"])
@@ -94,11 +89,11 @@ def test_bad_options(options):
 @pytest.mark.parametrize("device", dict.fromkeys([DEVICE, "sim"]))
 def test_fallbacks_run_between_compiled_parts(device, tmp_path):
     def model(x):
-        return custom.mirror(torch.linalg.eigvalsh(x @ x.t()) * 2).relu()
+        return custom.mirror(torch.linalg.eigvals(x @ x.t()).real * 2).relu()
 
     compiled = agree(model, (sample(3, 4),), (sample(3, 4),), fallback=True, device=device)
     fallbacks = compiled.report().fallbacks
-    assert [each.name for each in fallbacks] == ["aten::_linalg_eigh", "resolving::mirror"]
+    assert [each.name for each in fallbacks] == ["aten::linalg_eig", "resolving::mirror"]
     assert "test_resolver.py" in fallbacks[1].place
     assert "resolving::mirror" in str(compiled.report())
     with pytest.raises(braze.ArtifactError, match="in PyTorch cannot be saved"):
@@ -128,15 +123,15 @@ def test_fallbacks_that_give_lists_and_numbers_in_a_loop():
 @all_frontends
 def test_complex_tensors_pass_between_fallbacks(frontend):
     def model(x):
-        spectrum = torch.fft.rfft(x * 2)
-        return torch.fft.irfft(spectrum * spectrum) + 1, spectrum.abs(), spectrum.real * 3
+        roots = torch.linalg.eigvals(x * 2)
+        return torch.linalg.eigvals(torch.diag(roots * roots)) + 1, roots.abs(), roots.real * 3
 
-    agree(model, (sample(2, 8),), fallback=True, frontend=frontend)
+    agree(model, (sample(4, 4),), fallback=True, frontend=frontend)
 
 
 def test_an_error_in_a_fallback_fails_only_that_call():
     agree(
-        lambda x: torch.linalg.svdvals(x + 0), (torch.eye(2),), (torch.eye(2) / 0,), fallback=True
+        lambda x: torch.histogram(x + 0, 2).hist, (torch.eye(2),), (torch.eye(2) / 0,), fallback=True
     )
 
 

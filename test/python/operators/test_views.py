@@ -106,3 +106,15 @@ def test_a_very_long_chain():
         return x
 
     agree(model, (sample(9),))
+
+
+def test_offsets_into_the_storage_of_an_argument_and_a_weight():
+    weight = sample(12)[2:]
+
+    def model(x):
+        x[1].as_strided((2,), (3,), x[1].storage_offset() - 2).add_(1)
+        return x.as_strided((2, 2), (1, 4), 3) * weight.as_strided((2, 2), (2, 1), 5)
+
+    compiled = agree(model, (sample(3, 4),))
+    with pytest.raises(braze.InputError, match="'x' has the storage offset 4"):
+        compiled(sample(4, 4)[1:])

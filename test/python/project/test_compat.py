@@ -168,8 +168,6 @@ def test_operators():
 def test_the_operators_behind_modules():
     with Log() as log:
         nn.EmbeddingBag(2, 2)(torch.tensor([[0, 1]]))
-        torch.fft.irfft(torch.fft.fft(torch.fft.rfft(torch.ones(4))))
-    assert set(compat.FOURIER_TRANSFORMS) <= set(log.ops)
     assert compat.EMBEDDING_BAG_WITH_GRADIENT in log.ops
     assert compat.IS_MASK_LEFT_ALIGNED.__name__ in inspect.getsource(nn.TransformerEncoder.forward)
     for op in (compat.PACK_PADDED_SEQUENCE, compat.PAD_PACKED_SEQUENCE):

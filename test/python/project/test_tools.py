@@ -162,7 +162,7 @@ def test_braze_run_reports_errors(folder):
 
 class Singular(nn.Module):
     def forward(self, x):
-        return torch.linalg.svdvals(x)
+        return torch.histogram(x, 2).hist
 
 
 def test_braze_compile_reports_errors(folder):

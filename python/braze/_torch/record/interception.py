@@ -179,6 +179,13 @@ def _read_layout(recorder: ModelRecorder, function: Any, tensor: Tensor, dim: An
     return strides if dim is None else strides[dim]
 
 
+@_handles(Tensor.is_conj)
+def _is_conjugated_lazily(recorder: ModelRecorder, _: Any, tensor: Tensor) -> Any:
+    if type(tensor) is RecordedTensor and tensor.is_complex() and locations.find_caller():
+        recorder.refuse("it asks is_conj(), which compiled code cannot tell; use resolve_conj()")
+    return NotImplemented
+
+
 @_handles(*_getters("nbytes"))
 def _count_bytes(recorder: ModelRecorder, _: Any, tensor: Tensor) -> Any:
     recorder.note_untraceable_if_dynamic(tensor)

@@ -57,8 +57,11 @@ static Complex divide(Complex x, Complex y) {
 static Complex invert(const Complex &x) { return divide(fillLike(x, 1), x); }
 
 static Complex exponential(const Complex &x) {
-  Tensor size = exp(x.real);
-  return {size * cos(x.imag), scale(size, sin(x.imag))};
+  // A part may be finite where the modulus is not.
+  Tensor root = exp(x.real * 0.5),
+         angle = where(eq(x.real, -HUGE_VAL) & ~(abs(x.imag) < HUGE_VAL), 0,
+                       x.imag);
+  return {root * cos(angle) * root, scale(root, scale(root, sin(angle)))};
 }
 
 static Complex exponentialLessOne(const Complex &x) {
@@ -82,7 +85,8 @@ static Complex logarithmOfOneMore(const Complex &x) {
 static Complex squareRoot(const Complex &x) {
   Tensor large = sqrt(modulus(x) * 0.5 + abs(x.real) * 0.5),
          small = where(eq(large, 0), 0, abs(x.imag) * 0.5 / large);
-  small = where(eq(abs(x.imag), HUGE_VAL), HUGE_VAL, small);
+  for (Tensor *part : {&large, &small})
+    *part = where(eq(abs(x.imag), HUGE_VAL), HUGE_VAL, *part);
   return {where(x.real < 0, small, large),
           copySign(where(x.real < 0, large, small), x.imag)};
 }

@@ -84,8 +84,9 @@ Tensor Deformation::sample(Tensor x, Tensor offsets, Tensor mask) const {
                     iota(shape, 3 + axis) * dilations[axis]);
     Tensor low = floor(place), pixel = low + side,
            isInside = (pixel >= 0) & (pixel < input[2 + axis]);
-    return std::tuple{unsqueeze(where(isInside, pixel, 0).to(DType::Int64), -1),
-                      side ? place - low : 1 - (place - low), isInside};
+    return std::tuple{
+        unsqueeze(where(isInside, pixel, 0).to(DType::Int64), -1),
+        where(isInside, side ? place - low : 1 - (place - low), 0), isInside};
   };
   Tensor total = 0.0;
   for (int corner = 0; corner < 4; ++corner) {

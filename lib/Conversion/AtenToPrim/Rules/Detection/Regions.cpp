@@ -50,7 +50,7 @@ static Size findMost(Tensor counts) {
 
 /// Each sample takes two taps. With a `ratio` that is not positive, a bin has a
 /// sample for each of its pixels, and the taps that it has no use for repeat
-/// its last.
+/// its last, and share that one's weight.
 static Taps sampleBins(const Regions &regions, int axis, Size size, Size bins,
                        int64_t ratio, bool isAligned) {
   double shift = isAligned ? 0.5 : 0;
@@ -68,11 +68,12 @@ static Taps sampleBins(const Regions &regions, int axis, Size size, Size bins,
   Tensor sample = minimum(countAlong(2), count - 1),
          place = spread(start) + countAlong(1) * spread(step) +
                  (sample + 0.5) * spread(step) / count;
-  Tensor isInside = (countAlong(2) < count) & ~((place < -1) | (place > size)),
+  Tensor isInside = (count > 0) & ~((place < -1) | (place > size)),
          held = clamp(place, 0, size - 1), low = floor(held),
          isSecond = eq(iota(shape, 3), 1);
   Tensor pixel = minimum(where(isSecond, low + 1, low), size - 1),
-         weight = where(isSecond, held - low, 1 - (held - low)) / count;
+         weight = where(isSecond, held - low, 1 - (held - low)) / count /
+                  where(eq(sample, count - 1), shape[2] - sample, 1);
   Shape flat{shape[0], bins, shape[2] * 2};
   return {
       reshape(where(isInside & eq(low, low), pixel, 0).to(DType::Int64), flat),

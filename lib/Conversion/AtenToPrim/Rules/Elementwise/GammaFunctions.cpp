@@ -87,7 +87,7 @@ static Tensor zeta(Tensor s, Tensor q) {
   Tensor y = sumPowers(s, where(isNegative, fraction, q)) +
              where(isNegative, where(eq(s, floor(s)), negatives, NAN), 0);
   y = where(isNegative & eq(fraction, 0), HUGE_VAL, y);
-  return where(eq(s, 1), HUGE_VAL, where(s < 1, NAN, y));
+  return where(eq(s, 1), HUGE_VAL, where((s < 1) | eq(q, HUGE_VAL), NAN, y));
 }
 
 static Tensor polygamma(int64_t order, Tensor x) {

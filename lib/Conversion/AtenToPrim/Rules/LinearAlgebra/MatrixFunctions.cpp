@@ -33,7 +33,28 @@ static Tensor pseudoInvert(Tensor a, std::optional<Tensor> absolute,
   return flipped(found.rebuild(invertAbove(found.values, least)));
 }
 
-/// Every driver takes the singular values. They differ in what they report.
+/// Unlike the singular values, this does not depend on the columns' scales.
+static Tensor solveByQr(Tensor a, Tensor b) {
+  bool isTall = isKnownAtMost(a.size(-1), a.size(-2));
+  if (!isTall && !isKnownAtMost(a.size(-2), a.size(-1)))
+    unsupported("the driver 'gels' needs to know which side is the longer");
+  alignBatches(a, b);
+  Object factors =
+      callRule("linalg_qr", {isTall ? a : flipped(a), std::string("reduced")});
+  Tensor q = factors.getSequence()->front().toTensor(),
+         r = factors.getSequence()->back().toTensor();
+  requireAll(ne(diagonalOf(r), 0),
+             "the driver 'gels' needs a matrix of full rank");
+  auto solve = [&](Tensor triangle, Tensor side) {
+    return callRule("linalg_solve_triangular",
+                    {triangle, side, isTall, true, false})
+        .toTensor();
+  };
+  return isTall ? solve(r, matmul(flipped(q), b))
+                : matmul(q, solve(flipped(r), b));
+}
+
+/// The other drivers take the singular values, and differ in what they report.
 static std::tuple<Tensor, Tensor, Tensor, Tensor>
 solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
                   const std::optional<std::string> &given) {
@@ -51,21 +72,29 @@ solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
   expectSameType(a, b);
   b = matchSize(b, -2, a.size(-2));
 
-  Spectrum found = decomposeSingular(a, Vectors::Reduced);
-  // A negative share stands for half of the type's precision, as in LAPACK.
-  Tensor cutoff = needsFullRank ? 0.0
-                  : !share      ? getNoise(a)
-                  : *share < 0  ? getEpsilon(a.dtype()) / 2
-                                : *share;
-  Tensor least = findGreatest(found.values) * cutoff,
-         rank = sum((found.values > least).to(DType::Int64), {-1}),
-         isFull = eq(rank, found.values.size(-1)),
-         none = full({0}, 0, a.dtype());
-  if (needsFullRank)
-    requireAll(isFull, "the driver 'gels' needs a matrix of full rank");
-  Tensor x = matmul(flipped(found.right),
-                    matmul(flipped(found.left), b) *
-                        unsqueeze(invertAbove(found.values, least), -1));
+  Tensor none = full({0}, 0, a.dtype()), values = none, x = none,
+         rank = none.to(DType::Int64), isFull = true;
+  if (needsFullRank) {
+    x = solveByQr(a, b);
+  } else {
+    Spectrum found = decomposeSingular(a, Vectors::Reduced);
+    values = found.values;
+    // A negative share stands for half of the type's precision, as in LAPACK.
+    Tensor cutoff = !share       ? getNoise(a)
+                    : *share < 0 ? getEpsilon(a.dtype()) / 2
+                                 : *share;
+    Tensor least = findGreatest(values) * cutoff;
+    if (share && !givesValues)
+      requireAll((values > least) |
+                     (values <= findGreatest(values) * getNoise(a)),
+                 "rcond drops more than rounding errors, where the driver "
+                 "'gelsy' has an answer of its own; use 'gelsd'");
+    rank = sum((values > least).to(DType::Int64), {-1});
+    isFull = eq(rank, values.size(-1));
+    x = matmul(flipped(found.right),
+               matmul(flipped(found.left), b) *
+                   unsqueeze(invertAbove(values, least), -1));
+  }
 
   // The residuals are empty unless the matrices are tall and of full rank.
   Tensor residuals = none;
@@ -73,10 +102,8 @@ solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
     Tensor gaps = matmul(a, x) - b, isTall = Tensor(a.size(-2)) > a.size(-1);
     residuals = sum(gaps * gaps, {-2});
     if (batch.empty())
-      residuals =
-          slice(residuals, 0, 0,
-                min(readCount(needsFullRank ? isTall : isTall & isFull), 1) *
-                    residuals.size(0));
+      residuals = slice(residuals, 0, 0,
+                        min(readCount(isTall & isFull), 1) * residuals.size(0));
     else
       requireAll(isTall & isFull,
                  "for a batch, this driver was compiled for tall matrices of "
@@ -84,9 +111,7 @@ solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
   }
   Shape solution = x.shape();
   solution.resize(solution.size() - isVector);
-  return {reshape(x, solution), residuals,
-          needsFullRank ? none.to(DType::Int64) : rank,
-          givesValues ? found.values : none};
+  return {reshape(x, solution), residuals, rank, givesValues ? values : none};
 }
 
 /// Taylor's series of a matrix that is halved until it is small, and then

@@ -68,13 +68,14 @@ static Reflectors findReflectors(Tensor rows) {
                tail = where(columnOf(x) > k, x, 0);
         Tensor top = reduce(Combine::Max, abs(tail), {2}, true),
                unit = maximum(top, abs(head)), isDone = eq(top, 0);
-        Tensor scaled = where(columnOf(x) < k, 0, x / unit);
-        Tensor image =
-            where(isDone, head,
-                  -copySign(sqrt(dotRows(scaled, scaled)) * unit, head));
-        Tensor weight = where(isDone, 0, (image - head) / image),
+        // In these units no square overflows, and subnormals lose nothing.
+        Tensor scaled = where(columnOf(x) < k, 0, x / unit),
+               norm = copySign(sqrt(dotRows(scaled, scaled)), head),
+               divisor = head / unit + norm;
+        Tensor image = where(isDone, head, -norm * unit),
+               weight = where(isDone, 0, divisor / norm),
                v = where(eq(columnOf(x), k), 1,
-                         tail / where(isDone, 1, head - image));
+                         where(isDone, 0, tail / unit / divisor));
         Tensor own = where(columnOf(x) > k, v,
                            where(eq(columnOf(x), k), image, x)),
                later = in[0] - v * (dotRows(in[0], v) * weight);
