@@ -17,7 +17,7 @@ from braze._run import conversion, device_calls
 from braze._run.containers import split
 from braze._run.pytrees import child_path
 from braze._torch import fast_paths
-from braze._torch.dithering import Dithering
+from braze._torch.dithering import CODE_NOISE, FLOAT_NOISE, Dithering
 from braze._torch.effects.reachable import Reachable
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.places import OnHost
@@ -41,7 +41,7 @@ _COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1, "int8": 2
 _MOST_ERROR_RATIO = 3
 # A made-up input may fall on a tie or a threshold, where rounding changes a few elements at will.
 _MOST_WRONG_SHARE = 0.1
-# Noise may leave a result of a few codes as it is, several times over.
+# Noise may leave a result of a few codes, or an order, as it is, several times over.
 _MOST_DITHERED_RUNS = 16
 # However sensitive a model is, noise excuses no more than this share of a result.
 _MOST_NOISE = 0.25
@@ -225,14 +225,18 @@ class Verifier:
 
         @functools.cache
         def rerun(seed: int | None) -> list[Results]:
-            return _run_eagerly(entry, calls, Widening() if seed is None else Dithering(seed))
+            noise = CODE_NOISE if self._has_codes else FLOAT_NOISE
+            mode = Widening() if seed is None else Dithering(seed, noise)
+            return _run_eagerly(entry, calls, mode)
 
         def is_rounding(ours: Any, theirs: Any, i: int, k: int) -> bool:
             def find(seed: int | None) -> Any:
                 other = rerun(seed)[i : i + 1]
                 return other[0][k][1] if other and len(other[0]) == len(expected[i]) else None
 
-            seeds = range(_MOST_DITHERED_RUNS * self._has_codes)
+            # A detector's labels follow the order of its scores.
+            is_coarse = getattr(theirs, "dtype", None) in (torch.float32, torch.int64)
+            seeds = range(_MOST_DITHERED_RUNS * (self._has_codes or is_coarse))
             return (self._has_halves and _is_as_precise(ours, theirs, find(None))) or any(
                 _is_within_noise(ours, theirs, find(seed)) for seed in seeds
             )

@@ -1,4 +1,4 @@
-"""Runs a model with slight noise, which shows how much its rounding to codes can change."""
+"""Runs a model with slight noise, which shows how much rounding can change its results."""
 
 from __future__ import annotations
 
@@ -8,20 +8,23 @@ import torch
 
 from braze._torch import compat
 
-# Up to half a step of the greatest 8-bit code.
-_AMPLITUDE = 2**-8
+CODE_NOISE = 2**-8
+"""Half a step of the greatest 8-bit code."""
+FLOAT_NOISE = 2**-18
+"""What another order of a long sum changes in float32."""
 
 
 class Dithering(compat.DispatchMode):
     """Within this, each new tensor of floats is moved at random."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, amplitude: float) -> None:
         super().__init__()
+        self._amplitude = amplitude
         self._generator = torch.Generator().manual_seed(seed)
 
     def _move(self, value: torch.Tensor) -> torch.Tensor:
         noise = torch.rand(value.shape, generator=self._generator).to(value) * 2 - 1
-        return value * (1 + _AMPLITUDE * noise)
+        return value * (1 + self._amplitude * noise)
 
     def convert(self, value: Any) -> Any:
         if type(value) is not torch.Tensor or not value.is_floating_point() or value.is_sparse:

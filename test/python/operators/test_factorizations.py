@@ -31,10 +31,12 @@ def test_factors_of_hard_matrices(shape):
 def test_vectors_stay_orthogonal_where_residuals_become_subnormal():
     def model(a):
         u, _, vh = linalg.svd(a)
-        return [x.mT @ x for x in (linalg.qr(a).Q, u, vh, linalg.eigh(a)[1])]
+        return torch.stack([linalg.qr(a).Q, u, vh, linalg.eigh(a)[1]])
 
-    rising = torch.arange(64.0 * 64).view(64, 64)
-    agree(model, (torch.ones(64, 64),), (rising / 1000,), (sample(64, 64) * 1e-42,))
+    compiled = braze.compile(model, sample(64, 64), device=DEVICE, verify=False)
+    for a in torch.ones(64, 64), torch.arange(4096).view(64, 64) / 1000, sample(64, 64) * 1e-42:
+        bases = compiled(a)
+        assert (bases.mT @ bases - torch.eye(64)).abs().max() < 1e-4
 
 
 def test_dynamic_sizes():

@@ -59,14 +59,12 @@ def _copy(recorder: ModelRecorder, *args: Any) -> Any:
 
 
 def _scatter(recorder: ModelRecorder, x: Tensor, source: Tensor, *layout: Any) -> Any:
-    """PyTorch writes into a copy of the whole storage, where `x` keeps its place."""
+    """A copy of a whole input that starts its storage is that storage, as far as it is known."""
     if not (found := _find_input(recorder, x)) or found[1] or recorder.to_value(x) is not found[0]:
         return NotImplemented
     whole = recorder.record(aten.as_strided.default, (x, x.shape, x.stride()), {})
-    result = recorder.record(aten.clone.default, (whole,), {})
-    view = recorder.record(aten.as_strided.default, (result, *layout), {})
-    recorder.record(aten.copy_.default, (view, source), {})
-    return result
+    copy = recorder.record(aten.clone.default, (whole,), {})
+    return recorder.record(aten.as_strided_scatter.default, (copy, source, *layout), {})
 
 
 REWRITES: dict[Any, Callable[..., Any]] = {

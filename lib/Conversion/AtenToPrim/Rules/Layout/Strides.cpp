@@ -40,6 +40,18 @@ static TensorRef asStrided(const TensorRef &x, const Shape &shape,
                      offset ? *offset : x.getOffset());
 }
 
+/// PyTorch writes into a copy of the whole storage, where `x` keeps its place.
+static TensorRef scatterStrided(const TensorRef &x, Tensor source,
+                                const Shape &shape, const Shape &strides,
+                                std::optional<Size> offset) {
+  // This refuses what `x` itself could not be viewed as.
+  asStrided(x, shape, strides, offset);
+  TensorRef copy(x.getMemory().read(), Shape{1});
+  stridedView(copy, shape, strides, offset.value_or(x.getOffset()))
+      .write(matchShape(source, shape).to(x.dtype()));
+  return stridedView(copy, x.shape(), x.getStrides(), x.getOffset());
+}
+
 static bool isContiguous(const TensorRef &x, std::optional<int64_t> format) {
   if (format.value_or(0) != 0)
     unsupported("it asks about a format other than the contiguous one");
@@ -77,6 +89,7 @@ void rules::addStrideRules(RuleSet &rules) {
                std::optional<Size> offset) {
               return asStrided(x, shape, strides, offset).read();
             });
+  rules.add("as_strided_scatter", scatterStrided);
   rules.add("resize_", resize);
 
   rules.add("stride", [](const TensorRef &x) { return x.getStrides(); });
