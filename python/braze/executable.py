@@ -314,7 +314,9 @@ class Executable(Method):
         state = state_dicts.expand(state)
         matches = self._model.match_keys(list(map(str, state)), bool(strict))
         # Of tied weights, the last counts, as in PyTorch.
-        self._model.load_weights({name: conversion.fetch_weight(state[k], k) for k, name in matches})
+        self._model.load_weights(
+            {name: conversion.fetch_weight(state[k], k) for k, name in matches}
+        )
         if self._follower:
             self._follower.skip_changes()
         known = dict(matches if self._model.keys is None else self._model.keys)

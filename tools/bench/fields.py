@@ -1,4 +1,4 @@
-"""Times the operators of audio, detection and science beside eager, and a detector beside ONNX Runtime.
+"""Times FFTs, factorizations and detection beside eager PyTorch, and SSDLite beside ONNX Runtime.
 
     python tools/bench/fields.py [--only rfft nms]
 
@@ -68,7 +68,7 @@ def _make_detector() -> torch.nn.Module:
     for norm in (x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)):
         norm.momentum = 1.0
     model.head.train()(list(model.backbone.train()(randn(4, 3, 320, 320)).values()))
-    return model.eval()  # type: ignore[no-any-return]
+    return model.eval()
 
 
 def _to_onnx_runtime(model: torch.nn.Module, example: tuple[Any, ...]) -> Callable[..., Any]:

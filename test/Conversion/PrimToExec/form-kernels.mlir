@@ -49,3 +49,16 @@ func.func @messages(%x: !prim.tensor<[n], f32>, %i: !prim.tensor<[e], i64>) -> !
   %1 = prim.scatter by add %zeros[%i], %0 : (!prim.tensor<[n], f32>, !prim.tensor<[e], f32>, !prim.tensor<[e], i64>) -> !prim.tensor<[n], f32>
   return %1 : !prim.tensor<[n], f32>
 }
+
+// -----
+
+// A long sum is one parameter, where no term of it is needed alone.
+// CHECK-LABEL: @long_sum
+// CHECK: exec.dispatch @map_0 <[a+b+c+d+e+f+g+h+i]>
+// CHECK: exec.kernel @map_0 <[p0]>
+// CHECK: prim.unary exp %{{.*}} : !prim.tensor<[2*p0+1], f32>
+!long = !prim.tensor<[2*(a+b+c+d+e+f+g+h+i)+1], f32>
+func.func @long_sum(%x: !long) -> !long {
+  %0 = prim.unary exp %x : !long
+  return %0 : !long
+}

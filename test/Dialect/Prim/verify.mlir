@@ -47,3 +47,18 @@ func.func @f() {
   }
   return
 }
+
+// -----
+
+// expected-error @+1 {{takes a complex tensor, and not its pairs}}
+func.func @f(%x: !prim.tensor<[2], complex<f32>>) {
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{gives a complex tensor}}
+  %0 = prim.weight "w" : !prim.tensor<[2], complex<f32>>
+  return
+}

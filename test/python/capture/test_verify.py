@@ -28,6 +28,22 @@ def test_tolerances_can_be_given():
         verify({"tolerance": 1})
 
 
+def test_an_order_that_rounding_decides_is_no_fault():
+    def rank(x):
+        return torch.arange(40.0)[(x * 0.3).argsort()]
+
+    x = torch.arange(40.0) + 0.5
+    x[21] = x[20] * (1 + 2e-7)
+
+    def verify(shift):
+        nudged = {torch.ops.aten.mul.Tensor: lambda y, k: y * k - shift * (y == x[21].item())}
+        return braze.compile(rank, x, decompositions=nudged).report().verification
+
+    assert verify(1e-5).startswith("yes")
+    with pytest.raises(braze.VerificationError, match="on the example inputs"):
+        verify(2.0)
+
+
 def test_other_values_show_what_the_example_hides():
     x = torch.tensor([0.5, 1.5])
     frozen = {torch.ops.aten.floor: lambda y: y - 0.5}

@@ -131,7 +131,10 @@ def test_complex_tensors_pass_between_fallbacks(frontend):
 
 def test_an_error_in_a_fallback_fails_only_that_call():
     agree(
-        lambda x: torch.histogram(x + 0, 2).hist, (torch.eye(2),), (torch.eye(2) / 0,), fallback=True
+        lambda x: torch.histogram(x + 0, 2).hist,
+        (torch.eye(2),),
+        (torch.eye(2) / 0,),
+        fallback=True,
     )
 
 
