@@ -50,7 +50,8 @@ class Chooser:
         except UnsupportedOpError:
             if not sizes.optional:
                 raise
-        symbols, settled = sorted(sizes.optional), []
+        symbols = sorted(sizes.optional)
+        settled: list[str] = []
         # No error says which size is at fault, so all are fixed, and then freed one at a time.
         with sizes.fixing(symbols):
             self._attempt_as_is(frontend, callee)

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchvision.models.detection import roi_heads
-from torchvision.ops import boxes as box_ops
+from torchvision.models.detection import roi_heads  # type: ignore[import-untyped]
+from torchvision.ops import boxes as box_ops  # type: ignore[import-untyped]
 
 
 def _copy(function: Any) -> Any:

@@ -6,7 +6,7 @@ import functools
 import importlib
 import operator
 import sys
-from collections.abc import Callable, Sequence, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np

@@ -41,16 +41,16 @@ public:
 
   template <typename Function>
   void add(const std::string &name, Function function) {
-    rules[name].push_back(
-        makeRule(function, std::nullopt, decltype(std::function(function))()));
+    rules[name].push_back(makeRule(std::move(function), std::nullopt,
+                                   decltype(std::function(function))()));
   }
 
   /// As `add`, for a function of each element. Given only numbers, it gives a
   /// number, and so serves TorchScript's scalar arithmetic too.
   template <typename Function>
   void pointwise(const std::string &name, Promote promote, Function function) {
-    rules[name].push_back(
-        makeRule(function, promote, decltype(std::function(function))()));
+    rules[name].push_back(makeRule(std::move(function), promote,
+                                   decltype(std::function(function))()));
   }
 
   /// Adds a check of the operands that it accepts, for every overload and form
