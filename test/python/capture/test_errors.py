@@ -57,7 +57,7 @@ def test_every_unknown_op_is_named_with_its_line_and_module(frontend, is_saved, 
 
 class UsesLibrary(nn.Module):
     def forward(self, x):
-        return torch.norm(x, p="nuc", dim=[1, 2])
+        return torch.norm(x * 1j, p="nuc", dim=[1, 2])
 
 
 @both_frontends

@@ -20,7 +20,7 @@ LAYERS = [
     ("generation",),
     ("_compile.code_cache", "_compile.progress", "_compile.session"),
     ("_torch.compat",),
-    ("_torch", "_integrations.transformers"),
+    ("_torch", "_integrations.torchvision", "_integrations.transformers"),
     ("_torch.record",),
     ("_torch.fx", "_torch.resolve", "_torch.torchscript"),
     ("_compile", "_torch.train"),
@@ -30,6 +30,7 @@ LAYERS = [
 ]
 # These imports happen within a function, when PyTorch is known to be loaded.
 LATE_IMPORTS = {
+    ("_integrations", "_integrations.torchvision"),
     ("_integrations", "_integrations.transformers"),
     ("_integrations", "_integrations.language.compiling"),
     ("executable", "generation"),

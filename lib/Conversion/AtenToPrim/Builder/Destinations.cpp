@@ -127,6 +127,11 @@ static bool mayEqual(const Shape &wanted, const Shape &given) {
 
 void rules::storeInOut(std::string_view name, bool isPointwise,
                        const Object &target, const Object &result) {
+  if (Parameter<ComplexRef>::accepts(target) && name != "braze::store" &&
+      !(isComplex(result) &&
+        Parameter<Complex>::from(result).real.dtype() ==
+            Parameter<ComplexRef>::from(target).real.dtype()))
+    unsupported("its complex `out` tensor has another type than its result");
   if (storeComplex(target, result, /*mayResize=*/true))
     return;
   TensorRef source = Parameter<TensorRef>::from(result);

@@ -151,6 +151,9 @@ static Object applyByParts(std::string_view name, const Partwise &how,
   DType wanted = at ? getDType(operands[*at]) : DType::Complex64;
   if (at)
     operands[*at] = int64_t(getPartType(wanted));
+  if (!at && how.data.size() > 1 && how.data[0] == 0 &&
+      operands[0].is<TensorRef>())
+    unsupported("it puts complex values into a real tensor");
   if (name == "scatter" && operands.back().str() == "multiply")
     unsupported("it multiplies complex elements");
   auto apply = [&](bool isImaginary) {
