@@ -107,7 +107,7 @@ TEST_F(FileFormatTest, RefusesAModelForALaterRuntimeWithBothVersions) {
   artifact.runtimeVersion = 99;
   artifact.write(path);
   EXPECT_TRUE(getRefusal().ends_with("it needs version 99 of the runtime, and "
-                                     "this is version 5; upgrade Braze"));
+                                     "this is version 6; upgrade Braze"));
 }
 
 TEST_F(FileFormatTest, RefusesCodeForAnotherProcessor) {
