@@ -183,7 +183,9 @@ def test_writes_through_diagonals_and_strides():
 
     agree(model, (sample(3, 4),))
     with pytest.raises(braze.UnsupportedOpError, match="storage"):
-        braze.compile(lambda x: x.as_strided((2,), (1,), 1), sample(4), fallback=True)
+        braze.compile(
+            lambda x: x.as_strided((2,), (1,), 1), sample(4), fallback=True, frontend="trace"
+        )
 
 
 BAD_DATA = {
