@@ -75,6 +75,7 @@ _VALUES: dict[str, Callable[[list[int]], Tensor]] = {
         xlogy""": lambda shape: torch.rand(shape) * 3 + 0.1,
         """argwhere logical_and logical_not logical_or logical_xor
         nonzero""": lambda shape: torch.randn(shape).relu(),
+        "matrix_exp": lambda shape: torch.randn(shape) * 4 / math.sqrt(shape[-1]),
         "unique unique_consecutive": lambda shape: torch.randint(1000, shape).float(),
     }.items()
     for name in names.split()

@@ -1,5 +1,6 @@
 """Special functions, far beyond the small operands that OpInfo has."""
 
+import pytest
 import torch
 from agreement import DEVICE, INF, NAN
 from torch import special
@@ -22,3 +23,19 @@ def test_special_functions_over_their_range():
     x = torch.cat([torch.logspace(-5, 2.5, 40), torch.tensor([0, -0.7, -9.5, NAN, INF])]).double()
     compiled = braze.compile(model, x, device=DEVICE, verify=False)
     torch.testing.assert_close(compiled(x), model(x), rtol=1e-6, atol=1e-12, equal_nan=True)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 1e-6), (torch.float64, 1e-7)])
+def test_incomplete_gamma_and_zeta_keep_their_digits(dtype, rtol):
+    def model(a, x, near, s, negative):
+        tails = [f(a, y) for f in (torch.igamma, torch.igammac) for y in (x, near)]
+        return [*tails, special.zeta(s, x), special.zeta(s.ceil(), negative)]
+
+    a, x = torch.logspace(-3, 4, 36)[:, None], torch.logspace(-6, 5, 45)
+    near = a + a.sqrt() * torch.linspace(-3, 3, 45)
+    args = [
+        y.to(dtype) for y in (a, x, near, 1 + a.clamp(0.01, 30), torch.linspace(-20.3, -0.3, 45))
+    ]
+    actual = braze.compile(model, tuple(args), device=DEVICE, verify=False)(*args)
+    expected = [y.to(dtype) for y in model(*(y.double() for y in args))]
+    torch.testing.assert_close(actual, expected, rtol=rtol, atol=1e-30, equal_nan=True)

@@ -55,36 +55,39 @@ Tensor rules::digamma(Tensor x) {
 }
 
 /// The sum of (q + k)^-s over every k from 0, for a positive `q`. Euler and
-/// Maclaurin's formula gives all but the first terms.
-static Tensor sumPowers(Tensor s, Tensor q) {
+/// Maclaurin's formula gives all but the first terms. A sum that `isCoarse` has
+/// only the digits that float32 needs.
+static Tensor sumPowers(Tensor s, Tensor q, bool isCoarse) {
   constexpr double mostMultiplied = 16;
+  int terms = isCoarse ? asymptoticStart / 2 : asymptoticStart;
   auto invert = [&](Tensor x) {
     std::optional<double> known = s.asDouble();
     if (!known || *known != std::round(*known) || *known > mostMultiplied)
-      return power(x, -s);
+      return isCoarse ? where(eq(x, 1), 1, exp(log(x) * -s)) : power(x, -s);
     Tensor product = x;
     for (int i = 1; i < int(*known); ++i)
       product = product * x;
     return 1 / product;
   };
-  Tensor w = q + asymptoticStart, series = 0.0;
+  Tensor w = q + terms, series = 0.0;
   for (int k = std::ssize(bernoulli); k > 0; --k)
     series = series * (s + (2 * k - 1)) * (s + 2 * k) / (w * w) +
              bernoulli[k - 1] / std::tgamma(2 * k + 1);
   Tensor last = invert(w),
          total = where(eq(last, 0) & (s > 2), 0,
                        last * (w / (s - 1) + 0.5 + series * s / w));
-  for (int k = asymptoticStart - 1; k >= 0; --k)
+  for (int k = terms - 1; k >= 0; --k)
     total = total + invert(q + k);
   return total;
 }
 
-static Tensor zeta(Tensor s, Tensor q) {
+static Tensor zeta(Tensor s, Tensor q, bool isCoarse) {
+  auto sumFrom = [&](Tensor start) { return sumPowers(s, start, isCoarse); };
   // The negative terms are the difference of two sums of positive ones.
   Tensor isNegative = q <= 0, fraction = q - floor(q);
-  Tensor negatives =
-      (sumPowers(s, 1 - fraction) - sumPowers(s, 1 - q)) * (1 - abs(s % 2) * 2);
-  Tensor y = sumPowers(s, where(isNegative, fraction, q)) +
+  Tensor negatives = (sumFrom(1 - fraction) - sumFrom(1 - q)) *
+                     (1 - (s - floor(s / 2) * 2) * 2);
+  Tensor y = sumFrom(where(isNegative, fraction, q)) +
              where(isNegative, where(eq(s, floor(s)), negatives, NAN), 0);
   y = where(isNegative & eq(fraction, 0), HUGE_VAL, y);
   return where(eq(s, 1), HUGE_VAL, where((s < 1) | eq(q, HUGE_VAL), NAN, y));
@@ -95,9 +98,9 @@ static Tensor polygamma(int64_t order, Tensor x) {
   if (order == 0)
     return digamma(x);
   if (order > 1)
-    return zeta(double(order + 1), x) *
+    return zeta(double(order + 1), x, /*isCoarse=*/false) *
            ((order % 2 ? 1 : -1) * std::tgamma(double(order + 1)));
-  Tensor y = sumPowers(2.0, where(x < 0, 1 - x, x)),
+  Tensor y = sumPowers(2.0, where(x < 0, 1 - x, x), /*isCoarse=*/false),
          wave = sin((x - round(x)) * pi);
   return where(x < 0, pi * pi / (wave * wave) - y,
                where(eq(x, HUGE_VAL), 0, y));
@@ -121,6 +124,8 @@ void rules::addGammaFunctionRules(RuleSet &rules) {
     return x;
   });
   rules.pointwise("special_zeta", Promote::IntToFloat, [](Tensor s, Tensor q) {
-    return zeta(s.to(DType::Float64), q.to(DType::Float64)).to(s.dtype());
+    return zeta(s.to(DType::Float64), q.to(DType::Float64),
+                s.dtype() != DType::Float64)
+        .to(s.dtype());
   });
 }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 using namespace braze;
 using namespace braze::rules;
@@ -11,27 +12,40 @@ using namespace braze::rules;
 /// From here on the iterations are slow, and one term of an expansion is exact.
 constexpr double largeShape = 1e6;
 
-/// The smaller tail, over `x^a exp(-x) / gamma(a)`. It is a power series where
-/// `isLower`, and else a continued fraction by Lentz's method.
-static Tensor iterate(Tensor a, Tensor x, Tensor isLower) {
+/// From here on no tail is left, and the iterations would overflow.
+constexpr double largeArgument = 1e30;
+
+/// The smaller tail, over `x^a exp(-x) / gamma(a)`. It is `a` times that as a
+/// power series where `isLower`, and else a continued fraction. Both follow
+/// recurrences of a numerator and a denominator, so a round divides only once.
+static Tensor iterate(Tensor a, Tensor x, Tensor isLower, double precision) {
   constexpr int unrolled = 8, mostRounds = 4096;
-  Tensor first = 1 / where(isLower, a, x + 1 - a);
+  // A round starts from a numerator of 0 and a denominator of 1, and so finds
+  // what to add to the total. It is given the pair before those.
   auto advance = [&](Size round, const Tensors &in) {
-    Tensor total = in[0], term = in[1], ratio = in[2], change = 0.0;
+    Tensor above = 0.0, below = 1.0, lastAbove = in[1], lastBelow = in[2];
     for (int i = 1; i <= unrolled; ++i) {
       Tensor k = Tensor(round * unrolled + i).to(DType::Float64),
-             above = k * (a - k), below = x + 1 - a + k * 2;
-      term = where(isLower, term * x, 1) /
-             where(isLower, a + k, above * term + below);
-      ratio = below + above / ratio;
-      change = where(isLower, term, total * (term * ratio - 1));
-      total = total + change;
+             ofLast = where(isLower, x, k * (a - k)),
+             ofThis = where(isLower, a + k, x + 1 - a + k * 2),
+             term = ofLast * lastAbove, next = multiplyAdd(ofThis, above, term);
+      lastAbove = where(isLower, term, std::exchange(above, next));
+      next = multiplyAdd(ofThis, below, ofLast * lastBelow);
+      lastBelow = where(isLower, 0, std::exchange(below, next));
     }
-    return Tensors{total, term, ratio, abs(change) > abs(total) * 0x1p-50};
+    Tensor scale = 1 / below, change = above * scale, total = in[0] + change;
+    lastAbove = (lastAbove - change * lastBelow) * scale;
+    lastBelow = lastBelow * scale;
+    return Tensors{total, lastAbove, lastBelow,
+                   abs(lastAbove) >
+                       abs(total * where(isLower, 1, lastBelow)) * precision};
   };
-  return repeatWhile(
-      mostRounds, {first, first, full(first.shape(), HUGE_VAL, DType::Float64)},
-      advance)[0];
+  Tensor first = 1 / (x + 1 - a);
+  return repeatWhile(mostRounds,
+                     {where(isLower, 1, first),
+                      where(isLower, 1, -first * first),
+                      where(isLower, 0, first)},
+                     advance)[0];
 }
 
 /// Temme's uniform expansion.
@@ -50,12 +64,13 @@ static Tensor expandUniformly(Tensor a, Tensor x, bool isUpper) {
   return erfc(distance * sqrt(a * 0.5) * sign) * 0.5 + correction * sign;
 }
 
-static Tensor integrate(Tensor a, Tensor x, bool isUpper) {
-  Tensor isOrdinary = (a > 0) & (a < largeShape) & (x > 0) & (x < HUGE_VAL),
+static Tensor integrate(Tensor a, Tensor x, bool isUpper, double precision) {
+  Tensor isOrdinary =
+             (a > 0) & (a < largeShape) & (x > 0) & (x < largeArgument),
          isLower = x < a + 1;
   Tensor tail = iterate(where(isOrdinary, a, 1), where(isOrdinary, x, 0),
-                        isLower | ~isOrdinary) *
-                exp(a * log(x) - x - lgamma(a));
+                        isLower | ~isOrdinary, precision) *
+                exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
   Tensor y = where(a < largeShape, where(eq(isLower, isUpper), 1 - tail, tail),
                    expandUniformly(a, x, isUpper));
   Tensor isEmpty = eq(x, 0) | eq(a, HUGE_VAL),
@@ -69,8 +84,11 @@ void rules::addIncompleteGammaRules(RuleSet &rules) {
     rules.pointwise(isUpper ? "igammac" : "igamma", Promote::Common,
                     [=](Tensor a, Tensor x) {
                       expectFloat(a);
+                      // Many more small terms may follow the last one.
+                      double precision =
+                          a.dtype() == DType::Float64 ? 0x1p-56 : 0x1p-30;
                       return integrate(a.to(DType::Float64),
-                                       x.to(DType::Float64), isUpper)
+                                       x.to(DType::Float64), isUpper, precision)
                           .to(a.dtype());
                     });
 }
