@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from braze._compile import probes
+from braze._compile import probes, rounding
 from braze._compile.capture import Entry
 from braze._run import conversion, device_calls
 from braze._run.containers import split
 from braze._run.pytrees import child_path
 from braze._torch import fast_paths
-from braze._torch.dithering import CODE_NOISE, FLOAT_NOISE, Dithering
+from braze._torch.dithering import CodeDithering, Dithering
 from braze._torch.effects.reachable import Reachable
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.places import OnHost
@@ -37,15 +37,10 @@ from braze.executable import Executable
 _DEFAULT_TOLERANCE = 1e-3
 # Where a model rounds to fewer digits, one flipped rounding is enough to differ in the last.
 _COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1, "int8": 2e-2}
-# How many times PyTorch's own rounding error the compiled model's may be.
-_MOST_ERROR_RATIO = 3
 # A made-up input may fall on a tie or a threshold, where rounding changes a few elements at will.
 _MOST_WRONG_SHARE = 0.1
 # Noise may leave a result of a few codes, or an order, as it is, several times over.
 _MOST_DITHERED_RUNS = 16
-# However sensitive a model is, noise excuses no more than this share of a result.
-_MOST_NOISE = 0.25
-_NORMS = Tensor.norm, Tensor.max
 # The median row of a language model with quantized activations differs by less than this.
 _MOST_ROW_NOISE = 0.1
 
@@ -129,45 +124,6 @@ def _run_eagerly(
     return results
 
 
-def _subtract(lhs: Tensor, rhs: Tensor) -> Tensor:
-    wide = torch.complex128 if lhs.is_complex() else torch.float64
-    return lhs.to(wide) - rhs.to(wide)
-
-
-def _is_as_precise(ours: Any, theirs: Any, precise: Any) -> bool:
-    """Whether `ours` is about as near to the float32 result as PyTorch's own is."""
-    if not all(isinstance(x, Tensor) and x.shape == ours.shape for x in (ours, theirs, precise)):
-        return False
-    is_finite = theirs.isfinite() & precise.isfinite()
-    is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-    if ours.dtype != theirs.dtype or not (is_finite | is_same).all():
-        return False
-    errors = [_subtract(x, precise)[is_finite].abs() for x in (ours, theirs)]
-    if not theirs.is_floating_point() and not theirs.is_complex():
-        return bool(errors[0].count_nonzero() <= _MOST_ERROR_RATIO * errors[1].count_nonzero())
-    return all(norm(errors[0]) <= _MOST_ERROR_RATIO * norm(errors[1]) for norm in _NORMS)
-
-
-def _is_within_noise(ours: Any, theirs: Any, noisy: Any) -> bool:
-    """Whether `ours` is about as near to PyTorch's result as its own run with noise is."""
-    if not all(isinstance(x, Tensor) and x.shape == ours.shape for x in (ours, theirs, noisy)):
-        return False
-    is_finite = theirs.isfinite()
-    is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-    if ours.dtype != theirs.dtype or not (is_finite | is_same).all():
-        return False
-    gap, noise, size = (
-        x[is_finite].abs()
-        for x in (_subtract(ours, theirs), _subtract(noisy, theirs), theirs * 1.0)
-    )
-    noise = noise.nan_to_num(0, 0)
-    # One index is as far from another as from any.
-    if theirs.dtype in (torch.int64, torch.bool):
-        gap, noise, size = gap.sign(), noise.sign(), torch.ones_like(size)
-    is_like = all(norm(gap) <= _MOST_ERROR_RATIO * norm(noise) for norm in _NORMS)
-    return is_like and bool(gap.norm() <= _MOST_NOISE * size.norm())
-
-
 @dataclass
 class _Tolerances:
     given: Mapping[str, float]
@@ -194,7 +150,7 @@ class _Tolerances:
             wrong = ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
         if int(wrong.sum()) <= allowance * wrong.numel():
             return None
-        distance = float(_subtract(actual, expected)[wrong].abs().max())
+        distance = float(rounding.subtract(actual, expected)[wrong].abs().max())
         count = f"{int(wrong.sum())} of {wrong.numel()}"
         return f"differs from PyTorch's in {count} elements, by up to {distance:.3g}"
 
@@ -217,7 +173,9 @@ class Verifier:
             raise InputError(f"verify must be a bool, or a dict of rtol and atol; got {option!r}")
         self._tolerances, self._has_halves, self._has_codes = _Tolerances(given), False, False
 
-    def _find_fault(self, entry: Entry, calls: list[_Call]) -> tuple[_Call, str | None]:
+    def _find_fault(
+        self, entry: Entry, calls: list[_Call], *, dithers_floats: bool = True
+    ) -> tuple[_Call, str | None]:
         """The first call that differs and how, or else the last that PyTorch accepts."""
         expected = _run_eagerly(entry, calls)
         if not expected:
@@ -225,9 +183,8 @@ class Verifier:
 
         @functools.cache
         def rerun(seed: int | None) -> list[Results]:
-            noise = CODE_NOISE if self._has_codes else FLOAT_NOISE
-            mode = Widening() if seed is None else Dithering(seed, noise)
-            return _run_eagerly(entry, calls, mode)
+            dither = CodeDithering if self._has_codes else Dithering
+            return _run_eagerly(entry, calls, Widening() if seed is None else dither(seed))
 
         def is_rounding(ours: Any, theirs: Any, i: int, k: int) -> bool:
             def find(seed: int | None) -> Any:
@@ -236,10 +193,11 @@ class Verifier:
 
             # A detector's labels follow the order of its scores.
             is_coarse = getattr(theirs, "dtype", None) in (torch.float32, torch.int64)
-            seeds = range(_MOST_DITHERED_RUNS * (self._has_codes or is_coarse))
-            return (self._has_halves and _is_as_precise(ours, theirs, find(None))) or any(
-                _is_within_noise(ours, theirs, find(seed)) for seed in seeds
-            )
+            if self._has_halves and rounding.is_as_precise(ours, theirs, find(None)):
+                return True
+            dithers = self._has_codes or (is_coarse and dithers_floats)
+            noisy = map(find, range(_MOST_DITHERED_RUNS))
+            return dithers and rounding.is_within_noise(ours, theirs, noisy)
 
         for i, (call, theirs) in enumerate(zip(calls, expected, strict=False)):
             if len(call.results) != len(theirs):
@@ -256,7 +214,9 @@ class Verifier:
         nudged = [*calls[:-1], calls[-1]._replace(tensors=probes.nudge(calls[-1].tensors))]
         results = _run_eagerly(entry, nudged)
         own = [call._replace(results=x) for call, x in zip(calls, results, strict=False)]
-        return len(own) == len(calls) and self._find_fault(entry, own)[1] is not None
+        return len(own) == len(calls) and bool(
+            self._find_fault(entry, own, dithers_floats=False)[1]
+        )
 
     def _recurs(self, executable: Executable, entry: Entry, calls: list[_Call]) -> bool:
         """Whether the last call differs on nearby values too, as it does unless by chance."""

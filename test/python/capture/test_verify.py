@@ -44,6 +44,24 @@ def test_an_order_that_rounding_decides_is_no_fault():
         verify(2.0)
 
 
+def test_noise_does_not_excuse_a_broken_tie():
+    def keep_the_best(x):
+        scores = x * 0.3
+        return scores.where(scores >= scores.topk(40).values[-1], 0)
+
+    strict = {torch.ops.aten.ge.Tensor: torch.gt}
+    with pytest.raises(braze.VerificationError, match="in 1 of 100 elements"):
+        braze.compile(keep_the_best, sample(100), decompositions=strict)
+
+
+def test_noise_does_not_excuse_an_index_out_of_range():
+    x = torch.arange(40.0) + 0.5
+    x[21] = x[20] * (1 + 2e-7)
+    wild = {torch.ops.aten.add.Tensor: lambda y, _, alpha=1: y.masked_fill(y == 20, 1000)}
+    with pytest.raises(braze.VerificationError, match="in 1 of 40 elements"):
+        braze.compile(lambda x: (x * 0.3).argsort() + 0, x, decompositions=wild)
+
+
 def test_other_values_show_what_the_example_hides():
     x = torch.tensor([0.5, 1.5])
     frozen = {torch.ops.aten.floor: lambda y: y - 0.5}
