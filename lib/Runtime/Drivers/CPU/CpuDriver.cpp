@@ -21,15 +21,10 @@ using namespace braze::runtime;
 static std::vector<std::string_view> listLevels() {
   std::vector<std::string_view> levels;
 #ifdef __x86_64__
-  bool v2 =
-      __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
-  bool v3 = v2 && __builtin_cpu_supports("avx2") &&
-            __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
-            __builtin_cpu_supports("bmi2");
-  bool v4 = v3 && __builtin_cpu_supports("avx512bw") &&
-            __builtin_cpu_supports("avx512cd") &&
-            __builtin_cpu_supports("avx512dq") &&
-            __builtin_cpu_supports("avx512vl");
+  // The compiler's own library knows each level's features from the psABI.
+  bool v2 = __builtin_cpu_supports("x86-64-v2"),
+       v3 = __builtin_cpu_supports("x86-64-v3"),
+       v4 = __builtin_cpu_supports("x86-64-v4");
   levels = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
   levels.resize(1 + int(v2) + int(v3) + int(v4));
 #elif defined(__aarch64__)
