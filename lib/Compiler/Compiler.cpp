@@ -144,9 +144,11 @@ static runtime::Program toCode(Session &session, ModuleOp module,
   auto launches =
       cast<mlir::ArrayAttr>(host->removeAttr(codegen::launchesAttrName));
   program.launchSites.emplace();
-  for (auto site : launches.getAsRange<mlir::ArrayAttr>())
+  for (auto site : launches.getAsRange<mlir::ArrayAttr>()) {
     program.launchSites->push_back({cast<mlir::StringAttr>(site[0]).str(),
                                     cast<mlir::StringAttr>(site[1]).str()});
+    program.fusedOps.push_back(cast<mlir::StringAttr>(site[2]).str());
+  }
   program.hostCode = session.emit([&] {
     return codegen::compileNative(host, host, {backend.getHostFamily().str()},
                                   format);

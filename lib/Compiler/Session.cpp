@@ -4,6 +4,7 @@
 
 #include "braze/Compiler/Pipelines.h"
 #include "braze/Dialect/Prim/IR/Prim.h"
+#include "braze/Support/Limits.h"
 #include "braze/Support/SizeConditions.h"
 #include "braze/Transforms/Layers.h"
 #include "braze/Transforms/Passes.h"
@@ -83,6 +84,10 @@ static void requireRanges(mlir::func::FuncOp function,
 OwnedModule Session::parse() {
   OwnedModule all = ModuleOp::create(mlir::UnknownLoc::get(&context));
   for (const Source &source : sources) {
+    if (std::optional<std::string> excess = limits::findExcess(source.text)) {
+      all->emitError(*excess);
+      continue;
+    }
     OwnedModule one = mlir::parseSourceString<ModuleOp>(source.text, &context);
     if (!one)
       continue;

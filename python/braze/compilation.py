@@ -9,6 +9,7 @@ from braze import _integrations
 from braze._compile import quantizing
 from braze._compile.progress import Progress
 from braze._compile.session import Session
+from braze._run.installation import expect_compiler
 from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
 from braze.generation import Generator
@@ -84,6 +85,7 @@ def compile(
         cache: Whether to reuse code from the compile cache, and to keep new code there.
         progress: Whether to show a progress bar; by default, on a terminal.
     """
+    expect_compiler()
     from braze._torch.gpu_tensors import choose_device, lending
     from braze._torch.resolve.resolver import Resolver
 
@@ -174,6 +176,7 @@ def compile_generation(
 
     The other arguments are those of `compile`.
     """
+    expect_compiler()
     from braze._torch.gpu_tensors import choose_device
     from braze._torch.resolve.resolver import Resolver
 
@@ -228,6 +231,7 @@ def check(
     decompositions: Decompositions = None,
 ) -> CheckResult:
     """A dry run of `compile`, which lists the unsupported operators instead of raising."""
+    expect_compiler()
     from braze._compile.capture import capture
     from braze._torch.gpu_tensors import choose_device, lending
     from braze._torch.resolve.resolver import Resolver
@@ -273,6 +277,7 @@ def lower(
     `"linalg"` is the model in upstream MLIR dialects alone, with its weights as constants.
     The other arguments are those of `compile`. `braze-opt` reads the first four.
     """
+    expect_compiler()
     from braze._compile.capture import capture, find_weight_sources, list_examples
     from braze._torch.gpu_tensors import choose_device, lending
     from braze._torch.resolve.resolver import Resolver

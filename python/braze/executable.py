@@ -24,9 +24,10 @@ from braze._run import (
     random_state,
     state_dicts,
 )
-from braze._run.containers import Rebuild
+from braze._run.containers import Rebuild, expect_inputs_within_limits
 from braze._run.files import PathLike, encode_path
 from braze._run.interrupts import uninterrupted
+from braze._run.metadata import decode_metadata, encode_metadata
 from braze._run.placement import Placement
 from braze._run.suggestions import suggest_dynamic_shapes
 from braze.device import DeviceTensor
@@ -79,8 +80,10 @@ class IncompatibleKeys(NamedTuple):
 class Method:
     """One entry point of a compiled model."""
 
-    def __init__(self, model: _runtime.Model, number: int, rebuilds: list[Rebuild]) -> None:
-        self._model, self._number, self._rebuilds = model, number, rebuilds
+    def __init__(
+        self, model: _runtime.Model, number: int, rebuilds: list[Rebuild], report: Report
+    ) -> None:
+        self._model, self._number, self._rebuilds, self._report = model, number, rebuilds, report
         self._signature = signature = model.entries[number]
         names, count = [spec.name for spec in self.inputs], len(self.outputs)
         self._arguments = json.loads(signature.input_structure or "null") or {
@@ -129,6 +132,7 @@ class Method:
         given: dict[str, Any] = {}
         if kwargs or len(args) != self._flat_count:
             if self._changes_containers:
+                expect_inputs_within_limits(args, kwargs)
                 named = dict(zip(self._positions, args, strict=False)) | kwargs
                 given = pytrees.find_containers(named)
             names, args = self._bind(args, kwargs)
@@ -173,11 +177,16 @@ class Method:
             self._state_sources[:] = [autograd.stand_for(args)]
         return autograd.record_call(sources, [args[i] for i in self._written], tensors)
 
+    def report(self) -> Report:
+        """The whole model's signature, guards, kernels, memory and compile times."""
+        facts = self._model.describe(), self._model.weight_bytes
+        return replace(self._report, signature=facts[0], weight_bytes=facts[1])
+
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel in the fastest of a few calls, which change no state or input."""
         names, tensors = self._bind(args, kwargs)
         arrays = list(map(conversion.fetch_array, tensors, names))
-        return Profile(_runtime.Profile(self._model, self._number, arrays))
+        return Profile(_runtime.Profile(self._model, self._number, arrays), self.report())
 
     def _run(self, tensors: Sequence[Any], names: Sequence[str]) -> list[Any]:
         conversion.expect_copies_current(tensors, names, self._written)
@@ -254,11 +263,10 @@ class Executable(Method):
         self, model: _runtime.Model, report: Report, rebuilds: list[list[Rebuild]] | None = None
     ) -> None:
         self._all_rebuilds = rebuilds or [[] for _ in model.entries]
-        super().__init__(model, 0, self._all_rebuilds[0])
-        self._report = report
+        super().__init__(model, 0, self._all_rebuilds[0], report)
         self._original: Original | None = None
         self.methods = {
-            entry.name: Method(model, number, self._all_rebuilds[number])
+            entry.name: Method(model, number, self._all_rebuilds[number], report)
             for number, entry in enumerate(model.entries)
         }
         """The entry points, by name."""
@@ -268,7 +276,7 @@ class Executable(Method):
     @property
     def metadata(self) -> Any:
         """What was given to `save`, for a loaded model; else None."""
-        return json.loads(self._model.metadata or "null")
+        return decode_metadata(self._model)
 
     @property
     def device(self) -> str:
@@ -314,9 +322,7 @@ class Executable(Method):
         state = state_dicts.expand(state)
         matches = self._model.match_keys(list(map(str, state)), bool(strict))
         # Of tied weights, the last counts, as in PyTorch.
-        self._model.load_weights(
-            {name: conversion.fetch_weight(state[k], k) for k, name in matches}
-        )
+        self._model.load_weights({name: conversion.fetch_array(state[k], k) for k, name in matches})
         if self._follower:
             self._follower.skip_changes()
         known = dict(matches if self._model.keys is None else self._model.keys)
@@ -340,11 +346,6 @@ class Executable(Method):
         self._model.seed(None if seed is None else random_state.make_state(seed))
         for method in (self, *self.methods.values()):
             method._is_seeded_by_torch = seed is None and self._model.is_random
-
-    def report(self) -> Report:
-        """The signature, guards, kernels, memory and compile times. It prints as a table."""
-        facts = self._model.describe(), self._model.weight_bytes
-        return replace(self._report, signature=facts[0], weight_bytes=facts[1])
 
     def clone(self) -> Executable:
         """A model with this one's code, its weights as they are now, and a copy of its state."""
@@ -390,14 +391,6 @@ class Executable(Method):
 
     def __repr__(self) -> str:
         return f"<braze.Executable: {'; '.join(self._model.describe().splitlines())}>"
-
-
-def encode_metadata(model: _runtime.Model, metadata: Any) -> str:
-    """None keeps what the model has."""
-    try:
-        return model.metadata if metadata is None else json.dumps(metadata)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"metadata must be something that JSON can hold: {error}") from None
 
 
 def pickle_by_saving(

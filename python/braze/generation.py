@@ -15,9 +15,10 @@ from braze import _runtime
 from braze._run import conversion, sampling
 from braze._run.conversion import Array
 from braze._run.files import PathLike, encode_path
+from braze._run.metadata import encode_metadata
 from braze._run.tokens import read_encoder_inputs, read_ids
 from braze.errors import InputError
-from braze.executable import Executable, IncompatibleKeys, encode_metadata, pickle_by_saving
+from braze.executable import Executable, IncompatibleKeys, pickle_by_saving
 from braze.profiling import Profile
 from braze.reporting import Report
 
@@ -156,9 +157,10 @@ class Generator:
     def profile(self, ids: Any) -> Profile:
         """Times each kernel of `feed(ids)`, and appends nothing."""
         with self._engine.turn:
-            return Profile(self._engine.native.profile(read_ids(ids, "ids")))
+            return Profile(self._engine.native.profile(read_ids(ids, "ids")), self.report())
 
     def report(self) -> Report:
+        """As `Executable`'s."""
         return self._engine.executable.report()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:

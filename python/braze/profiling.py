@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from xml.etree.ElementTree import Element
 
 from braze import _runtime
-from braze._run.files import PathLike, replace_text
+from braze._run import pages, roofline
+from braze._run.files import PathLike, encode_path, replace_text
+from braze.reporting import Report
 
 
 @dataclass(frozen=True)
@@ -41,25 +44,89 @@ class KernelTime:
     operations: float
     """A multiply-add counts two."""
     bytes: float
+    """Each element that a launch reads or writes counts once."""
+    fused: str
+    """The primitives that the kernel computes, such as `matmul, add, max`."""
     counts: KernelCounts | None = None
     """Only the simulator has these."""
 
 
-class Profile:
-    """What `Executable.profile` measured. It prints as a table."""
+def _show_bytes(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
-    def __init__(self, native: _runtime.Profile) -> None:
-        self._native = native
+
+def _divide(part: float, whole: float) -> float:
+    return part / whole if whole else 0
+
+
+class Profile:
+    """What `Executable.profile` measured. It shows as a table in a terminal and in a notebook."""
+
+    def __init__(self, native: _runtime.Profile, report: Report) -> None:
+        self._native, self._report = native, report
         self.kernels = [
             KernelTime(*row[:-1], KernelCounts(**row[-1]) if row[-1]["blocks"] else None)
             for row in native.rows
         ]
         """Slowest first."""
         self.seconds = sum(each.seconds for each in self.kernels)
+        """The time of all the kernels together."""
 
     def save(self, path: PathLike) -> None:
-        """Writes every launch as a Chrome trace, which Perfetto and `chrome://tracing` show."""
-        replace_text(path, self._native.to_chrome_trace())
+        """Writes one page with the kernels and the model's report, if `path` ends in `.html`.
+
+        Any other file gets every launch as a Chrome trace, which Perfetto shows.
+        """
+        if encode_path(path).lower().endswith((b".html", b".htm")):
+            pages.save_page(path, "Braze profile", [*self._tabulate(), self._report._tabulate()])
+        else:
+            replace_text(path, self._native.to_chrome_trace())
+
+    def _describe_time(self, x: KernelTime) -> dict[str, pages.Content]:
+        share, size = _divide(x.seconds, self.seconds), x.bytes / x.launches
+        row: dict[str, pages.Content] = {
+            "Share": pages.make_bar(share, f"{share:.1%}"),
+            "ms": pages.make_number(f"{x.seconds * 1e3:.3f}"),
+            "Launches": pages.make_number(str(x.launches)),
+            "GFLOP/s": pages.make_number(f"{_divide(x.operations, x.seconds) / 1e9:.1f}"),
+            "GB/s": pages.make_number(f"{_divide(x.bytes, x.seconds) / 1e9:.1f}"),
+            "Memory": pages.make_number(_show_bytes(size)),
+        }
+        if cores := self._native.cores:
+            bound = roofline.find_bound(cores, x.operations / x.launches, size)
+            use = _divide(bound.seconds * x.launches, x.seconds)
+            row["Of the limit"] = pages.make_bar(use, f"{use:.0%} of {bound.cause}")
+        return row | {"Kernel": x.kernel, "Fused operators": x.fused, "Source": x.source}
+
+    def _list_limits(self, cores: int) -> dict[str, list[str]]:
+        return {
+            "Cores": [str(cores)],
+            "Arithmetic": [f"{roofline.measure_operations(cores) / 1e9:.0f} GFLOP/s in float32"],
+            "Memory": [
+                f"{roofline.measure_bandwidth(cores, x) / 1e9:.0f} GB/s for {_show_bytes(x)}"
+                for x in roofline.BUFFER_SIZES
+            ],
+        }
+
+    def _tabulate(self) -> list[Element]:
+        caption = f"Kernels by time, {self.seconds * 1e3:.3f} ms in all"
+        tables = [pages.make_table(caption, list(map(self._describe_time, self.kernels)))]
+        if cores := self._native.cores:
+            tables.append(pages.make_facts("This machine's limits", self._list_limits(cores)))
+        counted: list[dict[str, pages.Content]] = [
+            {
+                name.replace("_", " ").capitalize(): pages.make_number(str(count))
+                for name, count in asdict(x.counts).items()
+            }
+            | {"Kernel": x.kernel}
+            for x in self.kernels
+            if x.counts
+        ]
+        return [*tables, pages.make_table("The simulator's counts", counted)] if counted else tables
+
+    def _repr_html_(self) -> str:
+        return pages.to_fragment(self._tabulate())
 
     def __repr__(self) -> str:
         return self._native.to_table().rstrip("\n")

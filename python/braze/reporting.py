@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element
 
 from braze._compile.diagnostics import describe_unsupported
+from braze._run import pages
+from braze._run.files import PathLike
 from braze.errors import UnsupportedOp
 
 
@@ -52,7 +55,10 @@ class QuantizedLayer:
 
 @dataclass
 class Report:
-    """A compiled model's facts. A loaded model knows only its signature and weights."""
+    """A compiled model's facts, which show as a table in a terminal and in a notebook.
+
+    A loaded model knows only its signature and weights.
+    """
 
     signature: str = ""
     weight_bytes: int = 0
@@ -77,7 +83,17 @@ class Report:
     seconds: dict[str, float] = field(default_factory=dict)
     """The time that each stage of compiling took."""
 
-    def __str__(self) -> str:
+    def save(self, path: PathLike) -> None:
+        """Writes the table as one HTML page, which needs no network."""
+        pages.save_page(path, "Braze report", [self._tabulate()])
+
+    def _tabulate(self) -> Element:
+        return pages.make_facts("The compiled model", self._list_facts())
+
+    def _repr_html_(self) -> str:
+        return pages.to_fragment([self._tabulate()])
+
+    def _list_facts(self) -> dict[str, list[str]]:
         weights = f"{self.weight_bytes} bytes" + (f", in {self.quantize}" if self.quantize else "")
         rows = {"Signature": self.signature.splitlines(), "Weights": [weights]}
         rows["Layers"] = [str(layer) for layer in self.layers]
@@ -94,9 +110,12 @@ class Report:
                 "Verified": [self.verification],
                 "Compiled": [f"in {sum(self.seconds.values()):.2f} s{source}: {stages}"],
             }
+        return rows
+
+    def __str__(self) -> str:
         return "\n".join(
             f"{'' if i else title:11}{line}"
-            for title, lines in rows.items()
+            for title, lines in self._list_facts().items()
             for i, line in enumerate(lines)
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from braze._run.installation import expect_compiler
 from braze._run.interrupts import uninterrupted
 from braze.errors import InputError
 from braze.executable import Executable
@@ -87,6 +88,7 @@ def compile_training(
 
     The other arguments are those of `compile`.
     """
+    expect_compiler()
     import torch
 
     from braze._torch.example import split_inputs

@@ -5,6 +5,7 @@
 #include "DirectCall.h"
 #include "Generation.h"
 #include "OutOfMemory.h"
+#include "PeakRates.h"
 #include "Signals.h"
 #include "braze/Runtime/Devices.h"
 #include "braze/Runtime/Plugin.h"
@@ -173,6 +174,10 @@ static void bindDevices(py::module_ &module) {
 }
 
 static void bindProfile(py::module_ &module) {
+  module.def("measure_peak_operations", python::measurePeakOperations,
+             py::call_guard<py::gil_scoped_release>());
+  module.def("measure_peak_bandwidth", python::measurePeakBandwidth,
+             py::call_guard<py::gil_scoped_release>());
   py::class_<Profile>(module, "Profile")
       .def(py::init([](const Model &model, size_t entry,
                        const std::vector<py::array> &arrays) {
@@ -180,6 +185,7 @@ static void bindProfile(py::module_ &module) {
         py::gil_scoped_release release;
         return Profile::measure(model, inputs, entry);
       }))
+      .def_readonly("cores", &Profile::cores)
       .def("to_table", &Profile::toTable)
       .def("to_chrome_trace", &Profile::toChromeTrace)
       .def_property_readonly("rows", [](const Profile &profile) {
@@ -189,7 +195,8 @@ static void bindProfile(py::module_ &module) {
           for (const KernelCountField &field : kernelCountFields)
             counts[py::str(field.name)] = x.counts.*field.member;
           rows.append(py::make_tuple(x.kernel, x.place, x.launches, x.seconds,
-                                     x.operations, x.bytes, counts));
+                                     x.operations, x.bytes, x.fusedOps,
+                                     counts));
         }
         return rows;
       });
@@ -234,6 +241,7 @@ PYBIND11_MODULE(_runtime, module) {
       .def_property_readonly(
           "device", [](const Artifact &x) { return x.variants.front().device; })
       .def_readwrite("generation", &Artifact::generation)
+      .def_readwrite("complex_tensors", &Artifact::complexTensors)
       .def("record_keys",
            [](Artifact &x,
               const std::vector<std::pair<std::string, std::string>> &pairs) {

@@ -7,7 +7,7 @@ exec.kernel @check <[p0]> attributes {tasks = #prim.size<1>, work = #prim.size<p
 }
 
 // Two launches are two rows of one table, and each has its own site.
-// CHECK: module @host attributes {exec.launches = {{\[}}["check", "model.py:3, in encoder"], ["check", ""]], exec.sites = {{\[}}[true, "first", "model.py:3, in encoder"], [false, "second", ""]]}
+// CHECK: module @host attributes {exec.launches = {{\[}}["check", "model.py:3, in encoder", "assert"], ["check", "", "assert"]], exec.sites = {{\[}}[true, "first", "model.py:3, in encoder"], [false, "second", ""]]}
 // CHECK: @launches_0(dense<[0, 6, 0, 1, 3, 5, 2, 0, 3, 0, 0, 0, 0, 0, 0, 0, 3, 0, 0, 6, 0, 1, 3, 5, 2, 0, 3, 0, 0, 1, 0, 1, 0, 0, 3, 0]>
 // CHECK: func.func @entry_forward(%arg0: !llvm.ptr, %arg1: !llvm.ptr)
 // CHECK: llvm.call

@@ -67,6 +67,19 @@ TEST_F(FileFormatTest, RefusesATruncatedFile) {
   }
 }
 
+TEST_F(FileFormatTest, RefusesTooManySections) {
+  auto fillTo = [&](size_t count) {
+    editSections([&](Sections &sections) {
+      while (sections.size() < count)
+        sections.push_back({"NEXT", false, uint32_t(sections.size()), ""});
+    });
+  };
+  fillTo(4096);
+  EXPECT_EQ(getRefusal(), "");
+  fillTo(4097);
+  EXPECT_TRUE(getRefusal().ends_with("more sections than the limit of 4096"));
+}
+
 TEST_F(FileFormatTest, RefusesAFlippedBit) {
   std::string whole = readBytes();
   for (size_t i = 0; i < whole.size(); i += i < 256 ? 1 : 101) {

@@ -78,6 +78,9 @@ NpyArray NpyArray::parse(const std::string &path, std::istream &file,
   int64_t headerSize = 0, shift = 0;
   for (char byte : take(version == 1 ? 2 : 4))
     headerSize |= int64_t(uint8_t(byte)) << std::exchange(shift, shift + 8);
+  constexpr int64_t mostHeaderBytes = 1 << 20;
+  if (headerSize > mostHeaderBytes)
+    refuse(path, "its header is longer than the limit of 1 MiB");
   std::string header = take(headerSize);
 
   // Such as '<f4'.

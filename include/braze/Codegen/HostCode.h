@@ -16,7 +16,7 @@ inline constexpr llvm::StringLiteral hostModuleName = "host";
 /// On that module: for each check, `[blames the input, message, place]`.
 inline constexpr llvm::StringLiteral sitesAttrName = "exec.sites";
 
-/// On it too: for each launch, `[kernel, place]`.
+/// On it too: for each launch, `[kernel, place, fused primitives]`.
 inline constexpr llvm::StringLiteral launchesAttrName = "exec.launches";
 
 } // namespace braze::codegen

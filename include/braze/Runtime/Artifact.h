@@ -96,6 +96,9 @@ struct Program {
   std::vector<Site> sites;
   /// If it has these, each row of a launch table ends in `brazeProfileWords`.
   std::optional<std::vector<LaunchSite>> launchSites;
+  /// For each of those, the primitives that its kernel computes. An older file
+  /// lacks them.
+  std::vector<std::string> fusedOps;
   /// No file can hold a program that has one.
   CallOut callOut;
 };
@@ -164,6 +167,9 @@ struct Artifact {
   std::vector<StoredTensor> constants;
   /// Absent where they were not recorded. Each tensor then goes by its name.
   std::optional<std::vector<StateDictKey>> keys;
+  /// The weights and state that are complex. Code knows them as pairs of
+  /// floats.
+  std::vector<std::string> complexTensors;
   /// Whether each call draws from a stream of its own, which never repeats.
   /// Otherwise the random state goes on from call to call.
   bool isUnseeded = false;

@@ -48,6 +48,8 @@ public:
   SharedDevice &getDevice() const;
   /// Such as `cuda:0`.
   std::string getDeviceName() const;
+  /// The most that one call uses.
+  int64_t getThreads() const;
   /// The number of the entry point with this name.
   size_t findEntry(std::string_view name) const;
   /// The variant, and each input, output and piece of state, a line each.

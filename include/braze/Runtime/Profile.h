@@ -15,7 +15,7 @@ struct Profile {
 
   /// The launches of one kernel from one line of one module, added up.
   struct Row {
-    std::string kernel, place;
+    std::string kernel, place, fusedOps;
     int64_t launches = 0;
     double seconds = 0, operations = 0, bytes = 0;
     KernelCounts counts;
@@ -27,7 +27,10 @@ struct Profile {
   std::string toChromeTrace() const;
 
   std::vector<LaunchSite> sites;
+  std::vector<std::string> fusedOps;
   std::vector<LaunchRecord> launches;
+  /// The cores that the kernels could use; 0 if they ran on another device.
+  int64_t cores = 0;
 };
 
 } // namespace braze::runtime

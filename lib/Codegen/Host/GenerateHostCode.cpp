@@ -61,8 +61,8 @@ private:
   LogicalResult generateBlock(Block &block);
   LogicalResult generateOp(Operation *op);
   LogicalResult addLaunch(exec::LaunchOp op);
-  void addRow(int64_t kernel, StringRef name, SmallVector<Word> words,
-              Word operations, Word bytes);
+  void addRow(int64_t kernel, StringRef name, StringRef fusedOps,
+              SmallVector<Word> words, Word operations, Word bytes);
   void generateCallOut(exec::CallOutOp op);
   LogicalResult generateIf(prim::IfOp op);
   LogicalResult generateLoop(prim::LoopOp op);
@@ -202,16 +202,17 @@ LogicalResult EntryGenerator::addLaunch(exec::LaunchOp op) {
     words.push_back(
         {0, host.addSite(*blame, op.getMessage().value_or(""), op.getLoc())});
   Word operations = forThisLaunch(cost.operations);
-  addRow(number, op.getKernel(), words, operations, forThisLaunch(cost.bytes));
+  addRow(number, op.getKernel(), cost.fusedOps, words, operations,
+         forThisLaunch(cost.bytes));
   return success();
 }
 
-void EntryGenerator::addRow(int64_t kernel, StringRef name,
+void EntryGenerator::addRow(int64_t kernel, StringRef name, StringRef fusedOps,
                             SmallVector<Word> words, Word operations,
                             Word bytes) {
   words.append({{0, std::ssize(host.launches)}, operations, bytes});
   host.launches.push_back(builder.getStrArrayAttr(
-      {name, SourceSite::fromLocation(builder.getLoc()).str()}));
+      {name, SourceSite::fromLocation(builder.getLoc()).str(), fusedOps}));
   table.append({kernel, std::ssize(words) - 2});
   for (auto [slot, offset] : words)
     table.append({slot, offset});
@@ -337,7 +338,7 @@ LogicalResult EntryGenerator::generateOp(Operation *operation) {
       })
       .Case([&](exec::CopyOp op) {
         Word bytes = toWord(op.getBytes());
-        addRow(brazeCopyRow, "copy",
+        addRow(brazeCopyRow, "copy", "",
                {Word(), Word(), buffers.at(op.getTarget()),
                 buffers.at(op.getSource()), bytes},
                Word(), toWord(op.getBytes() * 2));

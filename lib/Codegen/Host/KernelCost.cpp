@@ -4,6 +4,9 @@
 
 #include "braze/Codegen/ElementEmitter.h"
 
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+
 using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
@@ -56,7 +59,29 @@ static Size countTouched(Value value) {
   return min(touched, count(value));
 }
 
-KernelCost::KernelCost(exec::KernelOp kernel) {
+/// Users know a product by its own name, and not by its generator's.
+static StringRef nameComposite(CompositeOp composite) {
+  if (composite.hasGenerator())
+    for (Operation &op : composite.getBody().front())
+      if (isa<MatmulOp, ConvolutionOp>(op))
+        return op.getName().stripDialect();
+  return composite.getName();
+}
+
+static std::string listFusedOps(exec::KernelOp kernel) {
+  llvm::SetVector<StringRef> names;
+  for (Operation &op : kernel.getBlock().without_terminator())
+    if (!op.hasTrait<View>() && !isa<ConstantOp, IotaOp, FromSizeOp>(op))
+      names.insert(
+          TypeSwitch<Operation *, StringRef>(&op)
+              .Case<UnaryOp, BinaryOp>(
+                  [](auto map) { return stringifyEnum(map.getKind()); })
+              .Case<CompositeOp>(nameComposite)
+              .Default(op.getName().stripDialect()));
+  return llvm::join(names, ", ");
+}
+
+KernelCost::KernelCost(exec::KernelOp kernel) : fusedOps(listFusedOps(kernel)) {
   kernel.getBlock().walk(
       [&](Operation *op) { operations = operations + countOperations(op); });
   for (Value argument : kernel.getBlock().getArguments())

@@ -15,6 +15,8 @@ struct KernelCost {
   Size operations = 0;
   /// Each element that is read or written counts once.
   Size bytes = 0;
+  /// Its primitives in order, without views, such as `matmul, add, max`.
+  std::string fusedOps;
 };
 
 } // namespace braze::codegen

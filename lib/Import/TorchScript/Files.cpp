@@ -1,6 +1,7 @@
 //===- Files.cpp - Reads TorchScript's archives and its textual IR --------===//
 
 #include "Arguments.h"
+#include "braze/Support/Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Regex.h"
@@ -134,9 +135,23 @@ static std::string toParsable(StringRef printed) {
   return text;
 }
 
+/// libtorch's parser recurses, for brackets and for indented blocks.
+static void expectWithinLimits(StringRef text) {
+  // A block and the nodes in it are each indented by two more spaces.
+  constexpr size_t indentOfLevel = 4;
+  if (std::optional<std::string> excess = limits::findExcess(text))
+    throw std::runtime_error(*excess);
+  for (StringRef line : llvm::split(text, '\n'))
+    if (line.size() - line.ltrim().size() > indentOfLevel * limits::textDepth)
+      throw std::runtime_error(
+          "the graph's blocks are nested deeper than the limit of " +
+          std::to_string(limits::textDepth));
+}
+
 static Imported importText(StringRef bytes, const std::string &fileName,
                            const std::string &name,
                            llvm::ArrayRef<std::string> arguments) {
+  expectWithinLimits(bytes);
   std::string text = toParsable(bytes);
   if (!llvm::Regex("^ *graph *\\(", llvm::Regex::Newline).match(text))
     throw std::runtime_error(

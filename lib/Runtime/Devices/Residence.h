@@ -32,6 +32,7 @@ public:
   SharedDevice &getDevice() const { return device; }
   const Variant &getVariant() const { return artifact.variants[variant]; }
   bool isAttached() const { return attached; }
+  int64_t getThreads() const { return placement.threads; }
 
   std::vector<OwnedTensor> run(size_t entry, std::span<const TensorView> inputs,
                                const CallOptions &options);

@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 using namespace braze;
@@ -86,7 +87,7 @@ static std::string describeMissing(const Artifact &artifact,
 
 /// The variant's weights, from `tensors` and the model's own `constants`.
 static std::shared_ptr<const HostMemory>
-prepareFrom(const std::map<std::string, TensorView> &tensors,
+prepareFrom(const std::map<std::string, LentTensor> &tensors,
             std::span<const StoredTensor> constants, const Artifact &artifact,
             const Variant &variant) {
   if (variant.preparation.arch.empty())
@@ -94,7 +95,7 @@ prepareFrom(const std::map<std::string, TensorView> &tensors,
                 "the model's file lacks the code that prepares its weights");
   return prepareWeights(variant, [&](const std::string &name) -> LentTensor {
     if (auto given = tensors.find(name); given != tensors.end())
-      return {given->second};
+      return given->second;
     auto constant = std::ranges::find_if(
         constants, [&](const StoredTensor &x) { return x.spec.name == name; });
     if (constant == constants.end())
@@ -158,7 +159,35 @@ std::vector<StateDictKey> Model::matchKeys(std::span<const std::string> given,
   return matches;
 }
 
-void Model::loadWeights(const std::map<std::string, TensorView> &tensors) {
+/// A weight as the model's code knows it: as pairs of floats, if it is complex.
+static LentTensor viewAsStored(const Artifact &artifact,
+                               const std::string &name, TensorView view) {
+  const std::vector<std::string> &names = artifact.complexTensors;
+  bool wantsComplex = std::ranges::find(names, name) != names.end();
+  if (isComplex(view.dtype) != wantsComplex)
+    throw Error(Error::Kind::Input,
+                fmt::format("'{}' must be {}, got {}", name,
+                            wantsComplex ? "complex" : "real",
+                            getInfo(view.dtype).name));
+  if (!wantsComplex)
+    return {view};
+  view.dtype = getPartType(view.dtype);
+  auto layout = std::make_shared<std::array<std::vector<int64_t>, 2>>();
+  auto &[shape, strides] = *layout;
+  shape.assign(view.shape.begin(), view.shape.end());
+  shape.push_back(2);
+  strides.assign(view.strides.begin(), view.strides.end());
+  if (!strides.empty())
+    strides.push_back(getInfo(view.dtype).bytes);
+  view.shape = shape;
+  view.strides = strides;
+  return {view, layout};
+}
+
+void Model::loadWeights(const std::map<std::string, TensorView> &values) {
+  std::map<std::string, LentTensor> tensors;
+  for (const auto &[name, view] : values)
+    tensors.emplace(name, viewAsStored(*artifact, name, view));
   auto update = [&](StoredTensor &tensor) {
     if (auto given = tensors.find(tensor.spec.name); given != tensors.end())
       tensor = storeTensor(tensor.spec, given->second);
@@ -176,6 +205,8 @@ void Model::loadWeights(const std::map<std::string, TensorView> &tensors) {
     std::ranges::for_each(contents.state, update);
   });
 }
+
+int64_t Model::getThreads() const { return residence->getThreads(); }
 
 bool Model::drawsRandomNumbers() const {
   return residence->findRandomState().has_value();

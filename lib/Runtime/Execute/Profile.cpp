@@ -3,6 +3,7 @@
 #include "braze/Runtime/Profile.h"
 
 #include "Strides.h"
+#include "braze/Runtime/Devices.h"
 
 #include <fmt/format.h>
 
@@ -46,14 +47,18 @@ Profile Profile::measure(const Model &model, std::span<const TensorView> inputs,
                          size_t entry) {
   constexpr int mostCalls = 50, leastCalls = 3;
   constexpr double enoughSeconds = 1;
-  if (!model.getVariant().program.launchSites)
+  const Variant &variant = model.getVariant();
+  if (!variant.program.launchSites)
     throw Error(Error::Kind::Artifact,
                 "the model's file has no data for a profile; compile it again");
   // The copies share the code and the arena of one that stays attached.
   Model resident(model); // NOLINT(performance-unnecessary-copy-initialization)
   resident.attach();
-  Profile profile{*model.getVariant().program.launchSites,
+  Profile profile{*variant.program.launchSites, variant.program.fusedOps,
                   record(resident, inputs, entry)};
+  profile.fusedOps.resize(profile.sites.size());
+  if (variant.device == "cpu")
+    profile.cores = std::min(model.getThreads(), countUsableCores());
   // The simulator's times mean nothing, and its counts do not vary.
   if (isCounted(profile.launches))
     return profile;
@@ -73,8 +78,10 @@ std::vector<Profile::Row> Profile::getRows() const {
   std::map<std::pair<std::string, std::string>, Row> bySite;
   for (const LaunchRecord &launch : launches) {
     const auto &[kernel, place] = sites.at(launch.site);
-    Row &row =
-        bySite.try_emplace({kernel, place}, Row{kernel, place}).first->second;
+    Row &row = bySite
+                   .try_emplace({kernel, place},
+                                Row{kernel, place, fusedOps.at(launch.site)})
+                   .first->second;
     ++row.launches;
     row.seconds += launch.seconds;
     row.operations += double(launch.operations);

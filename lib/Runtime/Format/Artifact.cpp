@@ -180,6 +180,8 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
       decode(artifact.constants);
     else if (tag == "KEYS")
       decode(artifact.keys.emplace());
+    else if (tag == "CPLX")
+      decode(artifact.complexTensors);
     else if (tag == "RAND")
       decode(artifact.isUnseeded);
     else if (tag == "SIGN")
@@ -192,6 +194,8 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
       decode(artifact.variants.emplace_back());
     else if (tag == "PROF")
       decode(variant().program.launchSites.emplace());
+    else if (tag == "FUSE")
+      decode(variant().program.fusedOps);
     else if (tag == "PREP")
       decode(variant().preparation);
     else if (tag == "PRPS")
@@ -279,6 +283,8 @@ void Artifact::write(const std::string &path, std::string_view runner) const {
     sections.push_back({"CNST", false, 0, encode(constants)});
   if (keys)
     sections.push_back({"KEYS", false, 0, encode(*keys)});
+  if (!complexTensors.empty())
+    sections.push_back({"CPLX", false, 0, encode(complexTensors)});
   if (isUnseeded)
     sections.push_back({"RAND", false, 0, encode(isUnseeded)});
   std::vector<std::vector<int64_t>> writes;
@@ -297,6 +303,8 @@ void Artifact::write(const std::string &path, std::string_view runner) const {
     if (variant.program.launchSites)
       sections.push_back(
           {"PROF", false, i, encode(*variant.program.launchSites)});
+    if (!variant.program.fusedOps.empty())
+      sections.push_back({"FUSE", false, i, encode(variant.program.fusedOps)});
     sections.push_back({"PREP", false, i, encode(variant.preparation)});
     if (!variant.otherPreparations.empty())
       sections.push_back({"PRPS", false, i, encode(variant.otherPreparations)});

@@ -7,10 +7,10 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <random>
 
 using namespace braze;
 using namespace braze::runtime;
@@ -45,8 +45,10 @@ void runtime::replaceFile(const std::string &path,
   mode_t mode = exists ? old.st_mode & 0666 : 0666;
   if (isExecutable)
     mode |= (mode & 0444) >> 2;
-  std::string draft =
-      fmt::format("{}.{:x}.tmp", target, std::random_device()());
+  uint32_t nonce = 0;
+  if (getentropy(&nonce, sizeof(nonce)))
+    throw Error(Error::Kind::Artifact, describeFailure());
+  std::string draft = fmt::format("{}.{:x}.tmp", target, nonce);
   File file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (fill(file) && !fsync(file.get()) &&
       !rename(draft.c_str(), target.c_str()))

@@ -29,6 +29,8 @@ constexpr std::array<char, 8> magic = {'\x89', 'B', 'R',  'A',
                                        'Z',    'E', '\r', '\n'};
 constexpr uint32_t formatVersion = 1;
 constexpr uint32_t requiredFlag = 1;
+/// A file has about six for each architecture.
+constexpr uint32_t mostSections = 4096;
 /// Large sections start on a page, so that they can be mapped.
 constexpr uint64_t pageSize = 4096;
 
@@ -95,10 +97,12 @@ Header readHeader(const Input &input) {
   if (header.fileSize != input.size)
     refuseFile(path, fmt::format("it has {} bytes where {} were written",
                                  input.size, header.fileSize));
-  if (header.sectionCount > header.fileSize / sizeof(TableEntry))
-    refuseFile(path, "its header is damaged");
+  if (header.sectionCount > mostSections)
+    refuseFile(path, fmt::format("it has more sections than the limit of {}",
+                                 mostSections));
   return header;
 }
+
 /// Whether the `bytes` at `offset` could be read, and have this checksum.
 bool readChecked(const Input &input, char *data, uint64_t bytes,
                  uint64_t offset, uint32_t expected) {

@@ -84,6 +84,7 @@ def _read_quantization(options: argparse.Namespace) -> Any:
 
 
 def _compile(options: argparse.Namespace) -> None:
+    installation.expect_compiler(needs_torch=options.model.suffix != ".mlir")
     if options.runner and options.emit != "executable":
         raise InputError("--runner needs --emit=executable")
     for path in options.plugin:
@@ -130,6 +131,7 @@ def _compile(options: argparse.Namespace) -> None:
 
 
 def _describe_operators() -> str:
+    installation.expect_compiler()
     from braze._cli.operators import write_page
 
     return write_page()

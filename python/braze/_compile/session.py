@@ -15,7 +15,7 @@ import numpy as np
 from braze._compile import code_cache, diagnostics
 from braze._compile.source import Source, Weights, WeightSources
 from braze._run import plugins, random_state
-from braze._run.conversion import Array, fetch_weight
+from braze._run.conversion import Array, fetch_array
 from braze._run.placement import Placement
 from braze.errors import InputError, UnsupportedOpError
 from braze.executable import Executable
@@ -71,7 +71,9 @@ def _weights(
             return np.zeros((), np.int64)
         if name not in programs[-1].weights:
             raise InputError(f"the weight '{name}' is missing")
-        return fetch_weight(read(programs[-1].weights[name]), name)
+        array = fetch_array(read(programs[-1].weights[name]), name)
+        # Compiled code knows a complex weight as pairs of floats.
+        return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
 
     return fetch
 
@@ -258,6 +260,9 @@ class Session:
             weights = _weights(programs, read)
             artifact, found = _compiler.compile(_sources(programs), weights, options)
         artifact.generation = generation
+        artifact.complex_tensors = [
+            name for name, x in programs[-1].weights.items() if "complex" in str(x.dtype)
+        ]
         artifact.record_keys(sources.keys if sources else [])
         model, report = self._placement.place(artifact), _to_report(found)
         if self._resolver and any(program.repeats_draws for program in programs):

@@ -11,6 +11,11 @@ from typing import Any, NamedTuple
 from braze import _integrations
 from braze._integrations import kv_cache
 from braze._run import autograd, loaded_torch, sparse
+from braze.errors import InputError
+
+# docs/limits.md states these, and the compiler has the same for a script's containers.
+MOST_DEPTH = 100
+_MOST_ITEMS = 1 << 20
 
 
 class Record(dict[Any, Any]):
@@ -72,6 +77,10 @@ def _split_graph(value: Any) -> Parts:
     return _by_attributes(value, sorted(value.keys()), setattr)
 
 
+def _is_plain_object(value: Any) -> bool:
+    return hasattr(value, "__dict__") and not callable(value)
+
+
 def split(value: Any, *, any_object: bool = False) -> Parts | None:
     """None if `value` is no container. With `any_object`, a plain object's attributes count."""
     kind = type(value)
@@ -104,7 +113,7 @@ def split(value: Any, *, any_object: bool = False) -> Parts | None:
         return Parts(
             "tuple", None, list(children), lambda x: node.unflatten_fn(x, context), repr(context)
         )
-    if any_object and hasattr(value, "__dict__") and not callable(value):
+    if any_object and _is_plain_object(value):
         return _by_attributes(value, [name for name, x in vars(value).items() if holds_tensor(x)])
     return None
 
@@ -122,7 +131,38 @@ def edit(container: Any, items: dict[Any, Any], removed: list[Any]) -> None:
 
 
 def holds_tensor(value: Any) -> bool:
-    if hasattr(value, "__dlpack__"):
-        return not isinstance(value, type)
-    parts = split(value, any_object=True)
-    return parts is not None and any(map(holds_tensor, parts.children))
+    """Objects may refer to each other, in chains of any length."""
+    # The objects are kept, so that no id is used again.
+    waiting, seen = [value], {}
+    while waiting:
+        if id(value := waiting.pop()) in seen or isinstance(value, type):
+            continue
+        seen[id(value)] = value
+        if hasattr(value, "__dlpack__"):
+            return True
+        if parts := split(value):
+            waiting += parts.children
+        elif _is_plain_object(value):
+            waiting += vars(value).values()
+    return False
+
+
+def find_excess(value: Any, *, any_object: bool = False) -> str | None:
+    """Which limit the containers are past. Whatever walks them recursively comes after this."""
+    waiting, items = [(value, 0)], 0
+    while waiting:
+        value, depth = waiting.pop()
+        if hasattr(value, "__dlpack__") or not (parts := split(value, any_object=any_object)):
+            continue
+        if depth == MOST_DEPTH:
+            return f"has containers that are nested deeper than the limit of {MOST_DEPTH}"
+        if (items := items + len(parts.children)) > _MOST_ITEMS:
+            return f"holds more than the limit of {_MOST_ITEMS} items"
+        waiting += ((x, depth + 1) for x in parts.children if not isinstance(x, (int, float, str)))
+    return None
+
+
+def expect_inputs_within_limits(*inputs: Any) -> None:
+    """Each of `inputs` is a tuple or a mapping of arguments, and counts as a container."""
+    if excess := next(filter(None, map(find_excess, inputs)), None):
+        raise InputError(f"the input {excess}")

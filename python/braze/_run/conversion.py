@@ -123,12 +123,6 @@ def fetch_array(value: Any, name: str) -> Array:
     return to_array(value, name, np.from_dlpack)
 
 
-def fetch_weight(value: Any, name: str) -> Array:
-    """Compiled code knows a complex weight as pairs of floats."""
-    array = fetch_array(value, name)
-    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
-
-
 def _fetch(value: Any, name: str) -> Any:
     try:
         return value.numpy() if hasattr(value, "numpy") else np.from_dlpack(value, device="cpu")

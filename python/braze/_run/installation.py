@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from braze import _runtime
+from braze.errors import CaptureError
 
 # Not this file's folder, which an editable installation leaves in the source tree.
 _PREFIX = Path(_runtime.__file__).parent
@@ -13,6 +15,17 @@ TOOLS = _PREFIX / "bin"
 CMAKE_PACKAGE = _PREFIX / "lib" / "cmake" / "Braze"
 TORCH_VERSION = _PREFIX / "torch_version.txt"
 """Names the PyTorch that the TorchScript importer was built against, if it was built."""
+
+
+def expect_compiler(*, needs_torch: bool = True) -> None:
+    """Raises CaptureError, which says what to install, where models can only be run."""
+    if not find_spec("braze._compiler"):
+        raise CaptureError(
+            "this is braze-runtime, which only runs saved models. To compile, uninstall it and "
+            'install "braze[compile]"'
+        )
+    if needs_torch and not find_spec("torch"):
+        raise CaptureError('compiling a model needs PyTorch; install "braze[compile]"')
 
 
 def find_importer_flaw(torch_version: str) -> str | None:

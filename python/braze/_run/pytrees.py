@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from braze._integrations import kv_cache
-from braze._run.containers import Parts, Rebuild, Record, edit, split
+from braze._run.containers import Parts, Rebuild, Record, edit, find_excess, split
 from braze._run.conversion import is_symbolic, is_tensor
 from braze.errors import InputError
 
@@ -105,6 +105,19 @@ def describe(
     return structure | {"context": parts.context} if parts.context else structure
 
 
+def describe_result(
+    value: Any,
+    path: str,
+    leaves: Leaves,
+    rebuilds: list[Rebuild],
+    updated: dict[int, str] | None = None,
+) -> Structure:
+    """As `describe`, for what a model has made, which may be past a limit or hold itself."""
+    if excess := find_excess(value, any_object=True):
+        raise TypeError(f"'{path}' {excess}")
+    return describe(value, path, leaves, rebuilds, updated)
+
+
 def find_containers(value: Any, path: str = "") -> dict[str, Any]:
     """By path, `value` and the containers in it. The parts of a KV cache are left out."""
     if kv_cache.is_cache(value):
@@ -123,8 +136,8 @@ def find_caches(value: Any) -> dict[str, Any]:
 
 def list_identities(tensors: Sequence[Any]) -> list[int]:
     """For each tensor, the first position that has this very object."""
-    ids = list(map(id, tensors))
-    return list(map(ids.index, ids))
+    firsts: dict[int, int] = {}
+    return [firsts.setdefault(id(tensor), i) for i, tensor in enumerate(tensors)]
 
 
 def _to_number(structure: str, value: Any, path: str) -> Any:

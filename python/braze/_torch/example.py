@@ -15,6 +15,7 @@ import torch
 from braze import _integrations
 from braze._integrations.transformers import shape_empty_caches
 from braze._run import conversion, pytrees
+from braze._run.containers import expect_inputs_within_limits
 from braze._torch.dynamic_sizes import DynamicSizes
 from braze.errors import InputError
 
@@ -88,6 +89,7 @@ class Example:
     ) -> None:
         """`model` is what is called, or the list of its parameters or of their names."""
         args, kwargs = split_inputs(inputs, kwargs)
+        expect_inputs_within_limits(args, kwargs)
         declared = _list_parameters(model, args, kwargs)
         parameters = [each.name for each in declared if each.kind <= _EITHER_WAY]
         self._loose_keywords = len(kwargs.keys() - {each.name for each in declared})

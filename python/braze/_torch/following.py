@@ -13,7 +13,7 @@ from torch import Tensor
 
 from braze import _runtime
 from braze._compile.source import Weights
-from braze._run.conversion import fetch_weight
+from braze._run.conversion import fetch_array
 from braze._torch import compat
 from braze._torch.weight_sources import list_tensors
 from braze.errors import InputError
@@ -102,7 +102,7 @@ class Follower(abc.ABC):
             )
         kept = set(self._compiled.state_names) - changed
         self._compiled.load_weights(
-            {name: fetch_weight(x, name) for name, x in tensors.items() if name not in kept}
+            {name: fetch_array(x, name) for name, x in tensors.items() if name not in kept}
         )
 
     @abc.abstractmethod

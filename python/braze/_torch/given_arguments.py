@@ -46,15 +46,16 @@ class GivenArguments:
     def describe_result(
         self, result: Any, leaves: pytrees.Leaves, rebuilds: list[Rebuild]
     ) -> pytrees.Structure:
-        """As `pytrees.describe`. The caches and the edits follow the model's own result."""
+        """As `pytrees.describe_result`. The caches and the edits follow the model's own result."""
         updated = {id(cache): path for path, cache in self.caches.items()}
-        structure = pytrees.describe(result, "result", leaves, rebuilds, updated)
+        structure = pytrees.describe_result(result, "result", leaves, rebuilds, updated)
         others = [
             pytrees.describe(self.caches[path], path, leaves, rebuilds, updated)
             for path in list(updated.values())
         ]
         others += (
-            pytrees.describe(changed, path, leaves, rebuilds) | {"edits": path, "removes": removed}
+            pytrees.describe_result(changed, path, leaves, rebuilds)
+            | {"edits": path, "removes": removed}
             for path, changed, removed in self._list_edits(result)
         )
         if not others:

@@ -12,6 +12,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
+from braze._run.containers import expect_inputs_within_limits
 from braze._run.interrupts import uninterrupted
 from braze._torch import compat
 from braze._torch.effects.reachable import Reachable
@@ -41,6 +42,7 @@ def choose_device(given: Any, model: Any, *arguments: Any) -> Any:
     """By default, a model is compiled for where its inputs or its weights are."""
     if given is not None:
         return given
+    expect_inputs_within_limits(*arguments)
     return find_gpu(compat.tree_leaves(arguments)) or find_gpu(_list_gpu_tensors(model)) or "cpu"
 
 

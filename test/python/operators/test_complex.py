@@ -60,6 +60,34 @@ def test_a_spectral_layer_with_complex_weights(frontend, tmp_path):
     np.testing.assert_allclose(results[1], other(*args)[1].detach())
 
 
+def test_pairs_of_floats_and_complex_weights_do_not_stand_for_each_other(tmp_path):
+    class Scale(nn.Module):
+        def __init__(self, weight):
+            super().__init__()
+            self.weight = nn.Parameter(weight)
+
+        def forward(self, x):
+            return x * self.weight
+
+    z, x = draw(5), draw_real(1)
+    for own, other in ((z, torch.view_as_real(z)), (torch.view_as_real(z), z)):
+        braze.compile(Scale(own).eval(), x, device=DEVICE).save(tmp_path / "model.braze")
+        loaded = braze.load(tmp_path / "model.braze")
+        with pytest.raises(braze.InputError, match=r"'weight' must be (real|complex), got"):
+            loaded.load_state_dict({"weight": other})
+        strided = torch.stack([own, own * 2], -1)[..., 1]
+        loaded.load_state_dict({"weight": strided})
+        torch.testing.assert_close(loaded(x), x * strided)
+
+
+def test_a_complex_number_does_not_fill_a_real_tensor():
+    def fill(x):
+        return torch.full_like(x, 1j, dtype=torch.float32)
+
+    with pytest.raises(braze.UnsupportedOpError, match="complex values into a real tensor"):
+        braze.compile(torch.jit.script(fill), draw_real(2), verify=False)
+
+
 def test_a_lazily_conjugated_argument():
     z = draw(3)
     compiled = braze.compile(lambda z: z * 2, z, device=DEVICE)

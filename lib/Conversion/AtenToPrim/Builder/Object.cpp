@@ -5,6 +5,7 @@
 #include "Builder/Emitter.h"
 #include "Builder/PackedList.h"
 #include "Builder/Text.h"
+#include "braze/Support/Limits.h"
 
 #include <algorithm>
 
@@ -149,7 +150,21 @@ Tensor Object::toTensor() const {
   invalid("expected a tensor or a number, got {}", str());
 }
 
+static std::optional<int64_t> findInteger(const Object &object) {
+  std::optional<Size> size;
+  if (const auto *own = object.get<Size>())
+    size = *own;
+  else if (const auto *scalar = object.get<Scalar>())
+    size = scalar->asSize();
+  return size ? size->getConstant() : std::nullopt;
+}
+
 bool Object::equals(const Object &other) const {
+  // A dict's keys are compared often, and these two kinds cost no op or copy.
+  if (auto x = findInteger(*this), y = findInteger(other); x && y)
+    return x == y;
+  if (const auto *x = get<std::string>(), *y = other.get<std::string>(); x && y)
+    return expectExact(*x) == expectExact(*y);
   if (isNumber() && other.isNumber()) {
     std::optional<Size> known = eq(toTensor(), other.toTensor()).asSize();
     if (!known)
@@ -159,8 +174,6 @@ bool Object::equals(const Object &other) const {
   if (getSequence() && other.getSequence())
     return std::ranges::equal(*getSequence(), *other.getSequence(),
                               &Object::equals);
-  if (is<std::string>() && other.is<std::string>())
-    return expectExact(str()) == expectExact(other.str());
   if ((is<None>() || other.is<None>()) && !is<Choice>() && !other.is<Choice>())
     return is<None>() && other.is<None>();
   unsupported("it compares {} with {}", str(), other.str());
@@ -208,13 +221,36 @@ std::string Object::describe() const {
   return text;
 }
 
-void Object::forEachLeaf(
-    const std::function<void(const Object &)> &visit) const {
-  const auto *container = get<ContainerRef>();
+static void visitLeaves(const Object &object, int64_t depth, int64_t &items,
+                        const std::function<void(const Object &)> &visit) {
+  const auto *container = object.get<ContainerRef>();
   if (!container) {
-    visit(*this);
+    visit(object);
     return;
   }
+  items += std::ssize((*container)->elements);
+  if (depth == limits::containerDepth)
+    unsupported("its containers are nested deeper than the limit of {}",
+                limits::containerDepth);
+  if (items > limits::containedItems)
+    unsupported("a container holds more than the limit of {} items in all",
+                limits::containedItems);
   for (const Object &element : (*container)->elements)
-    element.forEachLeaf(visit);
+    visitLeaves(element, depth + 1, items, visit);
+}
+
+void Object::forEachLeaf(
+    const std::function<void(const Object &)> &visit) const {
+  int64_t items = 0;
+  visitLeaves(*this, 0, items, visit);
+}
+
+void Object::expectWithinLimits() const {
+  forEachLeaf([](const Object &) {});
+}
+
+void rules::expectListLength(int64_t length) {
+  if (length > limits::listLength)
+    unsupported("it makes a list that is longer than the limit of {}",
+                limits::listLength);
 }

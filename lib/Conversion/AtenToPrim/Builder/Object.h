@@ -68,6 +68,8 @@ struct Container {
 
 /// Gives the container for a change, or refuses one.
 Container &edit(const ContainerRef &container);
+/// Refuses a list that would be too long, before a rule makes it.
+void expectListLength(int64_t length);
 
 template <typename T, typename... Ts>
 inline constexpr bool isOneOf = (std::is_same_v<T, Ts> || ...);
@@ -123,6 +125,8 @@ public:
   std::string describe() const;
   /// Visits each object inside that is no container.
   void forEachLeaf(const std::function<void(const Object &)> &visit) const;
+  /// Refuses containers that are too deep or too large, as `forEachLeaf` does.
+  void expectWithinLimits() const;
 
 private:
   std::variant<None, bool, Size, double, Scalar, std::string, TensorRef,

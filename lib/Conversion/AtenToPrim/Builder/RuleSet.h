@@ -73,6 +73,12 @@ public:
   /// Runs the rule; several results come back as a tuple.
   Object call(std::string_view callee, std::span<const Object> operands,
               std::span<const int64_t> writes) const;
+  /// As `call`, for a rule that only stores or fetches a container's elements.
+  /// This does not visit them, so that filling a list takes linear time.
+  Object callOnContainer(std::string_view callee,
+                         std::span<const Object> operands) const {
+    return find(callee, operands).apply(operands);
+  }
 
 private:
   template <typename T>

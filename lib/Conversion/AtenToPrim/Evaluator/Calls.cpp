@@ -108,12 +108,29 @@ static json::Value describe(const Object &object, Objects &unknowns) {
       {"number", StringRef(getInfo(object.get<Scalar>()->dtype()).name)}};
 }
 
+/// The items of a container that a rule has just made. A string has one for
+/// each of as many bytes as an item takes.
+static int64_t countFreshItems(const Object &result) {
+  if (const auto *text = result.get<std::string>())
+    return int64_t(text->size() / sizeof(Object));
+  const auto *container = result.get<ContainerRef>();
+  return container && container->use_count() == 1
+             ? std::ssize((*container)->elements)
+             : 0;
+}
+
 Objects Evaluator::applyRule(const RuleSet &rules, aten::CallOp op,
                              const Objects &operands) {
   Object result;
+  bool isShallow = &rules == &RuleSet::get() && onlyMovesElements(op, operands);
   emitInOrder(emitter, [&] {
-    result = rules.call(op.getCallee(), operands, getWrites(op));
+    result = isShallow ? rules.callOnContainer(op.getCallee(), operands)
+                       : rules.call(op.getCallee(), operands, getWrites(op));
   });
+  // A container that has been stored may now hold itself.
+  if (isShallow && operands.size() > 1)
+    operands.back().expectWithinLimits();
+  spend(0, countFreshItems(result));
   if (isAlone)
     unpackList(result);
 
@@ -203,7 +220,7 @@ Objects Evaluator::evaluateCall(aten::CallOp op, const Objects &operands) {
   bool hasRule = rules.knows(op.getCallee(), getWrites(op));
   bool isOverridden = llvm::is_contained(resolver.overrides, op.getCallee()) ||
                       llvm::is_contained(resolver.overrides, op.getBaseName());
-  if (isPoisoned(operands)) {
+  if (isPoisonedFor(op, operands)) {
     if (!hasRule && !(resolver.knows && resolver.knows(op.getCallee().str())))
       unsupported("{}", noRule.str());
     return Objects(op.getNumResults(), Poison());

@@ -20,6 +20,8 @@ struct Reach {
 } // namespace
 
 static Reach getReach(aten::CallOp op) {
+  if (op.getCallee() == "add_.t")
+    return {SIZE_MAX, false};
   return llvm::StringSwitch<Reach>(op.getBaseName())
       .Case("prim::unchecked_cast", {0, false})
       .Case("append", {1, false})
@@ -52,6 +54,26 @@ static Reach getReach(aten::CallOp op) {
               "prim::unchecked_unwrap_optional"},
              {SIZE_MAX, false})
       .Default({});
+}
+
+bool rules::onlyMovesElements(aten::CallOp op, ArrayRef<Object> operands) {
+  const auto *container =
+      operands.empty() ? nullptr : operands[0].get<ContainerRef>();
+  return container && !(*container)->isTensor() && !(*container)->packed &&
+         !getReach(op).isDeep && RuleSet::get().knows(op.getCallee(), {});
+}
+
+bool rules::isPoisonedFor(aten::CallOp op, ArrayRef<Object> operands) {
+  if (!onlyMovesElements(op, operands))
+    return isPoisoned(operands);
+  // A container whose contents are unknown holds one poison and nothing else. A
+  // dict's rules also read its keys.
+  const Container &container = **operands[0].get<ContainerRef>();
+  bool isDict = container.kind == Container::Kind::Dict;
+  return isPoisoned(operands.drop_front()) ||
+         llvm::any_of(
+             ArrayRef(container.elements).take_front(isDict ? SIZE_MAX : 1),
+             [](const Object &element) { return element.is<Poison>(); });
 }
 
 /// Whether the call works alike on a list however its elements are held.
@@ -125,7 +147,7 @@ void rules::unpackList(const Object &list) {
 }
 
 Objects Evaluator::evaluateCases(aten::CallOp op, Objects operands) {
-  if (isPoisoned(operands))
+  if (isPoisonedFor(op, operands))
     return evaluateCall(op, operands);
   Reach reach = getReach(op);
   llvm::MutableArrayRef<Object> seen =
@@ -134,6 +156,7 @@ Objects Evaluator::evaluateCases(aten::CallOp op, Objects operands) {
   for (Object &operand : seen) {
     operand = reach.isDeep ? narrowAll(operand) : operand.narrow();
     walk(operand, reach.isDeep, [&](const Object &part) {
+      spend(0, 1);
       if (const auto *container = part.get<ContainerRef>())
         (*container)->expectCurrent();
       if (!choice && part.is<Choice>())

@@ -2,6 +2,7 @@
 
 #include "Builder/Parameters.h"
 #include "Evaluator.h"
+#include "braze/Support/Limits.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -154,11 +155,14 @@ static bool isWorthKeeping(int64_t step, Size limit) {
 }
 
 Objects Evaluator::evaluateLoop(aten::LoopOp op) {
-  constexpr int64_t mostIterations = 4096;
   Objects state =
       braze::join({lookUp(op.getCondition())}, lookUp(op.getInits()));
   Object bound = lookUp(op.getLimit()).mergeNumbers();
-  for (int64_t step = 0; !raised; ++step) {
+  // Further iterations would only find the same faults again.
+  constexpr size_t mostFindings = 16;
+  size_t enoughFindings = findings.size() + mostFindings;
+  for (int64_t step = 0; !raised && !excess && findings.size() < enoughFindings;
+       ++step) {
     if (isPoisoned({bound, state[0]})) {
       return poison(op.getNumResults(), speculate({}, [&](ValueRange) {
                       return run(op.getBody().front(),
@@ -184,8 +188,10 @@ Objects Evaluator::evaluateLoop(aten::LoopOp op) {
       });
       if (findings.size() == earlierFindings)
         return raised ? poison(op.getNumResults(), {}) : results;
-      if (step >= mostIterations)
-        break;
+      if (step >= limits::unrolledIterations)
+        unsupported("it must be unrolled, and runs more often than the limit "
+                    "of {} times",
+                    limits::unrolledIterations);
       findings.erase(findings.begin() + int64_t(earlierFindings),
                      findings.end());
     }

@@ -4,6 +4,7 @@
 
 #include "Builder/Complex.h"
 #include "braze/Support/Diagnostics.h"
+#include "braze/Support/Limits.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -39,7 +40,9 @@ static Object fromAttribute(Attribute value) {
 }
 
 static Object makeContainer(Container container) {
-  return std::make_shared<Container>(std::move(container));
+  Object object = std::make_shared<Container>(std::move(container));
+  object.expectWithinLimits();
+  return object;
 }
 
 /// The name under which TorchScript's users know the op.
@@ -79,7 +82,11 @@ std::vector<Object> Evaluator::runAlone(aten::CallOp op,
   isAlone = true;
   findings.clear();
   raised.reset();
+  excess.reset();
+  work = 0;
   Objects results = evaluateCall(op, operands);
+  if (excess)
+    throw RuleError(excess->kind, excess->reason);
   if (!findings.empty())
     throw RuleError(findings.front().kind, findings.front().reason);
   if (raised)
@@ -87,7 +94,21 @@ std::vector<Object> Evaluator::runAlone(aten::CallOp op,
   return results;
 }
 
+void Evaluator::spend(int64_t ops, int64_t items) {
+  constexpr int64_t itemsPerOp = 8;
+  work += ops * itemsPerOp + items;
+  if (work > limits::evaluatedOps * itemsPerOp && !excess)
+    excess = {emitter.getLoc(), "the model", RuleError::Kind::Unsupported,
+              fmt::format("with its loops unrolled, it has more than the limit "
+                          "of {} operators",
+                          limits::evaluatedOps)};
+}
+
 void Evaluator::report() const {
+  // What else was found may only follow from stopping.
+  if (excess)
+    return emitProblem(excess->loc, Problem::Kind::Unsupported, excess->op,
+                       excess->reason);
   // A loop's body may have been evaluated many times.
   std::set<std::tuple<const void *, std::string, std::string>> seen;
   for (const auto &[loc, op, kind, reason] : findings)
@@ -114,7 +135,8 @@ std::vector<Object> Evaluator::run(Block &block, ArrayRef<Object> arguments) {
   for (Operation &op : block.without_terminator()) {
     Objects results(op.getNumResults(), Poison());
     emitter.setLoc(op.getLoc());
-    if (!raised)
+    spend(1, op.getNumOperands());
+    if (!raised && !excess)
       attempt(op.getLoc(), getName(op), [&] { results = evaluate(op); });
     for (auto [result, object] : llvm::zip(op.getResults(), results))
       objects[result] = object;

@@ -34,7 +34,7 @@ public:
 
   /// Gives a tensor-typed value of the aten function its counterpart.
   void bind(Value source, Value target) { tensors.map(source, target); }
-  bool hasFailed() const { return !findings.empty() || raised; }
+  bool hasFailed() const { return !findings.empty() || raised || excess; }
   /// Emits a diagnostic for each thing that went wrong.
   void report() const;
 
@@ -69,6 +69,9 @@ private:
     std::optional<Finding> raised;
   };
 
+  /// Counts work towards `limits::evaluatedOps`. Making or visiting many items
+  /// of a container counts as an op.
+  void spend(int64_t ops, int64_t items);
   Objects evaluate(Operation &op);
   Object evaluateTensor(aten::TensorOp op);
   Object evaluateAttribute(aten::AttributeOp op);
@@ -135,11 +138,20 @@ private:
   std::vector<Finding> findings;
   /// Set once this path is sure to raise, after which nothing on it runs.
   std::optional<Finding> raised;
+  /// Counted in items; see `spend`.
+  int64_t work = 0;
+  /// Set once the work is past its limit, after which nothing runs on any path.
+  std::optional<Finding> excess;
 };
 
 /// The type itself, or for a complex tensor that of its pairs.
 prim::TensorType toRealType(Type type);
 bool isPoisoned(ArrayRef<Object> objects);
+/// Whether the call only stores or fetches the elements of a container that is
+/// its first operand, whatever they are.
+bool onlyMovesElements(aten::CallOp op, ArrayRef<Object> operands);
+/// Whether any poison among the operands would reach the call's rule.
+bool isPoisonedFor(aten::CallOp op, ArrayRef<Object> operands);
 /// Gives a packed list its elements back, if their number is known.
 void unpackList(const Object &list);
 

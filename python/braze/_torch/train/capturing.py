@@ -204,7 +204,7 @@ class _StepRecording:
         # A program keeps its script, and these would keep the whole recording.
         shown, recorder.script.values = recorder.script.values, []
         leaves: pytrees.Leaves = []
-        findings.structure = pytrees.describe(
+        findings.structure = pytrees.describe_result(
             (shown, assigned.values, left), "result", leaves, findings.rebuilds
         )
         findings.shown = sum(path.startswith("result.0.") for path, _ in leaves)

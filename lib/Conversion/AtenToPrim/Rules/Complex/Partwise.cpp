@@ -151,8 +151,15 @@ static Object applyByParts(std::string_view name, const Partwise &how,
   DType wanted = at ? getDType(operands[*at]) : DType::Complex64;
   if (at)
     operands[*at] = int64_t(getPartType(wanted));
-  if (!at && how.data.size() > 1 && how.data[0] == 0 &&
-      operands[0].is<TensorRef>())
+  // A tensor that is converted loses its imaginary parts, but a number may not.
+  auto isComplexNumber = [&](int64_t position) {
+    return position < std::ssize(operands) && isComplex(operands[position]) &&
+           getPart(operands[position], /*isImaginary=*/true).isNumber();
+  };
+  bool narrowsNumber = !isComplex(wanted) && wanted != DType::Bool &&
+                       std::ranges::any_of(how.data, isComplexNumber);
+  if (narrowsNumber || (!at && how.data.size() > 1 && how.data[0] == 0 &&
+                        operands[0].is<TensorRef>()))
     unsupported("it puts complex values into a real tensor");
   if (name == "scatter" && operands.back().str() == "multiply")
     unsupported("it multiplies complex elements");

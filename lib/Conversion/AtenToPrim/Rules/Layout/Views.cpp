@@ -102,6 +102,7 @@ static Object splitInto(const TensorRef &x, Size count, Size each,
                         int64_t axis) {
   if (!count.isConstant())
     return PackedList::split(x, count, each, axis).toObject();
+  expectListLength(count.getValue());
   Shape sizes(count.getValue(), each);
   sizes.back() = x.size(axis) - each * (count - 1);
   Views parts = splitBySizes(x, sizes, axis);
@@ -301,6 +302,7 @@ static void addSlicingRules(RuleSet &rules) {
   rules.add("unbind", [](const TensorRef &x, int64_t axis) {
     if (!x.size(axis).isConstant())
       return PackedList::unbind(x, axis).toObject();
+    expectListLength(x.size(axis).getValue());
     std::vector<Object> rows;
     for (int64_t i = 0; i < x.size(axis).getValue(); ++i)
       rows.emplace_back(selectView(x, axis, i));

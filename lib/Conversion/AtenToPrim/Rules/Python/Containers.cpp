@@ -1,6 +1,7 @@
 //===- Containers.cpp - TorchScript's lists, tuples and dicts -------------===//
 
 #include "Rules/Rules.h"
+#include "braze/Support/Limits.h"
 
 #include <algorithm>
 
@@ -37,9 +38,18 @@ static ContainerRef setItem(ContainerRef container, const Object &key,
   Objects &elements = edit(container).elements;
   if (std::optional<size_t> position = find(*container, key))
     elements[*position] = value;
+  else if (std::ssize(elements) < 2 * limits::dictLength)
+    elements.insert(elements.end(), {key, value});
   else
-    elements = join(elements, {key, value});
+    unsupported("it makes a dict with more keys than the limit of {}",
+                limits::dictLength);
   return container;
+}
+
+/// The elements of `list`, for a rule that adds `count` more.
+static Objects &grow(const ContainerRef &list, int64_t count) {
+  expectListLength(std::ssize(list->elements) + count);
+  return edit(list).elements;
 }
 
 /// Takes the item out, and returns its value.
@@ -67,8 +77,8 @@ static Scalar countValue(const Objects &list, const Object &value) {
 }
 
 static Objects repeatList(const Objects &list, int64_t count) {
-  if (count > UINT16_MAX)
-    unsupported("it repeats a list {} times", count);
+  count = std::clamp<int64_t>(count, 0, limits::listLength + 1);
+  expectListLength(count * std::ssize(list));
   Objects result;
   for (int64_t i = 0; i < count; ++i)
     result = join(std::move(result), list);
@@ -96,7 +106,10 @@ static Objects sliceList(const Objects &list, std::optional<int64_t> start,
 static void addListRules(RuleSet &rules) {
   rules.add("list", [](const Objects &list) { return list; });
   rules.add("slice", sliceList);
-  rules.add("add", join<Object>);
+  rules.add("add", [](const Objects &front, const Objects &back) {
+    expectListLength(std::ssize(front) + std::ssize(back));
+    return join(front, back);
+  });
   rules.add("mul", repeatList);
   rules.add("mul.right_", [](int64_t count, const Objects &list) {
     return repeatList(list, count);
@@ -112,17 +125,18 @@ static void addListRules(RuleSet &rules) {
     return pop(list, findValue(list->elements, value));
   });
   rules.add("append", [](ContainerRef list, const Object &element) {
-    edit(list).elements.push_back(element);
+    grow(list, 1).push_back(element);
     return list;
   });
   rules.add("extend", [](ContainerRef list, const Objects &more) {
-    edit(list).elements = join(list->elements, more);
+    Objects &all = grow(list, std::ssize(more));
+    all.insert(all.end(), more.begin(), more.end());
     return list;
   });
   rules.alias("add_.t", "extend");
   rules.add("insert", [](const ContainerRef &list, int64_t index,
                          const Object &element) {
-    Objects &all = edit(list).elements;
+    Objects &all = grow(list, 1);
     int64_t size = std::ssize(all);
     all.insert(all.begin() + std::clamp<int64_t>(
                                  index < 0 ? index + size : index, 0, size),

@@ -2,6 +2,7 @@
 
 #include "Builder/Text.h"
 #include "Rules/Rules.h"
+#include "braze/Support/Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -25,16 +26,35 @@ static void expectWhole(int64_t start, int64_t end) {
     unsupported("it has a start or an end");
 }
 
-static std::string format(std::string text, const Rest &values) {
-  size_t from = 0;
-  for (const Object &value : values.operands) {
-    from = text.find("{}", from);
-    if (from == std::string::npos)
-      break;
-    std::string shown = toText(value);
-    text.replace(from, 2, shown);
-    from += shown.size();
+static void append(std::string &text, std::string_view more) {
+  if (std::ssize(text) + std::ssize(more) > limits::stringBytes)
+    unsupported("it makes a string that is longer than the limit of {} bytes",
+                limits::stringBytes);
+  text += more;
+}
+
+static std::string joinTexts(Text separator,
+                             const std::vector<std::string> &parts) {
+  std::string text;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    append(text, i ? StringRef(separator) : "");
+    append(text, parts[i]);
   }
+  return text;
+}
+
+static std::string format(Text pattern, const Rest &values) {
+  std::string text;
+  StringRef rest = pattern;
+  for (const Object &value : values.operands) {
+    if (!rest.contains("{}"))
+      break;
+    auto [before, after] = rest.split("{}");
+    append(text, before);
+    append(text, toText(value));
+    rest = after;
+  }
+  append(text, rest);
   return text;
 }
 
@@ -45,6 +65,7 @@ static std::vector<std::string> split(Text text, Text separator, int64_t most) {
   StringRef(expectExact(text))
       .split(parts, expectExact(separator),
              int(std::clamp<int64_t>(most, -1, INT32_MAX)));
+  expectListLength(std::ssize(parts));
   return {parts.begin(), parts.end()};
 }
 
@@ -74,12 +95,13 @@ static void addEditRules(RuleSet &rules) {
   });
   rules.add("split.str", split);
   rules.add("replace", [](Text text, Text old, Text fresh, int64_t most) {
-    return llvm::join(split(text, old, most), fresh);
+    return joinTexts(fresh, split(text, old, most));
   });
-  rules.add("join", [](Text separator, const std::vector<std::string> &parts) {
-    return llvm::join(parts, separator);
+  rules.add("join", joinTexts);
+  rules.add("add", [](std::string text, Text more) {
+    append(text, more);
+    return text;
   });
-  rules.add("add", [](Text lhs, Text rhs) { return lhs + rhs; });
 }
 
 void rules::addStringRules(RuleSet &rules) {
