@@ -14,7 +14,7 @@ if(BRAZE_BUILD_COMPILER)
           FILES_MATCHING PATTERN *.h.inc PATTERN CMakeFiles EXCLUDE)
 endif()
 
-if(BRAZE_BUNDLES)
+if(BRAZE_BUNDLES AND BRAZE_BUILD_COMPILER)
   install(CODE "set(compiler $<TARGET_FILE:BrazeCompiler>)")
   install(SCRIPT cmake/BundleLibraries.cmake)
 endif()

@@ -12,14 +12,16 @@ include(src/RuntimeSources.cmake)
 braze_extension(_runtime "${runtime_sources}" BrazeRuntime)
 # Only for DLPack's header. The extension links nothing of PyTorch's.
 target_include_directories(_runtime SYSTEM PRIVATE ${BRAZE_TORCH_DIR}/include)
+if(NOT BRAZE_BUILD_COMPILER)
+  return()
+endif()
+
 braze_extension(_compiler "src/CompilerModule.cpp;src/Recording.cpp" BrazeCompiler)
 if(BRAZE_BUILD_TORCHSCRIPT)
   braze_extension(_torchscript src/TorchScriptModule.cpp
     BrazeImportTorchScript ${BRAZE_TORCH_DIR}/lib/libtorch_python.so)
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c
-      "from importlib.metadata import version; print(version('torch').partition('+')[0])"
-    OUTPUT_FILE ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt
-    COMMAND_ERROR_IS_FATAL ANY)
+  file(STRINGS ${BRAZE_TORCH_DIR}/version.py version REGEX "^__version__ = ")
+  string(REGEX MATCH "[0-9][^'+]*" version "${version}")
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt "${version}\n")
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt DESTINATION .)
 endif()
