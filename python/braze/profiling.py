@@ -86,7 +86,7 @@ class Profile:
     def _describe_time(self, x: KernelTime) -> dict[str, pages.Content]:
         share, size = _divide(x.seconds, self.seconds), x.bytes / x.launches
         row: dict[str, pages.Content] = {
-            "Share": pages.make_bar(share, f"{share:.1%}"),
+            "Share": pages.make_bar(_divide(x.seconds, self.kernels[0].seconds), f"{share:.1%}"),
             "ms": pages.make_number(f"{x.seconds * 1e3:.3f}"),
             "Launches": pages.make_number(str(x.launches)),
             "GFLOP/s": pages.make_number(f"{_divide(x.operations, x.seconds) / 1e9:.1f}"),

@@ -15,7 +15,7 @@ _STYLE = """
 .braze table { border-collapse: collapse; margin: 0 0 1.5em; table-layout: auto; }
 .braze caption { caption-side: top; font-weight: 600; padding: 0.3em 0.6em; text-align: left; }
 .braze th, .braze td {
-  border-top: 1px solid #8884; overflow-wrap: anywhere; padding: 0.3em 0.6em;
+  border-top: 1px solid #8884; overflow-wrap: break-word; padding: 0.3em 0.6em;
   text-align: left; vertical-align: top; white-space: pre-wrap;
 }
 .braze th, .braze .number { white-space: nowrap; }
