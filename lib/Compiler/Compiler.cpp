@@ -4,6 +4,7 @@
 
 #include "CodeCache.h"
 #include "Session.h"
+#include "Signatures.h"
 #include "braze/Codegen/DeviceModule.h"
 #include "braze/Codegen/HostCode.h"
 #include "braze/Codegen/NativeCode.h"
@@ -40,73 +41,6 @@ createBackends(const CompileOptions &options, ModuleOp program) {
     backends.push_back(std::move(*backend));
   }
   return backends;
-}
-
-static runtime::TensorSpec describe(Type type, Attribute name,
-                                    const Twine &defaultName) {
-  auto tensor = cast<prim::TensorType>(type);
-  auto given = llvm::dyn_cast_if_present<mlir::StringAttr>(name);
-  runtime::TensorSpec spec{given ? given.str() : defaultName.str(),
-                           tensor.getDType()};
-  for (Size size : tensor.getDims())
-    spec.shape.push_back(size.isConstant() ? runtime::Dimension{size.getValue()}
-                                           : runtime::Dimension{0, size.str()});
-  return spec;
-}
-
-static void joinPairs(runtime::TensorSpec &spec, Attribute isComplex) {
-  if (!isComplex || spec.shape.empty() || spec.shape.back().size != 2 ||
-      (spec.dtype != DType::Float32 && spec.dtype != DType::Float64))
-    return;
-  spec.shape.pop_back();
-  spec.dtype = getComplexType(spec.dtype);
-}
-
-/// The function as its callers see it, and the state that it takes besides.
-static std::pair<runtime::Signature, std::vector<runtime::TensorSpec>>
-describe(FuncOp function) {
-  runtime::Signature signature{function.getName().str()};
-  std::vector<runtime::TensorSpec> state;
-  for (auto [i, type] : llvm::enumerate(function.getArgumentTypes()))
-    (function.getArgAttr(i, prim::stateAttrName) ? state : signature.inputs)
-        .push_back(describe(type, function.getArgAttr(i, prim::nameAttrName),
-                            "input" + Twine(i)));
-  for (auto [i, type] : llvm::enumerate(function.getResultTypes())) {
-    if (auto target = function.getResultAttrOfType<mlir::IntegerAttr>(
-            i, prim::writesAttrName))
-      signature.writes.push_back(target.getInt());
-    else
-      signature.outputs.push_back(
-          describe(type, function.getResultAttr(i, prim::nameAttrName),
-                   "output" + Twine(i)));
-  }
-  for (auto [i, spec] : llvm::enumerate(signature.inputs))
-    joinPairs(spec, function.getArgAttr(i, complexAttrName));
-  for (auto [i, spec] : llvm::enumerate(signature.outputs))
-    joinPairs(spec, function.getResultAttr(i, complexAttrName));
-  if (auto structure = function->getAttrOfType<mlir::StringAttr>(
-          prim::resultStructureAttrName))
-    signature.outputStructure = structure.str();
-  signature.needsContiguousInputs = function->hasAttr(prim::contiguousAttrName);
-  return {signature, state};
-}
-
-/// The state before the first call. `initial` is as for
-/// `prim::initialAttrName`.
-static runtime::StoredTensor makeState(const runtime::TensorSpec &spec,
-                                       Attribute initial,
-                                       const WeightSource &weights) {
-  if (auto name = llvm::dyn_cast_if_present<mlir::StringAttr>(initial);
-      name || !initial)
-    return runtime::storeTensor(spec, weights(name ? name.str() : spec.name));
-  runtime::StoredTensor tensor{spec, std::string(spec.countBytes(), '\0')};
-  // Only a scalar is other than zero, and a bool is the integer's first byte.
-  auto real = dyn_cast<mlir::FloatAttr>(initial);
-  auto bits = real ? std::bit_cast<int64_t>(real.getValueAsDouble())
-                   : cast<mlir::IntegerAttr>(initial).getInt();
-  std::memcpy(tensor.bytes.data(), &bits,
-              std::min(sizeof(bits), tensor.bytes.size()));
-  return tensor;
 }
 
 static void toLegal(Session &session, ModuleOp module, const Backend &backend) {
@@ -166,7 +100,7 @@ static void addPreparations(Session &session, ModuleOp module,
                             ArrayRef<StringRef> families,
                             runtime::Variant &variant) {
   auto function = module.lookupSymbol<FuncOp>(exec::prepareName);
-  runtime::Signature signature = describe(function).first;
+  runtime::Signature signature = describeFunction(function).first;
   signature.outputs.clear();
   variant.weightBytes =
       function->getAttrOfType<mlir::IntegerAttr>(exec::bytesAttrName).getInt();
@@ -175,7 +109,7 @@ static void addPreparations(Session &session, ModuleOp module,
   });
   for (auto step : module.getOps<FuncOp>())
     if (step.getName() != exec::prepareName)
-      variant.preparationSteps.emplace_back(describe(step).first)
+      variant.preparationSteps.emplace_back(describeFunction(step).first)
           .outputs.clear();
   session.advance(module, "exec", "prepare-", [](mlir::OpPassManager &passes) {
     addExecPipeline(passes, /*joinsMaps=*/false);
@@ -245,7 +179,7 @@ Compiled braze::compile(const std::vector<Source> &sources,
   runtime::Artifact &artifact = result.artifact;
   result.report = inspectProgram(*prim);
   for (auto [function, source] : llvm::zip(prim->getOps<FuncOp>(), sources)) {
-    auto [signature, state] = describe(function);
+    auto [signature, state] = describeFunction(function);
     signature.inputStructure = source.inputStructure;
     if (!source.outputStructure.empty())
       signature.outputStructure = source.outputStructure;
@@ -334,7 +268,7 @@ static std::string toLinalg(Session &session, ModuleOp module,
                             const WeightSource &weights) {
   module.walk([&](prim::WeightOp op) {
     std::string bytes =
-        runtime::storeTensor(describe(op.getType(), op.getNameAttr(), ""),
+        runtime::storeTensor(describeTensor(op.getType(), op.getNameAttr(), ""),
                              weights(op.getName().str()))
             .bytes;
     op->setAttr(prim::valueAttrName,

@@ -40,6 +40,17 @@ static StringRef takeToken(StringRef &text) {
   return std::exchange(text, text.substr(length)).take_front(length);
 }
 
+static bool isBlank(StringRef token) {
+  return llvm::isSpace(token[0]) || token.starts_with("//");
+}
+
+static StringRef peekPastBlanks(StringRef text) {
+  while (!text.empty())
+    if (StringRef token = takeToken(text); !isBlank(token))
+      return token;
+  return {};
+}
+
 /// Keeps `open` as the brackets that are open. A `<` may also be a comparison,
 /// which the bracket around it ends.
 static void matchBracket(char c, std::string &open) {
@@ -60,33 +71,40 @@ std::optional<std::string> limits::findExcess(std::string_view whole) {
     return tooLong;
   std::string open;
   llvm::StringMap<Extent> aliases;
-  // The alias whose definition is being read.
+  // The alias whose definition is being read. It lasts to the end of the line
+  // on which its value ends.
   Extent *defined = nullptr;
-  int64_t line = 1;
-  for (StringRef text = whole; !text.empty();) {
+  // `signs` counts the minus signs in a row, at each of which the parser
+  // recurses.
+  int64_t line = 1, bytes = 0, signs = 0;
+  for (StringRef text = whole, last; !text.empty();) {
     StringRef token = takeToken(text);
+    if (token.ends_with("\n")) {
+      ++line;
+      defined = open.empty() && last != "=" ? nullptr : defined;
+    }
+    if (isBlank(token))
+      continue;
+    last = token;
     bool isAlias = token[0] == '#' || token[0] == '!';
-    if (isAlias && open.empty() && text.ltrim().starts_with("=")) {
+    if (isAlias && open.empty() && peekPastBlanks(text) == "=") {
       defined = &(aliases[token] = {});
       continue;
     }
     matchBracket(token[0], open);
+    signs = token == "-" ? signs + 1 : 0;
     Extent here = isAlias ? aliases.lookup(token) : Extent();
-    here.depth += std::ssize(open);
+    here.depth += std::ssize(open) + signs;
     if (here.depth > textDepth)
       return fmt::format("line {} is nested deeper than the limit of {}", line,
                          textDepth);
-    if (defined) {
+    if (defined)
       defined->depth = std::max(defined->depth, here.depth);
-      defined->bytes += here.bytes + std::ssize(token);
-      if (defined->bytes > textBytes)
-        return fmt::format("with the aliases on line {} written out, {}", line,
-                           tooLong);
-    }
-    if (token.ends_with("\n")) {
-      ++line;
-      defined = open.empty() ? nullptr : defined;
-    }
+    int64_t &length = defined ? defined->bytes : bytes;
+    length += here.bytes + std::ssize(token);
+    if (length > textBytes)
+      return fmt::format("with the aliases on line {} written out, {}", line,
+                         tooLong);
   }
   return std::nullopt;
 }

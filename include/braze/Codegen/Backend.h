@@ -23,7 +23,8 @@ inline constexpr llvm::StringLiteral boundedAttrName = "prim.bounded";
 /// On a convolution of codes: four times each code fits an int16, and four
 /// times each sum an int32.
 inline constexpr llvm::StringLiteral narrowAttrName = "prim.narrow";
-/// Quantization keeps a convolution so narrow if it has at most these terms.
+/// Quantization gives `narrowAttrName` only to a convolution that sums at most
+/// this many terms.
 inline constexpr int64_t mostNarrowDepth = 4608;
 
 /// What a device lacks, so that legalization must rewrite it or report it.
@@ -94,8 +95,8 @@ public:
   /// The type that it multiplies fastest by int8 weights: uint8, int8 or int16.
   /// It must take int16 too. With none, weights are unpacked to floats.
   virtual std::optional<DType> getCodeType() const { return std::nullopt; }
-  /// Whether uint8 is faster still, given weights as `boundedAttrName` has
-  /// them.
+  /// Whether the device multiplies uint8 faster when sums of four products fit
+  /// an int16, as `boundedAttrName` promises.
   virtual bool sumsInShorts() const { return false; }
   /// Whether the convolution is faster as it is than with an input of `codes`.
   virtual bool prefersFloats(prim::ConvolutionOp /*op*/,

@@ -36,7 +36,8 @@ public:
   const SizeRanges &getRanges() const { return ranges; }
   /// A value of `size` to tune for.
   int64_t guess(Size size) const { return ranges.guess(size); }
-  /// Those of a concatenation, or else the one value that the kernel stores.
+  /// The values that the kernel stores: one, or each operand of a
+  /// concatenation.
   ArrayRef<OutputPart> getParts() const { return parts; }
 
   Val element(Value value, ArrayRef<Size> index);
@@ -89,8 +90,8 @@ public:
     keeper = op;
     keeperDepth = nest.getDepth();
   }
-  /// Leaves on the kernel the steps that its code takes so far, and those that
-  /// its ops would take apart.
+  /// Notes how many steps the code takes, and how many the unfused ops would.
+  /// `verify-work` compares the two.
   void recordSteps();
 
   /// Fails the call unless the assertion holds at `index`.

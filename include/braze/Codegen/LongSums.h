@@ -6,7 +6,7 @@
 // A float32 sum loses digits as its total outgrows its terms, and after 2^24
 // equal ones it stops growing. Every generator guards against that with these.
 
-#include "braze/Codegen/CodeBuilder.h"
+#include "braze/Codegen/LoopNest.h"
 
 namespace braze::codegen {
 
@@ -24,6 +24,25 @@ inline void carryOver(Val &part, Val &total) {
   Val next = total + part, lost = part - (next - total);
   part = select(abs(lost) < HUGE_VAL, lost, lost.like(0));
   total = next;
+}
+
+/// Runs `takeStep` for each of `steps`, on a state that starts with the sums.
+/// After every `stride` steps those are carried over into `totals`, which it
+/// returns.
+inline Vals sumInPieces(LoopNest &nest, Size steps, int64_t stride, Vals state,
+                        const Vals &totals, LoopNest::Body takeStep) {
+  size_t count = totals.size();
+  state.append(totals);
+  state = nest.loop(ceilDiv(steps, stride), state, [&](Size i, Vals carried) {
+    Vals next(ArrayRef(carried).take_back(count));
+    carried = nest.loop(i * stride, min((i + 1) * stride, steps), steps,
+                        ArrayRef(carried).drop_back(count), takeStep);
+    for (auto [part, total] : llvm::zip(carried, next))
+      carryOver(part, total);
+    carried.append(next);
+    return carried;
+  });
+  return Vals(ArrayRef(state).take_back(count));
 }
 
 } // namespace braze::codegen

@@ -7,8 +7,9 @@
 
 namespace braze::codegen {
 
-// A rule's composites. Each takes a batch of `n` rows of length `m`, and gives
-// a batch of the rows below. Those are filled up to a multiple of 8.
+// The composites behind QR, `eigh` and `svd`. Each takes a batch of matrices
+// with `n` rows of length `m`. Its result packs several things as rows, each
+// padded to a multiple of `prim::workspaceRowMultiple` elements.
 
 /// Gives the `n` rows of LAPACK's QR, the reflectors' weights, and a spare one.
 inline constexpr llvm::StringLiteral householderName = "householder";
@@ -18,8 +19,9 @@ inline constexpr llvm::StringLiteral reflectName = "reflect";
 /// Gives the eigenvalues, a row that is zero if they have converged, perhaps
 /// the `n` vectors, and `n + 2` spare rows.
 inline constexpr llvm::StringLiteral symmetricEigenName = "symmetric_eigen";
-/// For `n <= m`. Gives the values, that row, perhaps the `n` short vectors and
-/// `n` or `m` long ones, and `2n + 3` spare rows.
+/// Needs `n <= m`. Gives the singular values, and a row that is zero if they
+/// have converged. If vectors are wanted, `n` of length `n` follow, and then
+/// `n` or `m` of length `m`. Last come `2n + 3` spare rows.
 inline constexpr llvm::StringLiteral singularValuesName = "singular_values";
 
 /// Whether it is any of the four.

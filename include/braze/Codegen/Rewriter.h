@@ -33,7 +33,7 @@ public:
   Term at(Value positions, int64_t axis = 0) const;
   Term combine(prim::BinaryKind kind, Value other) const;
   Term reduce(prim::BinaryKind kind, const Axes &axes) const;
-  /// Of a boolean.
+  /// `onTrue` where this boolean tensor is true, and `onFalse` elsewhere.
   Term choose(Value onTrue, Value onFalse) const;
   /// The elements where `mask` holds, and elsewhere what `kind` ignores.
   Term only(Term mask, prim::BinaryKind kind) const;

@@ -74,9 +74,9 @@ struct Source {
 struct LayerFacts {
   std::string module, place, format;
   std::vector<std::string> parameters;
-  /// Whether an observation has its error.
+  /// Whether `observe-layers` can measure the layer's error.
   bool isObserved;
-  /// Those of its input that an observation has; 0 if it has none.
+  /// The number of input channels that calibration measures, or 0 if it cannot.
   int64_t channels;
   bool isQuantized;
 };

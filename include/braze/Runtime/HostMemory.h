@@ -9,9 +9,7 @@
 
 namespace braze::runtime {
 
-/// Aligned to a cache line; large blocks ask for huge pages. Null if there is
-/// no memory.
-void *allocateHost(int64_t bytes);
+/// Frees a block that a `HostMemory` has released.
 void freeHost(void *data);
 /// Fills such a block with zeros, which take no memory until they are written.
 void clearHost(char *data, int64_t bytes);
@@ -21,8 +19,8 @@ inline char *toPointer(int64_t address) {
   return reinterpret_cast<char *>(address); // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Owns a block from `allocateHost`, whose contents start undefined, or a
-/// mapping of a file.
+/// Owns a mapping of a file, or a block whose contents start undefined. A block
+/// is aligned to a cache line, and a large one asks for huge pages.
 class HostMemory {
 public:
   HostMemory() = default;

@@ -19,7 +19,8 @@ struct Placement {
   int64_t threads = 0;
   /// How long to wait for a device that another process holds.
   double waitSeconds = 0;
-  /// For that wait.
+  /// Is called now and then while waiting for the device. It may throw to end
+  /// the wait.
   Poll poll = nullptr;
 };
 

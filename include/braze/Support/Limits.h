@@ -23,10 +23,12 @@ inline constexpr int64_t listLength = 1 << 16;
 inline constexpr int64_t dictLength = 1 << 13;
 inline constexpr int64_t stringBytes = 1 << 20;
 inline constexpr int64_t containerDepth = 100;
-/// In one container and all that it holds.
+/// The most items in a container, counting those of nested ones.
 inline constexpr int64_t containedItems = 1 << 20;
+/// A string counts as one more item for each this many bytes.
+inline constexpr int64_t bytesPerItem = 128;
 inline constexpr int64_t unrolledIterations = 1 << 12;
-/// With loops unrolled.
+/// The most ops that are evaluated, counting each unrolled iteration.
 inline constexpr int64_t evaluatedOps = 1'000'000;
 
 /// Says which limit MLIR text is past, if any. MLIR's parser and printer

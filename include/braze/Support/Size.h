@@ -130,6 +130,7 @@ inline Size operator-(Size lhs, Size rhs) { return lhs + -rhs; }
 Size floorDiv(Size lhs, Size rhs);
 Size mod(Size lhs, Size rhs);
 inline Size ceilDiv(Size lhs, Size rhs) { return floorDiv(lhs + rhs - 1, rhs); }
+inline Size roundUp(Size size, Size step) { return ceilDiv(size, step) * step; }
 Size min(Size lhs, Size rhs);
 Size max(Size lhs, Size rhs);
 

@@ -31,16 +31,16 @@ struct Layer {
   SmallVector<StringRef> listParameters() const;
   /// Whether its input and its result can be returned from the function.
   bool isObservable() const;
-  /// Those of an input that calibration can measure, and else 0.
+  /// The number of input channels that calibration measures, or 0 if it cannot.
   int64_t countObservedChannels() const;
   /// Such as "int8 weights, calibrated uint8 input".
   std::string describe() const;
 
   Operation *op;
   Method method = Method::Floats;
-  /// That of the panels.
+  /// The format in which the weights are stored.
   StringRef format;
-  /// That of the input's codes.
+  /// The integer type to which the input is rounded.
   DType codes = DType::Int16;
   /// Whether its weights give up some precision for `boundedAttrName`.
   bool isBounded = false;

@@ -207,7 +207,7 @@ void TileGenerator::start() {
 
 Val TileGenerator::stageKeys() {
   // The last tile of scores may reach past the block, and repeats its last key.
-  Size padded = ceilDiv(count, tileRows) * tileRows;
+  Size padded = roundUp(count, tileRows);
   Vals flaws = nest.loop(
       0, padded, blockKeys,
       nest.load(queryFlaws, DType::Int32, nest.lane(lanes)),

@@ -175,7 +175,7 @@ void RowGenerator::adjustScores(Size r, Size first, Size keys) {
     hide(end - first, keys);
   }
   // What follows then needs only whole vectors.
-  nest.loop(keys, ceilDiv(keys, lanes) * lanes, blockKeys, [&](Size i) {
+  nest.loop(keys, roundUp(keys, lanes), blockKeys, [&](Size i) {
     nest.store(scores, start + i, zero.like(-HUGE_VAL));
   });
 }

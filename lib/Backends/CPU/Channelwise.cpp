@@ -2,8 +2,8 @@
 
 #include "Channelwise.h"
 
-#include "ContractionShape.h"
 #include "Generators.h"
+#include "braze/Codegen/ContractionShape.h"
 
 using namespace braze;
 using namespace braze::codegen;

@@ -1,8 +1,8 @@
 //===- Contraction.cpp - Register-tiled matmul and convolution ------------===//
 
-#include "ContractionShape.h"
 #include "Generators.h"
 #include "IntegerDots.h"
+#include "braze/Codegen/ContractionShape.h"
 #include "braze/Codegen/LongSums.h"
 
 using namespace braze;

@@ -1,10 +1,10 @@
 //===- FuseContractions.cpp - Joins contractions with their users ---------===//
 
 #include "Channelwise.h"
-#include "ContractionShape.h"
 #include "Generators.h"
 #include "Panels.h"
 #include "braze/Backends/CPU/Passes.h"
+#include "braze/Codegen/ContractionShape.h"
 #include "braze/Codegen/LongSums.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -28,7 +28,7 @@ static constexpr size_t mostOps = 48;
 static bool isPlainProduct(Operation *op) {
   if (!isa<MatmulOp, ConvolutionOp>(op) || op->getParentOfType<CompositeOp>())
     return false;
-  ContractionShape problem(op);
+  codegen::ContractionShape problem(op);
   Value rhs = op->getOperand(1);
   auto convolution = dyn_cast<ConvolutionOp>(op);
   if (convolution && shapeOf(convolution.getInput()) !=
@@ -51,7 +51,7 @@ static CompositeOp outline(Builder &builder, StringRef name, const Chain &chain,
                            ValueRange results, int64_t parts,
                            const Target &target) {
   Operation *contraction = chain.front();
-  ContractionShape problem(contraction);
+  codegen::ContractionShape problem(contraction);
   Value rhs = contraction->getOperand(1);
   Shape split{problem.depth, parts, floorDiv(problem.columns, parts)};
   Value matrices = builder.transpose(builder.reshape(rhs, split), {1, 0, 2});

@@ -1,9 +1,9 @@
 //===- InnerProducts.cpp - Products that never leave the cache ------------===//
 
 #include "Channelwise.h"
-#include "ContractionShape.h"
 #include "Generators.h"
 #include "RegisterTile.h"
+#include "braze/Codegen/ContractionShape.h"
 
 using namespace braze;
 using namespace braze::codegen;

@@ -1,11 +1,11 @@
 //===- PackOperands.cpp - Lays out the operands of contractions -----------===//
 
-#include "ContractionShape.h"
 #include "ConvolutionCosts.h"
 #include "Generators.h"
 #include "Panels.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Codegen/Backend.h"
+#include "braze/Codegen/ContractionShape.h"
 #include "braze/Codegen/LongSums.h"
 #include "braze/Codegen/Padding.h"
 
@@ -62,7 +62,7 @@ private:
   Operation *op;
   Builder builder;
   const Target &target;
-  ContractionShape problem;
+  codegen::ContractionShape problem;
   SizeRanges ranges;
   Value lhs, rhs;
   DType dtype;
@@ -173,7 +173,7 @@ Value Packer::packCodes() {
   int64_t run = usesWinograd ? 2 : 4 / getInfo(codes).bytes;
   Shape filter = shapeOf(rhs);
   int64_t depthAxis = std::ssize(filter) - 2;
-  Size channels = ceilDiv(filter[depthAxis], run) * run;
+  Size channels = roundUp(filter[depthAxis], run);
   if (channels != filter[depthAxis] && problem.batches != 1)
     return {};
   if (convolution && channels != filter[depthAxis] &&

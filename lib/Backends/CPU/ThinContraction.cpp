@@ -1,8 +1,8 @@
 //===- ThinContraction.cpp - Products with few rows or few columns --------===//
 
 #include "Columns.h"
-#include "ContractionShape.h"
 #include "Generators.h"
+#include "braze/Codegen/ContractionShape.h"
 #include "braze/Codegen/LongSums.h"
 
 using namespace braze;

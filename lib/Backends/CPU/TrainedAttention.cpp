@@ -141,10 +141,6 @@ Operands::Operands(CompositeOp op)
   valueWidth = shapeOf(value)[3];
 }
 
-static Size roundUp(Size size, int64_t step) {
-  return ceilDiv(size, step) * step;
-}
-
 Layout::Layout(const Operands &operands) {
   Size end = 0, capacity = roundUp(operands.keys, mostPanelKeys),
        width = roundUp(operands.width, mostLanes),

@@ -30,6 +30,10 @@ public:
   /// Makes the grid this many blocks, in the place of any call to `parallel`,
   /// and gives the index of this one.
   Size claimBlocks(Size count);
+  /// As `claimBlocks`, with a block for each element of `grid`.
+  Index claimGrid(const Shape &grid) {
+    return delinearize(claimBlocks(product(grid)), grid);
+  }
   /// Combines `value` into memory, at once with other threads. It must have 32
   /// or 64 bits.
   void combineAtomically(Value address, prim::BinaryKind kind, Val value,

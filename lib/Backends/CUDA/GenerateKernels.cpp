@@ -78,7 +78,7 @@ static bool generateContraction(codegen::ElementEmitter &emitter,
   });
   if (!found)
     return false;
-  ContractionShape problem(found);
+  TiledContraction problem(found);
   problem.wantedTile = tile;
   if (!problem.suitsTiles())
     return false;

@@ -3,8 +3,8 @@
 #ifndef BRAZE_BACKENDS_CUDA_GENERATORS_H
 #define BRAZE_BACKENDS_CUDA_GENERATORS_H
 
-#include "ContractionShape.h"
 #include "CudaFrame.h"
+#include "TiledContraction.h"
 #include "braze/Codegen/ElementEmitter.h"
 #include "braze/Codegen/SplitKeys.h"
 
@@ -51,12 +51,12 @@ bool generateTransposition(codegen::ElementEmitter &emitter, CudaFrame &frame);
 // A block for each tile of a matmul or a convolution.
 void generateScalarContraction(codegen::ElementEmitter &emitter,
                                CudaFrame &frame,
-                               const ContractionShape &problem);
+                               const TiledContraction &problem);
 void generateTensorContraction(codegen::ElementEmitter &emitter,
                                CudaFrame &frame,
-                               const ContractionShape &problem);
+                               const TiledContraction &problem);
 void generateRowProduct(codegen::ElementEmitter &emitter, CudaFrame &frame,
-                        const ContractionShape &problem);
+                        const TiledContraction &problem);
 
 // A block for some queries, with no matrix of scores in memory. Tensor cores
 // take only halves.

@@ -1,7 +1,7 @@
 //===- PrepareContractions.cpp - Gives tiles enough work, in lines --------===//
 
-#include "ContractionShape.h"
 #include "SharedTile.h"
+#include "TiledContraction.h"
 #include "braze/Backends/CUDA/Passes.h"
 #include "braze/Codegen/SplitDepth.h"
 
@@ -30,7 +30,7 @@ static Value multiplyPart(Builder &builder, MatmulOp op, Size first,
 /// A small result has too few tiles to fill the GPU, so its depth is divided
 /// among more blocks. Null if that is not needed.
 static Value split(Builder &builder, MatmulOp op,
-                   const ContractionShape &problem) {
+                   const TiledContraction &problem) {
   constexpr int64_t side = 64, leastPiece = 256, alignment = 8;
   int64_t depth = guess(op, problem.depth);
   double tiles = problem.guessTiles(side, side);
@@ -59,7 +59,7 @@ static Value split(Builder &builder, MatmulOp op,
 /// Each pixel is read once for each tap, and in whole pieces only if its
 /// channels are adjacent. That repays a copy of an image that lies otherwise.
 static Value storeImage(Builder &builder, ConvolutionOp op,
-                        const ContractionShape &problem) {
+                        const TiledContraction &problem) {
   if (mod(problem.depthShape.back(), getPieceLanes(problem.operandType)) != 0)
     return {};
   CompositeOp composite =
@@ -83,7 +83,7 @@ struct PrepareContractionsPass
       if (!isa<MatmulOp, ConvolutionOp>(op) ||
           op->getParentOfType<CompositeOp>())
         return;
-      ContractionShape problem(op);
+      TiledContraction problem(op);
       if (!problem.suitsTiles() || problem.hasFewRows())
         return;
       builder.moveBefore(op);

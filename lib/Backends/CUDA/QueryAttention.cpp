@@ -1,9 +1,9 @@
 //===- QueryAttention.cpp - Attention for a query or a few ----------------===//
 
 #include "Generators.h"
+#include "RunningSoftmax.h"
 #include "SharedTile.h"
 #include "braze/Codegen/AttentionScores.h"
-#include "braze/Codegen/LongSums.h"
 
 #include <numeric>
 
@@ -31,9 +31,7 @@ private:
   /// This thread's pieces of a row, with zeros past its end.
   Vals loadRow(Value source, Size ownHead, Size row);
   Val score(Size key, const Vals &query);
-  /// The state is the greatest score so far, and then sums that are relative to
-  /// it: of the weights, and of this thread's pieces of the weighted values.
-  /// Those are followed by what rounding has lost of each.
+  /// The state is that of a `RunningSoftmax`.
   Vals meetKeys(Size firstKey, Size end, const Vals &query, const Vals &state);
   void finish(const Vals &state);
 
@@ -120,24 +118,15 @@ Vals QueryAttention::meetKeys(Size firstKey, Size end, const Vals &query,
          values.emplace_back(loadRow(op.getValue(), op.getKeyHead(head), key)))
       piece = select(isMet, piece, zero);
   }
-  // While every key is hidden, the weights are zeros and not NaNs.
-  Val origin = select(eq(top, -HUGE_VAL), zero, top),
-      decay = exp(state[0] - origin);
-  Vals next{top};
-  for (Val sum : ArrayRef(state).drop_front())
-    next.push_back(sum * decay);
-  size_t count = next.size() / 2;
-  auto totals = llvm::MutableArrayRef(next).slice(1, count),
-       recent = llvm::MutableArrayRef(next).take_back(count);
+  RunningSoftmax softmax(state, top);
+  auto recent = softmax.getRecent();
   for (auto [own, pieces] : llvm::zip(scores, values)) {
-    Val weight = exp(own - origin);
+    Val weight = softmax.weigh(own);
     recent[0] = recent[0] + weight;
     for (auto [sum, piece] : llvm::zip(recent.drop_front(), pieces))
       sum = multiplyAdd(weight, piece, sum);
   }
-  for (auto [sum, total] : llvm::zip(recent, totals))
-    carryOver(sum, total);
-  return next;
+  return softmax.finish();
 }
 
 /// The teams' sums meet in shared memory, as `[teams, columns]`.
@@ -178,7 +167,7 @@ void QueryAttention::finish(const Vals &state) {
 
 void QueryAttention::generate() {
   Shape grid = withSize(shapeOf(op), 3, parted ? shapeOf(parted)[3] : 1);
-  Index place = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index place = frame.claimGrid(grid);
   batch = place[0];
   position = place[1];
   head = place[2];

@@ -16,7 +16,7 @@ namespace {
 class RowProduct {
 public:
   RowProduct(ElementEmitter &emitter, CudaFrame &frame,
-             const ContractionShape &problem);
+             const TiledContraction &problem);
 
   void generate();
 
@@ -29,7 +29,7 @@ private:
   CudaFrame &frame;
   LoopNest &nest;
   ThreadBlock &threads;
-  const ContractionShape &problem;
+  const TiledContraction &problem;
   DType dtype;
   int64_t rows, depthLanes = 1, columnLanes = 1;
   /// The threads that have other columns, and those that have other terms.
@@ -40,7 +40,7 @@ private:
 } // namespace
 
 RowProduct::RowProduct(ElementEmitter &emitter, CudaFrame &frame,
-                       const ContractionShape &problem)
+                       const TiledContraction &problem)
     : emitter(emitter), frame(frame), nest(emitter.getNest()),
       threads(frame.getThreads()), problem(problem),
       dtype(dtypeOf(problem.op->getResult(0))), rows(problem.rows.getValue()) {
@@ -87,15 +87,17 @@ Vals RowProduct::accumulate() {
         Val wanted = nest.evaluate(step * slices + slice);
         Index term{nest.bindClamped(wanted, pieces) * depthLanes +
                    nest.lane(depthLanes)};
-        Val right = emitter
-                        .rightFactor(problem.op,
-                                     problem.getIndex(batch, 0, column), term)
-                        .to(dtype);
+        Val right =
+            emitter
+                .rightFactor(problem.op,
+                             problem.getResultIndex(batch, 0, column), term)
+                .to(dtype);
         for (int64_t row = 0; row < rows; ++row) {
           Val &sum = state[state.size() - rows + row];
           Val next = multiplyAdd(
               emitter
-                  .leftFactor(problem.op, problem.getIndex(batch, row, 0), term)
+                  .leftFactor(problem.op, problem.getResultIndex(batch, row, 0),
+                              term)
                   .to(dtype),
               right, sum);
           sum = mod(pieces, slices) == 0
@@ -134,7 +136,7 @@ void RowProduct::finish(const Vals &sums) {
                                              locate(i, inTile[0], inTile[1]))};
             });
         emitter.finishAnchor(problem.anchor->getResult(0),
-                             problem.getIndex(batch, place[0], place[1]),
+                             problem.getResultIndex(batch, place[0], place[1]),
                              total[0]);
       });
 }
@@ -142,13 +144,13 @@ void RowProduct::finish(const Vals &sums) {
 void RowProduct::generate() {
   int64_t width = members * columnLanes;
   Shape grid{problem.batches, ceilDiv(problem.columns, width)};
-  Index place = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index place = frame.claimGrid(grid);
   batch = place[0];
   firstColumn = place[1] * width;
   finish(accumulate());
 }
 
 void cuda::generateRowProduct(ElementEmitter &emitter, CudaFrame &frame,
-                              const ContractionShape &problem) {
+                              const TiledContraction &problem) {
   RowProduct(emitter, frame, problem).generate();
 }

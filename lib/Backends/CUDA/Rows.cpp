@@ -109,7 +109,7 @@ void cuda::generateReducedParts(ElementEmitter &emitter, CudaFrame &frame,
       Index index = delinearize(task, result);
       emitter.finishAnchor(op, index, reducePart(index, 0).to(dtype));
     });
-  Index index = delinearize(frame.claimBlocks(product(result)), result);
+  Index index = frame.claimGrid(result);
   Val total =
       threads.reduce(reducePart(index, threads.getThread()), team, combine);
   nest.when(eq(nest.evaluate(threads.getThread()), 0),
@@ -131,7 +131,7 @@ bool cuda::generateScan(ElementEmitter &emitter, CudaFrame &frame) {
 
   LoopNest &nest = emitter.getNest();
   ThreadBlock &threads = frame.getThreads();
-  Index line = delinearize(frame.claimBlocks(product(lines)), lines);
+  Index line = frame.claimGrid(lines);
   auto combine = [&](Val a, Val b) {
     return emitter.combine(op.getKind(), a, b);
   };

@@ -1,8 +1,8 @@
 //===- ScalarAttention.cpp - Attention on each thread's FMAs --------------===//
 
 #include "Generators.h"
+#include "RunningSoftmax.h"
 #include "braze/Codegen/AttentionScores.h"
-#include "braze/Codegen/LongSums.h"
 #include "braze/Codegen/VectorMath.h"
 
 using namespace braze;
@@ -59,9 +59,7 @@ private:
                                           : std::pair(Size(0), keyCount);
   }
   Val score(Size firstKey, Size offset);
-  /// The state is the greatest score so far, and then sums that are relative to
-  /// it: of the weights, and of this thread's columns of the weighted values.
-  /// Those are followed by what rounding has lost of each.
+  /// The state is that of a `RunningSoftmax`.
   Vals meetKeys(Size firstKey, const Vals &state);
 
   ElementEmitter &emitter;
@@ -130,17 +128,10 @@ Vals ScalarAttention::meetKeys(Size firstKey, const Vals &state) {
   for (int64_t first = 0; first < keys; first += team)
     top = max(top, scores.emplace_back(score(firstKey, member + first)));
   top = threads.reduce(top, team, [](Val a, Val b) { return max(a, b); });
-  // While every key is masked, the weights are zeros and not NaNs.
-  Val origin = select(eq(top, -HUGE_VAL), zero, top),
-      decay = exp(state[0] - origin);
-  Vals next{top};
-  for (Val sum : ArrayRef(state).drop_front())
-    next.push_back(sum * decay);
-  size_t count = next.size() / 2;
-  auto totals = llvm::MutableArrayRef(next).slice(1, count),
-       parts = llvm::MutableArrayRef(next).take_back(count);
+  RunningSoftmax softmax(state, top);
+  auto parts = softmax.getRecent();
   for (auto [i, each] : llvm::enumerate(scores)) {
-    Val weight = exp(each - origin);
+    Val weight = softmax.weigh(each);
     nest.store(weights, own * keys + member + int64_t(i) * team, weight);
     parts[0] = parts[0] + weight;
   }
@@ -166,15 +157,13 @@ Vals ScalarAttention::meetKeys(Size firstKey, const Vals &state) {
       });
   threads.barrier();
   llvm::copy(mixed, parts.begin() + 1);
-  for (auto [part, total] : llvm::zip(parts, totals))
-    carryOver(part, total);
-  return next;
+  return softmax.finish();
 }
 
 void ScalarAttention::generate() {
   Shape result = shapeOf(op),
         grid{result[0], result[2], ceilDiv(length, queries)};
-  Index place = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index place = frame.claimGrid(grid);
   batch = place[0];
   head = place[1];
   firstQuery = place[2] * queries;

@@ -48,7 +48,7 @@ struct Side {
 class ScalarContraction {
 public:
   ScalarContraction(ElementEmitter &emitter, CudaFrame &frame,
-                    const ContractionShape &problem);
+                    const TiledContraction &problem);
 
   void generate();
 
@@ -69,7 +69,7 @@ private:
   CudaFrame &frame;
   LoopNest &nest;
   ThreadBlock &threads;
-  const ContractionShape &problem;
+  const TiledContraction &problem;
   DType dtype;
   TileShape tile;
   std::array<Side, 2> sides{};
@@ -79,7 +79,7 @@ private:
 
 } // namespace
 
-static TileShape chooseShape(const ContractionShape &problem, DType dtype) {
+static TileShape chooseShape(const TiledContraction &problem, DType dtype) {
   constexpr std::array<TileShape, 5> candidates = {{{128, 64, 16, 8, 4},
                                                     {64, 64, 16, 4, 4},
                                                     {32, 32, 64, 4, 4},
@@ -107,7 +107,7 @@ static TileShape chooseShape(const ContractionShape &problem, DType dtype) {
 }
 
 ScalarContraction::ScalarContraction(ElementEmitter &emitter, CudaFrame &frame,
-                                     const ContractionShape &problem)
+                                     const TiledContraction &problem)
     : emitter(emitter), frame(frame), nest(emitter.getNest()),
       threads(frame.getThreads()), problem(problem),
       dtype(dtypeOf(problem.op->getResult(0))),
@@ -161,11 +161,12 @@ Val ScalarContraction::fetchPiece(const Side &side, Size position, Size k) {
       delinearize(nest.bindClamped(wanted, product(depthShape)), depthShape);
   term.back() = term.back() * depthLanes + nest.lane(depthLanes);
 
-  Val piece = side.isLeft
-                  ? emitter.leftFactor(
-                        problem.op, problem.getIndex(batch, position, 0), term)
-                  : emitter.rightFactor(
-                        problem.op, problem.getIndex(batch, 0, position), term);
+  Val piece =
+      side.isLeft
+          ? emitter.leftFactor(problem.op,
+                               problem.getResultIndex(batch, position, 0), term)
+          : emitter.rightFactor(
+                problem.op, problem.getResultIndex(batch, 0, position), term);
   if (mod(problem.depth, tile.depth) != 0)
     piece = select(wanted < nest.evaluate(product(depthShape)), piece,
                    piece.like(0));
@@ -232,20 +233,8 @@ Vals ScalarContraction::accumulate(Size firstStep, const Vals &sums) {
   state.append(fetch(firstStep));
   if (!isLongContraction(dtype, problem.depth))
     return Vals(ArrayRef(nest.loop(steps, state, takeStep)).take_front(count));
-
-  // A long sum is carried over into totals, which follow the state.
-  int64_t stride = termsInPiece / tile.depth;
-  state.append(sums);
-  state = nest.loop(ceilDiv(steps, stride), state, [&](Size i, Vals carried) {
-    Vals totals(ArrayRef(carried).take_back(count));
-    carried = nest.loop(i * stride, min((i + 1) * stride, steps), steps,
-                        ArrayRef(carried).drop_back(count), takeStep);
-    for (auto [part, total] : llvm::zip(carried, totals))
-      carryOver(part, total);
-    carried.append(totals);
-    return carried;
-  });
-  return Vals(ArrayRef(state).take_back(count));
+  return sumInPieces(nest, steps, termsInPiece / tile.depth, state, sums,
+                     takeStep);
 }
 
 /// The sums pass through shared memory, as `[slices, rows, columns]`.
@@ -273,7 +262,7 @@ void ScalarContraction::finish(Value shared, const Vals &sums) {
             },
             /*mostUnrolled=*/7);
         emitter.finishAnchor(problem.anchor->getResult(0),
-                             problem.getIndex(batch, place[0], place[1]),
+                             problem.getResultIndex(batch, place[0], place[1]),
                              sum[0]);
       });
 }
@@ -281,7 +270,7 @@ void ScalarContraction::finish(Value shared, const Vals &sums) {
 void ScalarContraction::generate() {
   Shape grid{problem.batches, ceilDiv(problem.rows, tile.rows),
              ceilDiv(problem.columns, tile.columns)};
-  Index place = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index place = frame.claimGrid(grid);
   batch = place[0];
   firstRow = place[1] * tile.rows;
   firstColumn = place[2] * tile.columns;
@@ -314,6 +303,6 @@ void ScalarContraction::generate() {
 }
 
 void cuda::generateScalarContraction(ElementEmitter &emitter, CudaFrame &frame,
-                                     const ContractionShape &problem) {
+                                     const TiledContraction &problem) {
   ScalarContraction(emitter, frame, problem).generate();
 }

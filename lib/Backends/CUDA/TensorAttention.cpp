@@ -404,7 +404,7 @@ void TensorAttention::finish(Progress progress) {
 void TensorAttention::generate() {
   Shape result = shapeOf(op),
         grid{result[0], result[2], ceilDiv(length, queries)};
-  Index place = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index place = frame.claimGrid(grid);
   batch = place[0];
   head = place[1];
   // Later queries may have more keys, so their blocks start first.

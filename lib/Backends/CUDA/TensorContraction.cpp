@@ -27,7 +27,7 @@ struct Side {
 class TensorContraction {
 public:
   TensorContraction(ElementEmitter &emitter, CudaFrame &frame,
-                    const ContractionShape &problem);
+                    const TiledContraction &problem);
 
   void generate();
 
@@ -49,7 +49,7 @@ private:
   CudaFrame &frame;
   LoopNest &nest;
   ThreadBlock &threads;
-  const ContractionShape &problem;
+  const TiledContraction &problem;
   DType dtype;
   TileShape shape;
   int64_t stepDepth, stageElements, stages;
@@ -66,7 +66,7 @@ private:
 /// A line of a step fills the banks once.
 constexpr int64_t stepBytes = 128;
 
-static TileShape chooseShape(const ContractionShape &problem) {
+static TileShape chooseShape(const TiledContraction &problem) {
   constexpr std::array<TileShape, 6> candidates = {{{128, 128, 64, 32},
                                                     {256, 64, 64, 32},
                                                     {128, 64, 32, 32},
@@ -88,7 +88,7 @@ static TileShape chooseShape(const ContractionShape &problem) {
 }
 
 TensorContraction::TensorContraction(ElementEmitter &emitter, CudaFrame &frame,
-                                     const ContractionShape &problem)
+                                     const TiledContraction &problem)
     : emitter(emitter), frame(frame), nest(emitter.getNest()),
       threads(frame.getThreads()), problem(problem), dtype(problem.operandType),
       shape(chooseShape(problem)), stepDepth(stepBytes / getInfo(dtype).bytes),
@@ -273,20 +273,7 @@ Vals TensorContraction::accumulate(const Vals &zeros) {
   constexpr int64_t terms = 16 * termsInPiece;
   if (emitter.getRanges().isAtMost(problem.depth, terms))
     return Vals(ArrayRef(nest.loop(steps, state, step)).drop_back());
-
-  // A longer sum is carried over into totals, which follow the state.
-  int64_t stride = terms / stepDepth;
-  state.append(zeros);
-  state = nest.loop(ceilDiv(steps, stride), state, [&](Size i, Vals carried) {
-    Vals totals(ArrayRef(carried).take_back(zeros.size()));
-    carried = nest.loop(i * stride, min((i + 1) * stride, steps), steps,
-                        ArrayRef(carried).drop_back(zeros.size()), step);
-    for (auto [part, total] : llvm::zip(carried, totals))
-      carryOver(part, total);
-    carried.append(totals);
-    return carried;
-  });
-  return Vals(ArrayRef(state).take_back(zeros.size()));
+  return sumInPieces(nest, steps, terms / stepDepth, state, zeros, step);
 }
 
 void TensorContraction::finish(const Vals &sums) {
@@ -304,7 +291,7 @@ void TensorContraction::finish(const Vals &sums) {
                         [&](const Index &inTile, const Index &place) {
                           emitter.finishAnchor(
                               problem.anchor->getResult(0),
-                              problem.getIndex(batch, place[0], place[1]),
+                              problem.getResultIndex(batch, place[0], place[1]),
                               spilled.load(inTile));
                         });
 }
@@ -312,7 +299,7 @@ void TensorContraction::finish(const Vals &sums) {
 void TensorContraction::generate() {
   Shape grid{problem.batches, ceilDiv(problem.rows, shape.rows),
              ceilDiv(problem.columns, shape.columns)};
-  Index place = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index place = frame.claimGrid(grid);
   batch = place[0];
   firstRow = place[1] * shape.rows;
   firstColumn = place[2] * shape.columns;
@@ -339,6 +326,6 @@ void TensorContraction::generate() {
 }
 
 void cuda::generateTensorContraction(ElementEmitter &emitter, CudaFrame &frame,
-                                     const ContractionShape &problem) {
+                                     const TiledContraction &problem) {
   TensorContraction(emitter, frame, problem).generate();
 }

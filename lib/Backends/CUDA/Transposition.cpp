@@ -52,7 +52,7 @@ bool cuda::generateTransposition(ElementEmitter &emitter, CudaFrame &frame) {
   Shape grid = loops;
   for (int64_t axis : {read, last})
     grid[axis] = ceilDiv(loops[axis], side);
-  Index tile = delinearize(frame.claimBlocks(product(grid)), grid);
+  Index tile = frame.claimGrid(grid);
   // Each element has a bank's word or more to itself.
   DType dtype = dtypeOf(output);
   int64_t spacing = std::max<int64_t>(4 / getInfo(dtype).bytes, 1);

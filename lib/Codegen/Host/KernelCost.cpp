@@ -72,12 +72,12 @@ static std::string listFusedOps(exec::KernelOp kernel) {
   llvm::SetVector<StringRef> names;
   for (Operation &op : kernel.getBlock().without_terminator())
     if (!op.hasTrait<View>() && !isa<ConstantOp, IotaOp, FromSizeOp>(op))
-      names.insert(
-          TypeSwitch<Operation *, StringRef>(&op)
-              .Case<UnaryOp, BinaryOp>(
-                  [](auto map) { return stringifyEnum(map.getKind()); })
-              .Case<CompositeOp>(nameComposite)
-              .Default(op.getName().stripDialect()));
+      names.insert(TypeSwitch<Operation *, StringRef>(&op)
+                       .Case<UnaryOp, BinaryOp>([](auto map) {
+                         return stringifyEnum(map.getKind());
+                       })
+                       .Case<CompositeOp>(nameComposite)
+                       .Default(op.getName().stripDialect()));
   return llvm::join(names, ", ");
 }
 

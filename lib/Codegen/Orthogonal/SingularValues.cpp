@@ -18,7 +18,7 @@ namespace {
 struct Triangle {
   Triangle(Val f, Val g, Val h, double roundoff);
 
-  /// These have signs.
+  /// The two singular values, which may be negative here.
   Val least, greatest;
   Rotation left, right;
 };
@@ -56,7 +56,7 @@ private:
   double tolerance;
   /// The vectors that are as long as the rows, and the others.
   Rows longs, shorts;
-  /// Those, as the left and the right ones of the band.
+  /// `longs` and `shorts` again, or swapped if the matrix is wide.
   Rows lefts, rights;
   /// The matrix, and the reflectors of its short side.
   Rows matrix, across;

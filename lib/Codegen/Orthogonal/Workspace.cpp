@@ -6,15 +6,12 @@ using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
 
-/// Every row's pitch is a multiple of this.
-constexpr int64_t mostLanes = 8;
-
 Workspace::Workspace(ElementEmitter &emitter, CompositeOp op, Size matrix)
     : emitter(emitter), builder(emitter.getNest().getBuilder()), op(op),
       matrix(matrix), dtype(dtypeOf(op)),
       lanes(std::clamp<int64_t>(emitter.getFrame().getVectorBytes() /
                                     getInfo(dtype).bytes,
-                                1, mostLanes)),
+                                1, workspaceRowMultiple)),
       pitch(evaluate(shapeOf(op)[2])) {
   exec::KernelOp kernel = emitter.getKernel();
   assert(kernel.getRoot() == op && "it cannot have an epilogue");
@@ -74,7 +71,8 @@ Val Workspace::measureLanes(Val i, Val from) const {
   for (unsigned lane = 0; lane < lanes; ++lane)
     steps.push_back(builder.integer(lane, DType::Int32));
   return builder.fromLanes(steps) +
-         max(min(i - from, mostLanes), -mostLanes).to(DType::Int32);
+         max(min(i - from, workspaceRowMultiple), -workspaceRowMultiple)
+             .to(DType::Int32);
 }
 
 void Workspace::copy(Row target, int operand, Size row) const {

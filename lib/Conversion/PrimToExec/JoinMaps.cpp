@@ -33,11 +33,12 @@ public:
   DenseMap<Operation *, RootGroup> groups;
 
 private:
-  /// By each member of a group that may still grow, its last.
+  /// Maps each member of a group that may still grow to the group's last
+  /// member, which is its key in `groups`.
   DenseMap<Operation *, Operation *> open;
   /// By a tensor, the latest map that has read all of it.
   DenseMap<Value, Operation *> readers;
-  /// By the last member, the ops of a group's kernel.
+  /// The number of ops in each group's kernel, keyed as `groups` is.
   DenseMap<Operation *, size_t> opCounts;
 };
 } // namespace

@@ -14,7 +14,8 @@
 using namespace braze;
 using namespace braze::runtime;
 
-void *runtime::allocateHost(int64_t bytes) {
+/// Null if there is no memory.
+static void *allocateHost(int64_t bytes) {
   constexpr int64_t cacheLine = 64, hugePage = int64_t(2) << 20;
   bool isLarge = bytes >= 2 * hugePage;
   void *data = nullptr;

@@ -27,7 +27,7 @@ class Captured(NamedTuple):
     guards: list[Guard]
 
     def count_guards(self) -> tuple[int, int]:
-        """Those that come from capturing: on values, and in all."""
+        """Counts the guards that capture added unasked: those on values, and then all."""
         own = [guard for guard in self.guards if guard.is_from_capture and not guard.is_declared]
         return sum(not guard.condition for guard in own), len(own)
 

@@ -57,7 +57,7 @@ def is_within_noise(ours: Any, theirs: Any, noisy_results: Iterable[Any]) -> boo
     if not _differ_only_at(ours, theirs, is_finite):
         return False
     gap, size = subtract(ours, theirs)[is_finite].abs(), theirs[is_finite].mul(1.0).abs()
-    # One index is as far from another as from any.
+    # The distance between two indices means nothing, so each mismatch counts as 1.
     is_index = theirs.dtype in (torch.int64, torch.bool)
     if is_index:
         gap, size = gap.sign(), torch.ones_like(size)

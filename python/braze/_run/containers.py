@@ -14,7 +14,7 @@ from braze._run import autograd, loaded_torch, sparse
 from braze.errors import InputError
 
 # docs/limits.md states these, and the compiler has the same for a script's containers.
-MOST_DEPTH = 100
+_MOST_DEPTH = 100
 _MOST_ITEMS = 1 << 20
 
 
@@ -147,17 +147,19 @@ def holds_tensor(value: Any) -> bool:
     return False
 
 
-def find_excess(value: Any, *, any_object: bool = False) -> str | None:
+def find_excess(
+    value: Any, *, any_object: bool = False, most_items: int = _MOST_ITEMS
+) -> str | None:
     """Which limit the containers are past. Whatever walks them recursively comes after this."""
     waiting, items = [(value, 0)], 0
     while waiting:
         value, depth = waiting.pop()
         if hasattr(value, "__dlpack__") or not (parts := split(value, any_object=any_object)):
             continue
-        if depth == MOST_DEPTH:
-            return f"has containers that are nested deeper than the limit of {MOST_DEPTH}"
-        if (items := items + len(parts.children)) > _MOST_ITEMS:
-            return f"holds more than the limit of {_MOST_ITEMS} items"
+        if depth == _MOST_DEPTH:
+            return f"has containers that are nested deeper than the limit of {_MOST_DEPTH}"
+        if (items := items + len(parts.children)) > most_items:
+            return f"holds more than the limit of {most_items} items"
         waiting += ((x, depth + 1) for x in parts.children if not isinstance(x, (int, float, str)))
     return None
 

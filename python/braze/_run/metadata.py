@@ -10,13 +10,15 @@ from braze._run.containers import find_excess
 from braze.errors import ArtifactError, InputError
 
 _MOST_MEBIBYTES = 64
+# A large tokenizer has about two million.
+_MOST_ITEMS = 1 << 23
 
 
 def encode_metadata(model: _runtime.Model, metadata: Any) -> str:
     """None keeps what the model has."""
     if metadata is None:
         return model.metadata
-    if excess := find_excess(metadata):
+    if excess := find_excess(metadata, most_items=_MOST_ITEMS):
         raise InputError(f"the metadata {excess}")
     pieces, length = [], 0
     try:

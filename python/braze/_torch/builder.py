@@ -98,6 +98,10 @@ def quote(text: str) -> str:
     )
 
 
+def spell_dtype(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def tensor_type(shape: Iterable[Any], dtype: torch.dtype) -> str | None:
     """None for a dtype that Braze lacks."""
     if dtype not in _DTYPES:
@@ -223,7 +227,7 @@ class Builder:
 
     def finish(self, name: str, results: Iterable[Any]) -> str:
         (result,) = self.emit(f"aten.tuple({self.operands(results)})")
-        default = str(torch.get_default_dtype()).removeprefix("torch.")
+        default = spell_dtype(torch.get_default_dtype())
         note = "" if default == "float32" else f' attributes {{aten.default_dtype = "{default}"}}'
         return "\n".join([
             *(f"{alias} = loc({text})" for text, alias in self._locations.items()),

@@ -39,3 +39,10 @@ def test_incomplete_gamma_and_zeta_keep_their_digits(dtype, rtol):
     actual = braze.compile(model, tuple(args), device=DEVICE, verify=False)(*args)
     expected = [y.to(dtype) for y in model(*(y.double() for y in args))]
     torch.testing.assert_close(actual, expected, rtol=rtol, atol=1e-30, equal_nan=True)
+
+
+def test_the_upper_incomplete_gamma_of_a_tiny_shape():
+    a, x = torch.logspace(-8, -4, 5)[:, None], torch.linspace(0.01, 2, 200)
+    actual = braze.compile(torch.igammac, (a, x), device=DEVICE, verify=False)(a, x)
+    expected = torch.igammac(a.double(), x.double()).float()
+    torch.testing.assert_close(actual, expected, rtol=2e-6, atol=0)

@@ -56,6 +56,8 @@ NESTED = {
     "arrays": lambda n: f"module attributes {{a.b = {'[' * n}{']' * n}}} {{}}",
     "types": lambda n: f"func.func private @f({'tuple<' * n}{'>' * n})",
     "aliases": lambda n: chain_aliases(n, "[{}]"),
+    "wrapped aliases": lambda n: chain_aliases(n, "// next\n[{}]"),
+    "signs": lambda n: f"module attributes {{a.b = affine_map<(d) -> ({'-' * n}d)>}} {{}}",
     "sizes": lambda n: with_size("(" * n + "n" + ")" * n),
 }
 
@@ -78,8 +80,17 @@ def test_a_long_size_crashes_nothing(size):
     assert run("braze-opt", input=with_size(size)).returncode in (0, 1)
 
 
-def test_aliases_count_as_what_they_stand_for():
-    result = run("braze-opt", input=chain_aliases(60, "[{0}, {0}]"))
+@pytest.mark.parametrize(
+    "text",
+    [
+        chain_aliases(60, "[{0}, {0}]"),
+        chain_aliases(60, "\n[{0}, {0}]"),
+        chain_aliases(20, "[{0}, {0}]") + "\nmodule attributes {a.b = #a20} {}" * 1000,
+    ],
+    ids=["doubled", "wrapped", "often used"],
+)
+def test_aliases_count_as_what_they_stand_for(text):
+    result = run("braze-opt", input=text)
     assert result.returncode == 1
     assert "written out, the text is longer than the limit of 256 MiB" in result.stderr
 
@@ -95,7 +106,7 @@ def test_the_other_tools_refuse_deep_text(tmp_path):
 
 def loops(count, depth, body):
     heads = (f"{' ' * i}for i{i} in range({count}):" for i in range(depth))
-    return "\n".join([*heads, " " * depth + body])
+    return "\n".join([*heads, textwrap.indent(body, " " * depth)])
 
 
 # Each sets `made`, for an `n` that the script has as a constant.
@@ -105,7 +116,21 @@ def loops(count, depth, body):
         (lambda n: f"made = [1, 2] * {n}", 2**15, 2**40, LONG_LIST),
         (lambda n: "made = ['a']\n" + loops(n, 1, "made = made + made"), 16, 60, LONG_LIST),
         (lambda n: "made = ['a']\n" + loops(n, 4, "made.append('a')"), 10, 30, LONG_LIST),
-        (lambda n: f"made = x[0].expand({n}).unbind()", 2000, 2**40, LONG_LIST),
+        (lambda n: f"made = x[0].expand({n}).unbind()", 2000, 2**16 + 1, LONG_LIST),
+        (lambda n: f"made = x[0].expand({n}).split(1)", 200, 2**40, LONG_LIST),
+        (lambda n: f"made = x.tensor_split({n})", 20, 10**8, LONG_LIST),
+        (
+            lambda n: f"made: List[List[List[List[float]]]] = x.expand({n}, {n}, {n}, 2).tolist()",
+            3,
+            255,
+            LONG_LIST,
+        ),
+        (
+            lambda n: "text = 'a'\n" + loops(20, 1, "text += text") + f"\nmade = [text] * {n}",
+            10,
+            2**16,
+            "more than the limit of 1048576 items",
+        ),
         (lambda n: "made = 'a'\n" + loops(n, 1, "made += made"), 20, 60, "limit of 1048576 bytes"),
         (lambda n: "made = ''\n" + loops(n, 1, "made += 'a'"), 4000, 2**40, "limit of 4096 times"),
         (
@@ -121,7 +146,20 @@ def loops(count, depth, body):
             "more than the limit of 1000000 operators",
         ),
     ],
-    ids=["repeat", "double", "append", "unbind", "string", "loop", "dict", "nest"],
+    ids=[
+        "repeat",
+        "double",
+        "append",
+        "unbind",
+        "split",
+        "sections",
+        "tolist",
+        "texts",
+        "string",
+        "loop",
+        "dict",
+        "nest",
+    ],
 )
 def test_what_a_script_builds(write, near, past, limit):
     def script(n):
@@ -135,6 +173,27 @@ def test_what_a_script_builds(write, near, past, limit):
         braze.compile(script(past), x, verify=False)
 
 
+@pytest.mark.parametrize(
+    ("body", "limit"),
+    [
+        ("made.append(made)", "nested deeper than the limit of 100"),
+        (loops(32, 3, "inner: List[Any] = []\nlast.append(inner)\nlast = inner"), "limit of 100"),
+        (
+            loops(
+                30, 1, "inner: List[Any] = []\nlast.append(inner)\nlast.append(inner)\nlast = inner"
+            ),
+            "more than the limit of 1048576 items",
+        ),
+    ],
+    ids=["cyclic", "deep", "shared"],
+)
+def test_containers_that_a_script_fills_later(body, limit):
+    lines = textwrap.indent(f"made: List[Any] = []\nlast = made\n{body}\nreturn x, made\n", " ")
+    script = torch.jit.CompilationUnit(f"def model(x):\n{lines}").model
+    with pytest.raises(braze.UnsupportedOpError, match=limit):
+        braze.compile(script, sample(2), verify=False)
+
+
 def make_cycle(value):
     value.append(value)
     return value
@@ -145,7 +204,7 @@ EXCESSES = pytest.mark.parametrize(
     [
         (lambda x: nest(5000, x), "nested deeper than the limit of 100"),
         (lambda x: make_cycle([x]), "nested deeper than the limit of 100"),
-        (lambda x: [x, double(40, [0] * 1000)], "more than the limit of 1048576 items"),
+        (lambda x: [x, double(40, [0] * 1000)], "more than the limit of (1048576|8388608) items"),
     ],
     ids=["deep", "cyclic", "shared"],
 )

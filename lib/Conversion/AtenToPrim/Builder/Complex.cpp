@@ -18,12 +18,7 @@ static Container *getAs(const Object &object, std::string_view className) {
 
 static Object hold(std::string_view className, const Shape &shape,
                    const Object &real, const Object &imag) {
-  return std::make_shared<Container>(Container{
-      .kind = Container::Kind::Dict,
-      .elements = {std::string("shape"),
-                   Object::list({shape.begin(), shape.end()}),
-                   std::string("real"), real, std::string("imag"), imag},
-      .className = std::string(className)});
+  return holdParts(className, shape, {{"real", real}, {"imag", imag}});
 }
 
 Complex::Complex(Tensor real)

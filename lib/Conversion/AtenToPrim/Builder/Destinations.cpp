@@ -3,16 +3,12 @@
 #include "Builder/Destinations.h"
 
 #include "Builder/Complex.h"
+#include "Builder/Text.h"
 
 #include <algorithm>
 
 using namespace braze;
 using namespace braze::rules;
-
-static bool isAmong(std::string_view name,
-                    std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 /// Whether `index_put` is `x[mask] = number`, which PyTorch runs as a fill.
 static bool isMaskedFill(std::span<const Object> operands) {

@@ -72,6 +72,19 @@ Object Object::tuple(std::vector<Object> elements) {
       Container{Container::Kind::Tuple, std::move(elements)});
 }
 
+ContainerRef
+rules::holdParts(std::string_view className, const Shape &shape,
+                 const std::vector<std::pair<std::string, Object>> &parts) {
+  auto container = std::make_shared<Container>(
+      Container{.kind = Container::Kind::Dict,
+                .elements = {std::string("shape"),
+                             Object::list({shape.begin(), shape.end()})},
+                .className = std::string(className)});
+  for (const auto &[name, part] : parts)
+    container->elements.insert(container->elements.end(), {name, part});
+  return container;
+}
+
 const std::vector<Object> *Object::getSequence() const {
   const auto *container = get<ContainerRef>();
   if (!container || (*container)->kind == Container::Kind::Dict)
@@ -223,18 +236,15 @@ std::string Object::describe() const {
 
 static void visitLeaves(const Object &object, int64_t depth, int64_t &items,
                         const std::function<void(const Object &)> &visit) {
+  expectItemCount(items += object.countOwnItems());
   const auto *container = object.get<ContainerRef>();
   if (!container) {
     visit(object);
     return;
   }
-  items += std::ssize((*container)->elements);
   if (depth == limits::containerDepth)
-    unsupported("its containers are nested deeper than the limit of {}",
-                limits::containerDepth);
-  if (items > limits::containedItems)
-    unsupported("a container holds more than the limit of {} items in all",
-                limits::containedItems);
+    excessive("its containers are nested deeper than the limit of {}",
+              limits::containerDepth);
   for (const Object &element : (*container)->elements)
     visitLeaves(element, depth + 1, items, visit);
 }
@@ -245,12 +255,27 @@ void Object::forEachLeaf(
   visitLeaves(*this, 0, items, visit);
 }
 
-void Object::expectWithinLimits() const {
-  forEachLeaf([](const Object &) {});
+int64_t Object::countOwnItems() const {
+  if (const auto *text = get<std::string>())
+    return std::ssize(*text) / limits::bytesPerItem;
+  const auto *container = get<ContainerRef>();
+  return container ? std::ssize((*container)->elements) : 0;
+}
+
+int64_t Object::countItems() const {
+  int64_t items = 0;
+  visitLeaves(*this, 0, items, [](const Object &) {});
+  return items;
+}
+
+void rules::expectItemCount(int64_t count) {
+  if (count > limits::containedItems)
+    excessive("a container holds more than the limit of {} items in all",
+              limits::containedItems);
 }
 
 void rules::expectListLength(int64_t length) {
   if (length > limits::listLength)
-    unsupported("it makes a list that is longer than the limit of {}",
-                limits::listLength);
+    excessive("it makes a list that is longer than the limit of {}",
+              limits::listLength);
 }

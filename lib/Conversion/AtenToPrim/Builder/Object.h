@@ -66,10 +66,16 @@ struct Container {
   bool isSnapshot = false;
 };
 
+/// Makes a container for which `isTensor` holds, or a number in the same form.
+ContainerRef
+holdParts(std::string_view className, const Shape &shape,
+          const std::vector<std::pair<std::string, Object>> &parts);
 /// Gives the container for a change, or refuses one.
 Container &edit(const ContainerRef &container);
 /// Refuses a list that would be too long, before a rule makes it.
 void expectListLength(int64_t length);
+/// Refuses containers that would hold too many items together.
+void expectItemCount(int64_t count);
 
 template <typename T, typename... Ts>
 inline constexpr bool isOneOf = (std::is_same_v<T, Ts> || ...);
@@ -125,8 +131,11 @@ public:
   std::string describe() const;
   /// Visits each object inside that is no container.
   void forEachLeaf(const std::function<void(const Object &)> &visit) const;
-  /// Refuses containers that are too deep or too large, as `forEachLeaf` does.
-  void expectWithinLimits() const;
+  /// A container's elements, or the items that a string counts as.
+  int64_t countOwnItems() const;
+  /// As `countOwnItems`, with all that is nested. Like `forEachLeaf`, it
+  /// refuses containers that are too deep or too large.
+  int64_t countItems() const;
 
 private:
   std::variant<None, bool, Size, double, Scalar, std::string, TensorRef,

@@ -14,6 +14,9 @@ class RuleError : public std::runtime_error {
 public:
   enum class Kind : uint8_t {
     Unsupported,
+    /// The program is past a stated limit, which no decomposition may get
+    /// round.
+    Excess,
     /// PyTorch would raise as well.
     Invalid,
     /// The op holds a dynamic dimension to one size; the text is `name=size`.
@@ -31,6 +34,13 @@ template <typename... Args>
 [[noreturn]] void unsupported(fmt::format_string<Args...> text,
                               Args &&...args) {
   throw RuleError(RuleError::Kind::Unsupported,
+                  fmt::format(text, std::forward<Args>(args)...));
+}
+
+/// The program is past a limit of `Limits.h`.
+template <typename... Args>
+[[noreturn]] void excessive(fmt::format_string<Args...> text, Args &&...args) {
+  throw RuleError(RuleError::Kind::Excess,
                   fmt::format(text, std::forward<Args>(args)...));
 }
 

@@ -129,12 +129,7 @@ Tensor rules::permute(Tensor x, const Axes &permutation) {
 }
 
 Tensor rules::transpose(Tensor x, int64_t first, int64_t second) {
-  first = wrapAxis(first, x.rank());
-  second = wrapAxis(second, x.rank());
-  Axes permutation = axisRange(0, x.rank());
-  if (first != second)
-    std::swap(permutation[first], permutation[second]);
-  return permute(x, permutation);
+  return permute(x, swapAxes(first, second, x.rank()));
 }
 
 Tensor rules::slice(Tensor x, int64_t axis, Size start, Size length,

@@ -107,6 +107,8 @@ void expectSameType(Tensor lhs, Tensor rhs);
 
 /// Wraps a negative axis. Rank 0 admits the axes of rank 1, as in PyTorch.
 int64_t wrapAxis(int64_t axis, int64_t rank);
+/// The permutation that exchanges two axes, which may be negative.
+Axes swapAxes(int64_t first, int64_t second, int64_t rank);
 /// The constant value of `size`, where nothing else will do.
 int64_t getStatic(Size size);
 

@@ -21,7 +21,7 @@ struct TensorRef::Storage : Cell {
   using Cell::Cell;
 
   std::string owner;
-  /// Those of the tensor that it was made for.
+  /// The strides of the tensor that first had this storage, if they are known.
   std::optional<Shape> strides;
   bool isCallers = false;
   /// Whether in PyTorch it may be a view that overlaps itself.
@@ -98,54 +98,6 @@ struct TensorRef::Impl {
   /// Known if the strides are.
   Size offset;
 };
-
-Shape rules::stridesInOrder(const Shape &shape, const Axes &order) {
-  return pick(contiguousStrides(pick(shape, order)), invertPermutation(order));
-}
-
-/// The axes from the outermost to the innermost. Strides that vary are taken to
-/// fall.
-static Axes findOrder(const Shape &strides) {
-  Axes order = axisRange(0, std::ssize(strides));
-  if (!isStatic(strides))
-    return order;
-  llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
-    return std::pair(strides[rhs].getValue(), lhs) <
-           std::pair(strides[lhs].getValue(), rhs);
-  });
-  return order;
-}
-
-static bool sameStrides(const Shape &shape, const Shape &lhs,
-                        const Shape &rhs) {
-  Axes axes = nonUnitAxes(shape);
-  return product(shape) == 0 || pick(lhs, axes) == pick(rhs, axes);
-}
-
-/// The strides of a view with shape `to`, if one provably exists.
-static std::optional<Shape> viewStrides(const Shape &from, const Shape &strides,
-                                        const Shape &to) {
-  if (sameStrides(from, strides, contiguousStrides(from)))
-    return contiguousStrides(to);
-  // Each run of axes that is contiguous in itself must be made of whole axes of
-  // the new shape.
-  Axes axes = nonUnitAxes(from);
-  Shape result(to.size(), 1);
-  size_t next = to.size();
-  while (!axes.empty()) {
-    Size stride = strides[axes.back()], run = 1;
-    do {
-      run = run * from[axes.back()];
-      axes.pop_back();
-    } while (!axes.empty() && strides[axes.back()] == run * stride);
-    for (Size covered = 1; covered != run; covered = covered * to[next]) {
-      if (next == 0)
-        return std::nullopt;
-      result[--next] = covered * stride;
-    }
-  }
-  return result;
-}
 
 TensorRef::TensorRef(Tensor value) : TensorRef(value, std::nullopt) {
   impl->awaitsStrides = true;

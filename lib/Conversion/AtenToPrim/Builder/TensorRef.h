@@ -4,6 +4,7 @@
 #define BRAZE_CONVERSION_ATENTOPRIM_BUILDER_TENSORREF_H
 
 #include "Builder/Speculation.h"
+#include "Builder/Strides.h"
 
 namespace braze::rules {
 
@@ -115,9 +116,6 @@ private:
 
 /// The counter from which random numbers are drawn.
 const TensorRef &getRandomState();
-
-/// The strides of a dense tensor whose axes lie in `order`.
-Shape stridesInOrder(const Shape &shape, const Axes &order);
 
 } // namespace braze::rules
 

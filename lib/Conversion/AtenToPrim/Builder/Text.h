@@ -10,6 +10,8 @@
 
 #include "Builder/Object.h"
 
+#include <algorithm>
+
 namespace braze::rules {
 
 /// Python's `str`, or else a description such as `‹n+1›`.
@@ -17,6 +19,11 @@ std::string toText(const Object &value);
 
 /// Refuses text that has such a description, before a result depends on it.
 std::string_view expectExact(std::string_view text);
+
+inline bool isAmong(std::string_view text,
+                    std::initializer_list<std::string_view> texts) {
+  return std::ranges::find(texts, text) != texts.end();
+}
 
 } // namespace braze::rules
 

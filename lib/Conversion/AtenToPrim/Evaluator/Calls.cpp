@@ -108,15 +108,10 @@ static json::Value describe(const Object &object, Objects &unknowns) {
       {"number", StringRef(getInfo(object.get<Scalar>()->dtype()).name)}};
 }
 
-/// The items of a container that a rule has just made. A string has one for
-/// each of as many bytes as an item takes.
+/// The items of a string or a container that a rule has just made.
 static int64_t countFreshItems(const Object &result) {
-  if (const auto *text = result.get<std::string>())
-    return int64_t(text->size() / sizeof(Object));
   const auto *container = result.get<ContainerRef>();
-  return container && container->use_count() == 1
-             ? std::ssize((*container)->elements)
-             : 0;
+  return container && container->use_count() > 1 ? 0 : result.countOwnItems();
 }
 
 Objects Evaluator::applyRule(const RuleSet &rules, aten::CallOp op,
@@ -129,7 +124,7 @@ Objects Evaluator::applyRule(const RuleSet &rules, aten::CallOp op,
   });
   // A container that has been stored may now hold itself.
   if (isShallow && operands.size() > 1)
-    operands.back().expectWithinLimits();
+    spend(0, operands.back().countItems());
   spend(0, countFreshItems(result));
   if (isAlone)
     unpackList(result);

@@ -156,7 +156,7 @@ Objects Evaluator::evaluateCases(aten::CallOp op, Objects operands) {
   for (Object &operand : seen) {
     operand = reach.isDeep ? narrowAll(operand) : operand.narrow();
     walk(operand, reach.isDeep, [&](const Object &part) {
-      spend(0, 1);
+      spend(0, part.is<std::string>() ? 1 + part.countOwnItems() : 1);
       if (const auto *container = part.get<ContainerRef>())
         (*container)->expectCurrent();
       if (!choice && part.is<Choice>())

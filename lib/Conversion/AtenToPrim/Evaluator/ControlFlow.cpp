@@ -189,9 +189,9 @@ Objects Evaluator::evaluateLoop(aten::LoopOp op) {
       if (findings.size() == earlierFindings)
         return raised ? poison(op.getNumResults(), {}) : results;
       if (step >= limits::unrolledIterations)
-        unsupported("it must be unrolled, and runs more often than the limit "
-                    "of {} times",
-                    limits::unrolledIterations);
+        excessive("it must be unrolled, and runs more often than the limit "
+                  "of {} times",
+                  limits::unrolledIterations);
       findings.erase(findings.begin() + int64_t(earlierFindings),
                      findings.end());
     }

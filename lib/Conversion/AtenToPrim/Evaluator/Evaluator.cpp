@@ -39,12 +39,6 @@ static Object fromAttribute(Attribute value) {
       .Default(Object());
 }
 
-static Object makeContainer(Container container) {
-  Object object = std::make_shared<Container>(std::move(container));
-  object.expectWithinLimits();
-  return object;
-}
-
 /// The name under which TorchScript's users know the op.
 static std::string getName(Operation &op) {
   return TypeSwitch<Operation *, std::string>(&op)
@@ -98,10 +92,16 @@ void Evaluator::spend(int64_t ops, int64_t items) {
   constexpr int64_t itemsPerOp = 8;
   work += ops * itemsPerOp + items;
   if (work > limits::evaluatedOps * itemsPerOp && !excess)
-    excess = {emitter.getLoc(), "the model", RuleError::Kind::Unsupported,
+    excess = {emitter.getLoc(), "the model", RuleError::Kind::Excess,
               fmt::format("with its loops unrolled, it has more than the limit "
                           "of {} operators",
                           limits::evaluatedOps)};
+}
+
+Object Evaluator::makeContainer(Container container) {
+  Object object = std::make_shared<Container>(std::move(container));
+  spend(0, object.countItems());
+  return object;
 }
 
 void Evaluator::report() const {

@@ -72,6 +72,7 @@ private:
   /// Counts work towards `limits::evaluatedOps`. Making or visiting many items
   /// of a container counts as an op.
   void spend(int64_t ops, int64_t items);
+  Object makeContainer(Container container);
   Objects evaluate(Operation &op);
   Object evaluateTensor(aten::TensorOp op);
   Object evaluateAttribute(aten::AttributeOp op);

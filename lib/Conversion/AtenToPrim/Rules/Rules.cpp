@@ -60,6 +60,7 @@ const RuleSet &RuleSet::get() {
     addScanRules(rules);
     addScatterRules(rules);
     addSearchingRules(rules);
+    addSoftmaxRules(rules);
     addSortingRules(rules);
     addSparseRules(rules);
     addStrideRules(rules);

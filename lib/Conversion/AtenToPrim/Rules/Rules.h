@@ -60,6 +60,7 @@ void addResolvingRules(RuleSet &rules);
 void addScanRules(RuleSet &rules);
 void addScatterRules(RuleSet &rules);
 void addSearchingRules(RuleSet &rules);
+void addSoftmaxRules(RuleSet &rules);
 void addSortingRules(RuleSet &rules);
 void addSparseRules(RuleSet &rules);
 void addStrideRules(RuleSet &rules);

@@ -112,7 +112,7 @@ ArenaLayout exec::layOutArena(std::span<const Lifetime> buffers,
   std::vector<Lifetime> padded(buffers.begin(), buffers.end());
   Axes fixed, symbolic;
   for (int64_t i = 0; i < std::ssize(padded); ++i) {
-    padded[i].bytes = ceilDiv(padded[i].bytes, alignment) * alignment;
+    padded[i].bytes = roundUp(padded[i].bytes, alignment);
     (padded[i].bytes.isConstant() ? fixed : symbolic).push_back(i);
   }
   ArenaLayout layout{std::vector<Size>(buffers.size()), 0};

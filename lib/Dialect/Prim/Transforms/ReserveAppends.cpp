@@ -67,10 +67,9 @@ static SmallVector<Value> listParts(Value value, int64_t axis, Block &block) {
   return parts;
 }
 
-static Type withSize(Value tensor, int64_t axis, Size size) {
-  Shape shape = shapeOf(tensor);
-  shape[axis] = size;
-  return getTensorType(tensor.getContext(), shape, dtypeOf(tensor));
+static Type getResizedType(Value tensor, int64_t axis, Size size) {
+  return getTensorType(tensor.getContext(),
+                       withSize(shapeOf(tensor), axis, size), dtypeOf(tensor));
 }
 
 /// Where both sides of a branch extend one tensor, makes them give only what
@@ -94,7 +93,7 @@ static void sinkAppend(IfOp op, mlir::OpResult result, int64_t axis) {
     parts.front() = builder.zeros(none, dtypeOf(base));
     yield->setOperand(position, builder.concat(parts, axis));
   }
-  result.setType(withSize(result, axis, shapeOf(result)[axis] - length));
+  result.setType(getResizedType(result, axis, shapeOf(result)[axis] - length));
   builder.setInsertionPointAfter(op);
   auto readers = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
   Value whole = builder.concat({base, result}, axis);
@@ -187,7 +186,7 @@ static void appendInPlace(LoopOp loop, const Append &append, Size capacity) {
   concat->setOperands(listParts(concat->getResult(0), axis, body));
   Shape used = shapeOf(buffer);
   auto readers = llvm::to_vector(llvm::make_pointer_range(buffer.getUses()));
-  buffer.setType(withSize(buffer, axis, capacity));
+  buffer.setType(getResizedType(buffer, axis, capacity));
   loop.getResult(position).setType(buffer.getType());
   builder.moveBefore(&body.front());
   Value before = trim(builder, buffer, used);
@@ -219,7 +218,7 @@ static void reserve(LoopOp inner, ArrayRef<Append> appends, Namer &namer) {
     rooms.push_back(namer.makeLike(shapeOf(result)[axis], "_room"));
     firstRooms.push_back(shapeOf(inner.getInitials()[position])[axis]);
     capacities.push_back(max(rooms.back(), 2 * needed));
-    types[position] = withSize(result, axis, rooms.back());
+    types[position] = getResizedType(result, axis, rooms.back());
   }
   auto outer = LoopOp::create(builder, inner.getLoc(), types,
                               inner.getCondition(), join(symbols, rooms),

@@ -33,7 +33,8 @@ static std::vector<std::string_view> listLevels() {
   return levels;
 }
 
-/// Those, and the ones to which it adds dot products of bytes.
+/// The levels that this processor runs, and then their variants with dot
+/// products of bytes.
 static std::vector<std::string_view> listArchs() {
   std::vector<std::string_view> archs = listLevels();
 #ifdef __x86_64__

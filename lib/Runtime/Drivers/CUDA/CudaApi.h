@@ -36,7 +36,6 @@ enum class Result : int {
   NvlinkUncorrectable = 220,
   Contained = 226,
   InvalidHandle = 400,
-  NotFound = 500,
   IllegalAddress = 700,
   LaunchOutOfResources = 701,
   LaunchTimeout = 702,

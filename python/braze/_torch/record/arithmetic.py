@@ -192,7 +192,7 @@ def _divide(callee: str, x: Any, y: Any) -> Any:
         is_whole = top and bottom and all(type(r[1]) is int and r[1] == 1 for r in (top, bottom))
         return _with_ratio(result, top[0], bottom[0]) if top and bottom and is_whole else result
     if get_kind(x) is get_kind(y) is int and _is_at_least(y, 0):
-        # It is not 0, and this lets the size algebra see that.
+        # The divisor is never 0, and the maximum lets the size algebra prove that.
         y = _apply("maximum", y, 1)
     return _apply(callee, x, y)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from braze._torch import compat
-from braze._torch.record.model_recorder import Argument, ModelRecorder
+from braze._torch.record.model_recorder import ModelRecorder
+from braze._torch.record.setting import Argument
 from braze._torch.record.tensors import RecordedTensor
 from braze._torch.record.terms import Input
 

@@ -31,8 +31,9 @@ from braze._torch.record.arithmetic import Origin
 from braze._torch.record.builtin_calls import BuiltinCalls
 from braze._torch.record.decisions import Plan
 from braze._torch.record.exploration import Restart, Run
-from braze._torch.record.model_recorder import ModelRecorder, Setting
+from braze._torch.record.model_recorder import ModelRecorder
 from braze._torch.record.python_state import Changes, RunState, TensorState
+from braze._torch.record.setting import Setting
 from braze._torch.record.terms import Crash, Refusal, TermTable
 from braze._torch.record.weights import WeightNames
 from braze.errors import CaptureError

@@ -24,7 +24,7 @@ from braze._torch.record import (
     whole_gradients,
 )
 from braze._torch.record.arithmetic import Origin
-from braze._torch.record.recorder import flatten
+from braze._torch.record.operands import flatten
 from braze._torch.record.sym_node import SYMBOLIC, unwrap
 from braze._torch.record.tensors import RecordedTensor
 

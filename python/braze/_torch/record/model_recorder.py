@@ -6,104 +6,38 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from braze import _compiler
 from braze._compiler import Role, Size
 from braze._run import sparse
-from braze._run.conversion import dtype_name
 from braze._torch import compat
 from braze._torch.builder import Call, bind_operator, tensor_type
 from braze._torch.effects.side_effects import SideEffects
-from braze._torch.example import Example
 from braze._torch.locations import Locator, Site, locate_error
 from braze._torch.places import Places, Run
 from braze._torch.record import arithmetic, packed_layers, splits, statements, storage_offsets
 from braze._torch.record.arithmetic import Number, Origin
-from braze._torch.record.builtin_calls import BuiltinCalls
 from braze._torch.record.decisions import Plan
 from braze._torch.record.examples import Examples
 from braze._torch.record.generator import GeneratorFollower
 from braze._torch.record.interception import Interceptor
-from braze._torch.record.recorder import (
-    NO_EXAMPLE,
-    Recorder,
-    find_written_operand,
-    flatten,
-    map_operands,
-)
+from braze._torch.record.operands import find_written_operand, flatten, map_operands
+from braze._torch.record.recorder import NO_EXAMPLE, Recorder
+from braze._torch.record.setting import Held, Literal, Setting
 from braze._torch.record.sym_node import unwrap
 from braze._torch.record.tensors import Memory, RecordedTensor, TensorValue
-from braze._torch.record.terms import Crash, Input, ProgramError, Refusal, Term, TermTable
+from braze._torch.record.terms import Crash, Input, ProgramError, Refusal, Term
 from braze._torch.resolve.decomposition_tables import find_composite, find_reference
 from braze._torch.weight_sources import identify, is_dense
-from braze.errors import InputError
 
 aten = compat.aten
 _NUMBER_DTYPES: dict[Any, Any] = {bool: torch.bool, int: torch.int64, float: None}
 _REWRITES = splits.REWRITES | storage_offsets.REWRITES
 _MAKE_SPARSE = {sparse.COO: "sparse_coo_tensor", sparse.CSR: "sparse_csr_tensor"}
-
-
-@dataclass(frozen=True)
-class Argument:
-    """The source of an input that each call passes."""
-
-    name: str
-    shape: tuple[int | str, ...]
-    dtype: torch.dtype
-
-
-@dataclass(frozen=True)
-class Held:
-    """The source of an input that the model holds."""
-
-    tensor: Tensor
-    name: str = ""
-    """Given only to state, which is known by its attribute and not by its memory."""
-
-
-@dataclass(frozen=True)
-class Literal:
-    """The source of an input that the model makes from Python's numbers."""
-
-    tensor: Tensor
-
-
-@dataclass
-class Setting:
-    """What the runs of one capture share."""
-
-    resolver: _compiler.Resolver
-    builtins: BuiltinCalls
-    terms: TermTable
-    model: torch.nn.Module | None
-    has_device: bool = False
-    """Whether the program is for a device with memory of its own."""
-    differentiates_twice: bool = False
-    """Whether a run has asked for attention's gradient with `create_graph=True`."""
-    unpacked: dict[int, tuple[Any, packed_layers.Unpacked]] = field(default_factory=dict)
-    """By its hash, each quantized layer's packed weights, and their plain tensors."""
-
-    def add_argument(self, source: Argument) -> Input:
-        if not tensor_type((), source.dtype):
-            raise InputError(
-                f"input '{source.name}' has the dtype {source.dtype}, which Braze lacks"
-            )
-        return self.terms.get_input(source, source)
-
-    def add_arguments(self, example: Example) -> list[Input]:
-        return [
-            self.add_argument(
-                Argument(name, (*example.shape_of(name, x),), getattr(torch, dtype_name(x)))
-            )
-            for name, x in example.arrays
-        ]
 
 
 def _to_bytes(tensor: Tensor) -> bytes:

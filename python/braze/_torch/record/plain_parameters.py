@@ -17,7 +17,7 @@ from torch import Tensor
 from braze._torch import compat
 from braze._torch.builder import bind_operator
 from braze._torch.record.arithmetic import Number
-from braze._torch.record.recorder import flatten, map_operands
+from braze._torch.record.operands import flatten, map_operands
 from braze._torch.record.sym_node import unwrap
 
 _PLAIN_TYPES = {"int", "float", "List[int]", "Optional[int]", "Optional[float]"}

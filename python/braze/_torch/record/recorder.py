@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -18,22 +18,21 @@ from torch import Tensor
 from braze import _compiler
 from braze._compiler import Outcome, OutcomeKind, Result, ResultKind, Role, Size
 from braze._torch import compat
-from braze._torch.builder import Call, Opaque, bind_operator, tensor_type, to_constant
+from braze._torch.builder import Call, Opaque, bind_operator, spell_dtype, tensor_type, to_constant
 from braze._torch.locations import Locator, is_in_script
 from braze._torch.record import arithmetic
 from braze._torch.record.arithmetic import Number, Origin, compute
 from braze._torch.record.decisions import Decision, Path, Plan
 from braze._torch.record.examples import Examples
-from braze._torch.record.sym_node import SymNode, unwrap
+from braze._torch.record.operands import find_written_operand, flatten, map_operands, to_symbolic
+from braze._torch.record.sym_node import unwrap
 from braze._torch.record.tensors import Memory, RecordedTensor, TensorValue
 from braze._torch.record.terms import Output, ProgramError, Refusal, Step, Term, TermTable
 
 _KINDS = {ResultKind.integer: int, ResultKind.real: float, ResultKind.boolean: bool}
-_SYMBOLIC: dict[type, Any] = {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}
 # A result of one of these types in an operator's schema must be a plain number.
 _PLAIN_TYPES = {"int", "float", "bool", "List[int]"}
 _OPAQUE = "it takes a value that Braze does not have"
-_SEQUENCES = list, tuple
 _KNOWN_NAMESPACES = "aten", "prims", "braze", "torchvision"
 NO_EXAMPLE = object()
 
@@ -43,27 +42,6 @@ _running = threading.local()
 def find_running() -> Recorder | None:
     """The recorder of this thread."""
     return getattr(_running, "recorder", None)
-
-
-def name_dtype(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def map_operands(function: Callable[[Any], Any], value: Any) -> Any:
-    """Operands nest only in lists."""
-    if not isinstance(value, _SEQUENCES):
-        return function(value)
-    return [map_operands(function, x) if isinstance(x, _SEQUENCES) else function(x) for x in value]
-
-
-def flatten(value: Any) -> list[Any]:
-    leaves: list[Any] = []
-    map_operands(leaves.append, value)
-    return leaves
-
-
-def to_symbolic(value: Any) -> Any:
-    return _SYMBOLIC[value.kind](SymNode(value)) if type(value) is Number else value
 
 
 def _is_unknown(value: Any) -> bool:
@@ -88,14 +66,14 @@ class Recorder:
         """The first such operator, for a refusal that its results lead to."""
         self.has_ended, self.thread = False, threading.get_ident()
         self.examples: Examples | None = None
-        self.evaluator = _compiler.CallEvaluator(resolver, name_dtype(torch.get_default_dtype()))
+        self.evaluator = _compiler.CallEvaluator(resolver, spell_dtype(torch.get_default_dtype()))
         self._memories: dict[int, Memory] = {}
         self._sizes: dict[Size, Number] = {}
 
     # What a subclass supplies.
 
     def adopt(self, tensor: Tensor) -> TensorValue:
-        """For a tensor that this run has not made."""
+        """Gives the value that stands for a tensor from outside this run, such as a weight."""
         raise NotImplementedError
 
     def record_without_rule(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
@@ -148,7 +126,7 @@ class Recorder:
 
     @functools.cached_property
     def given_symbols(self) -> set[str]:
-        """Those that are bound when the program starts."""
+        """The size symbols whose values are known when the program starts."""
         return set(self.path.sizes)
 
     def parse_size(self, text: int | str) -> Size:
@@ -183,8 +161,11 @@ class Recorder:
             number.handle = outcome.results[0].handle
         return number
 
-    def _expect_current(self, number: Number) -> bool:
-        """False if it was left by a run that has ended, and now just acts as its hint."""
+    def _expect_current(self) -> bool:
+        """Whether this run is under way. Afterwards its numbers act as their hints.
+
+        A later run that reads one of them is refused.
+        """
         if self.has_ended and (running := find_running()):
             running.refuse("it depends on a number that an earlier call has left")
         return not self.has_ended
@@ -220,7 +201,7 @@ class Recorder:
         return condition.hint if self.has_ended else self.path.find_known(condition)  # type: ignore[no-any-return]
 
     def decide(self, condition: Number) -> bool:
-        if not self._expect_current(condition):
+        if not self._expect_current():
             return bool(condition.hint)
         if (known := self.path.find_known(condition)) is not None:
             return bool(known)
@@ -231,7 +212,7 @@ class Recorder:
     def fix(self, number: Number) -> Any:
         if number.kind is bool:
             return self.decide(number)
-        if not self._expect_current(number):
+        if not self._expect_current():
             return number.hint
         if (known := self.path.find_known(number)) is not None:
             return known
@@ -244,7 +225,7 @@ class Recorder:
 
     def check(self, condition: Number, message: str) -> bool:
         """Has the program fail unless `condition` holds. False if the example fails it."""
-        if not self._expect_current(condition):
+        if not self._expect_current():
             return bool(condition.hint)
         if (known := self.path.find_known(condition)) is not None:
             return bool(known)
@@ -269,7 +250,7 @@ class Recorder:
             return operand.recorded
         operand = unwrap(operand)
         if type(operand) is Number:
-            operand.recorder._expect_current(operand)
+            operand.recorder._expect_current()
             return operand
         if type(operand) is TensorValue:
             return operand
@@ -302,7 +283,7 @@ class Recorder:
         dims = [self.get_size(size) for size in shape]
         value = TensorValue(self, term, None, id(term), Memory(origin), term, dims, None)
         if tensor_type((), dtype):
-            result = self.evaluator.add_tensor(list(shape), name_dtype(dtype), role)
+            result = self.evaluator.add_tensor(list(shape), spell_dtype(dtype), role)
             value.handle, value.identity = result.handle, result.identity
             self._memories[result.storage] = value.memory
         return value
@@ -572,15 +553,6 @@ class Recorder:
     def redispatching(self) -> contextlib.AbstractContextManager[Any]:
         """Within `dispatch`, this has further operators recorded."""
         return _DispatchMode(self)
-
-
-def find_written_operand(schema: Any, call: Call, result: Any) -> Any:
-    aliases = result.alias_info.before_set
-    return next(
-        call.operands[i]
-        for i in call.writes
-        if schema.arguments[i].alias_info.before_set == aliases
-    )
 
 
 def term_position(term: Term) -> Any:

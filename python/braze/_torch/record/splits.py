@@ -13,7 +13,8 @@ from torch import Tensor
 from braze._torch import compat
 from braze._torch.record.arithmetic import Number, compute, decide
 from braze._torch.record.exploration import MOST_VERSIONS
-from braze._torch.record.recorder import Recorder, to_symbolic
+from braze._torch.record.operands import to_symbolic
+from braze._torch.record.recorder import Recorder
 from braze._torch.record.sym_node import unwrap
 
 aten = compat.aten

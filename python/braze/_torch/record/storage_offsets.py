@@ -12,7 +12,7 @@ from torch import Tensor
 
 from braze._torch import compat
 from braze._torch.record.arithmetic import check, compute
-from braze._torch.record.recorder import to_symbolic
+from braze._torch.record.operands import to_symbolic
 from braze._torch.record.sym_node import unwrap
 from braze._torch.record.tensors import TensorValue
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from braze._torch.record.recorder import flatten
+from braze._torch.record.operands import flatten
 
 
 def _is_symbolic(value: Any) -> bool:

@@ -10,8 +10,8 @@ from braze._compile.source import Weights
 from braze._run import state_dicts
 from braze._torch.builder import Builder, Value, tensor_type
 from braze._torch.effects.reachable import Reachable
-from braze._torch.record.model_recorder import Held, Literal
 from braze._torch.record.python_state import TensorState
+from braze._torch.record.setting import Held, Literal
 from braze._torch.weight_sources import identify, is_dense
 
 

@@ -19,7 +19,8 @@ from braze._torch.record import emission
 from braze._torch.record.arithmetic import Number, Origin
 from braze._torch.record.decisions import Plan
 from braze._torch.record.exploration import Run, Tree
-from braze._torch.record.recorder import Recorder, map_operands, to_symbolic
+from braze._torch.record.operands import map_operands, to_symbolic
+from braze._torch.record.recorder import Recorder
 from braze._torch.record.tensors import RecordedTensor, TensorValue
 from braze._torch.record.terms import Input, Refusal, TermTable
 from braze._torch.resolve import decomposition_tables

@@ -30,7 +30,7 @@ _TEXT = _Text("<text>")
 
 
 class _History:
-    """Of the calls whose arguments differ only in their sizes."""
+    """Learns which axes vary, from calls whose arguments differ only in size."""
 
     def __init__(self, sizes: dict[_Axis, int]) -> None:
         self.first = sizes
@@ -70,7 +70,7 @@ class Arguments:
         self._seen_texts: set[tuple[str, ...]] | None = set()
         """None once a step has proved to need its strings."""
         self._texts: list[str] = []
-        """Those that the last call has had hidden."""
+        """The strings that placeholders replaced in the last call's arguments."""
         self._retreats: list[Callable[[], None]] = []
 
     def _hide_texts(self, given: Any) -> Any:

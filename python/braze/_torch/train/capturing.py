@@ -25,7 +25,7 @@ from braze._torch.gpu_tensors import lending
 from braze._torch.record import exploration, numbers
 from braze._torch.record.decisions import Plan
 from braze._torch.record.exploration import Restart, Run
-from braze._torch.record.model_recorder import Setting
+from braze._torch.record.setting import Setting
 from braze._torch.record.terms import Refusal, TermTable
 from braze._torch.train import deferring, gradients, hooks, host_numbers, schedulers, watching
 from braze._torch.train.arguments import LEAST_DYNAMIC_SIZE

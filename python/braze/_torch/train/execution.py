@@ -81,7 +81,7 @@ class Executor:
         return values, [held[i - len(inputs)] for i in executable._written if i >= len(inputs)]
 
     def _save_gradient(self, parameter: Tensor) -> Callable[[], object]:
-        """One that a lost device had is gone."""
+        """Returns an undo that clears the gradient, since a lost device takes its values along."""
         return functools.partial(self._table.put, parameter, None)
 
     def _leave_gradients(self, program: Program, new: list[Tensor]) -> None:

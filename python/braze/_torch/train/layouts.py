@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from braze._torch.places import Run
-from braze._torch.record.recorder import flatten
+from braze._torch.record.operands import flatten
 from braze._torch.record.tensors import Memory, RecordedTensor
 
 _VIEWS_OR_COPIES = (

@@ -17,7 +17,7 @@ from braze._torch.builder import Builder, Call, Value, tensor_type
 from braze._torch.locations import Site
 from braze._torch.record import emission
 from braze._torch.record.exploration import Tree
-from braze._torch.record.model_recorder import Held
+from braze._torch.record.setting import Held
 from braze._torch.record.terms import Formula, Input, Refusal, Term, TermTable, make_key
 from braze._torch.train import gradients, host_numbers
 from braze._torch.train.deferring import Script

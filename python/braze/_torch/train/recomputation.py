@@ -14,7 +14,8 @@ from torch import Tensor
 
 from braze._torch import compat
 from braze._torch.record.arithmetic import Origin
-from braze._torch.record.recorder import Recorder, flatten
+from braze._torch.record.operands import flatten
+from braze._torch.record.recorder import Recorder
 from braze._torch.record.tensors import Memory, RecordedTensor
 
 
@@ -27,7 +28,7 @@ class Recomputation:
     def __init__(self, recorder: Recorder, one: Tensor) -> None:
         self._recorder, self._one = recorder, one
         self._memories: dict[int, Memory] = {}
-        """By id, those that second runs have made."""
+        """The memory of each tensor that a checkpoint has recomputed, by its id."""
 
     @staticmethod
     def is_under_way() -> bool:

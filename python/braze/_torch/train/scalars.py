@@ -17,7 +17,7 @@ from braze._torch import compat
 from braze._torch.gpu_tensors import LENT
 from braze._torch.record import arithmetic
 from braze._torch.record.arithmetic import Number
-from braze._torch.record.recorder import flatten, to_symbolic
+from braze._torch.record.operands import flatten, to_symbolic
 from braze._torch.record.sym_node import unwrap
 from braze._torch.record.tensors import Memory, RecordedTensor, TensorValue
 from braze._torch.record.terms import Input, Term

@@ -15,8 +15,9 @@ from braze._torch import compat
 from braze._torch.locations import Site
 from braze._torch.places import Run
 from braze._torch.record.arithmetic import Number, Origin
-from braze._torch.record.model_recorder import Argument, ModelRecorder
-from braze._torch.record.recorder import flatten
+from braze._torch.record.model_recorder import ModelRecorder
+from braze._torch.record.operands import flatten
+from braze._torch.record.setting import Argument
 from braze._torch.record.tensors import RecordedTensor, TensorValue
 from braze._torch.record.terms import Term
 from braze._torch.train import host_numbers

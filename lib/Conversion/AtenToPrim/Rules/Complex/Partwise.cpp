@@ -151,7 +151,7 @@ static Object applyByParts(std::string_view name, const Partwise &how,
   DType wanted = at ? getDType(operands[*at]) : DType::Complex64;
   if (at)
     operands[*at] = int64_t(getPartType(wanted));
-  // A tensor that is converted loses its imaginary parts, but a number may not.
+  // PyTorch drops a tensor's imaginary parts, but refuses to drop a number's.
   auto isComplexNumber = [&](int64_t position) {
     return position < std::ssize(operands) && isComplex(operands[position]) &&
            getPart(operands[position], /*isImaginary=*/true).isNumber();

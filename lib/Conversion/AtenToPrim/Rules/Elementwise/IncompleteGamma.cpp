@@ -18,7 +18,7 @@ constexpr double largeArgument = 1e30;
 /// The smaller tail, over `x^a exp(-x) / gamma(a)`. It is `a` times that as a
 /// power series where `isLower`, and else a continued fraction. Both follow
 /// recurrences of a numerator and a denominator, so a round divides only once.
-static Tensor iterate(Tensor a, Tensor x, Tensor isLower, double precision) {
+static Tensor iterate(Tensor a, Tensor x, Tensor isLower, Tensor precision) {
   constexpr int unrolled = 8, mostRounds = 4096;
   // A round starts from a numerator of 0 and a denominator of 1, and so finds
   // what to add to the total. It is given the pair before those.
@@ -68,9 +68,15 @@ static Tensor integrate(Tensor a, Tensor x, bool isUpper, double precision) {
   Tensor isOrdinary =
              (a > 0) & (a < largeShape) & (x > 0) & (x < largeArgument),
          isLower = x < a + 1;
-  Tensor tail = iterate(where(isOrdinary, a, 1), where(isOrdinary, x, 0),
-                        isLower | ~isOrdinary, precision) *
-                exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
+  Tensor shape = where(isOrdinary, a, 1);
+  // Where the upper tail is 1 less the lower, it may be as small as `a`.
+  Tensor wanted =
+      isUpper
+          ? where(isLower, minimum(maximum(shape, 0x1p-26), 1), 1) * precision
+          : Tensor(precision);
+  Tensor tail =
+      iterate(shape, where(isOrdinary, x, 0), isLower | ~isOrdinary, wanted) *
+      exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
   Tensor y = where(a < largeShape, where(eq(isLower, isUpper), 1 - tail, tail),
                    expandUniformly(a, x, isUpper));
   Tensor isEmpty = eq(x, 0) | eq(a, HUGE_VAL),

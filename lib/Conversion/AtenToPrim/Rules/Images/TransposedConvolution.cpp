@@ -65,7 +65,7 @@ static Tensor splitFilter(Tensor filter, const std::vector<SplitAxis> &axes,
     Size taps = filter.size(std::ssize(padded)),
          period = min(axis.period, taps);
     split = join(split, {ceilDiv(taps, period), period});
-    padded.push_back(ceilDiv(taps, period) * period);
+    padded.push_back(roundUp(taps, period));
   }
   return reshape(updateSlice(full(padded, 0, filter.dtype()), filter,
                              Shape(padded.size(), 0)),

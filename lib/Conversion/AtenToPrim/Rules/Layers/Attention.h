@@ -21,7 +21,7 @@ struct Scoring {
 
   Tensor factor;
   std::optional<Tensor> bias;
-  /// The same as `bias`, if that comes from a boolean mask.
+  /// The boolean mask from which `bias` was made, if there was one.
   std::optional<Tensor> isVisible;
   /// Whether a query sees nothing of the keys and values after its position.
   bool isCausal;

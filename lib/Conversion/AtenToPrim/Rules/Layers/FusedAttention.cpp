@@ -126,8 +126,7 @@ static void addEfficientRules(RuleSet &rules) {
         FusedAttention call{query,      key,      value, bias,
                             dropChance, isCausal, scale};
         auto [result, draws] = call.attend();
-        Size queries =
-            wantsNormalizer ? ceilDiv(query.size(2), padding) * padding : 0;
+        Size queries = wantsNormalizer ? roundUp(query.size(2), padding) : 0;
         Tensor normalizer = full({query.size(0), query.size(1), queries},
                                  HUGE_VAL, DType::Float32);
         if (wantsNormalizer)

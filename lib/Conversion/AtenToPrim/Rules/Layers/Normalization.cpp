@@ -1,4 +1,4 @@
-//===- Normalization.cpp - Softmax and the norms --------------------------===//
+//===- Normalization.cpp - Norms of layers, groups and batches ------------===//
 
 #include "Rules/Rules.h"
 
@@ -8,25 +8,6 @@ using namespace braze;
 using namespace braze::rules;
 
 using OptionalTensor = std::optional<Tensor>;
-
-Tensor rules::softmax(Tensor x, int64_t axis, bool isSafe) {
-  expectFloat(x);
-  return composite(
-      isSafe ? "safe_softmax" : "softmax", {x}, [&](const Tensors &in) {
-        Tensor top = reduce(Combine::Max, in[0], {axis}, true);
-        Tensor isMasked = eq(top, -HUGE_VAL) & isSafe;
-        Tensor weights = exp(in[0] - where(isMasked, 0, top));
-        return weights * where(isMasked, 0, 1 / sum(weights, {axis}, true));
-      });
-}
-
-Tensor rules::logSoftmax(Tensor x, int64_t axis) {
-  expectFloat(x);
-  return composite("log_softmax", {x}, [&](const Tensors &in) {
-    Tensor shifted = in[0] - reduce(Combine::Max, in[0], {axis}, true);
-    return shifted - log(sum(exp(shifted), {axis}, true));
-  });
-}
 
 /// Gives the axes from `first` on a mean of 0 and a variance of 1.
 static Tensor standardize(Tensor x, int64_t first, double epsilon) {
@@ -255,26 +236,6 @@ static Gradients groupNormGradients(Tensor gradient, Tensor x, Tensor center,
           merge(ofBias, {x.size(1)})};
 }
 
-static void addSoftmaxRules(RuleSet &rules) {
-  using Function = Tensor (*)(Tensor, int64_t);
-  for (const auto &[name, function] :
-       {std::pair<std::string, Function>(
-            "softmax", [](Tensor x, int64_t axis) { return softmax(x, axis); }),
-        {"log_softmax", logSoftmax}}) {
-    rules.add(name,
-              [function](Tensor x, int64_t axis, std::optional<DType> dtype) {
-                return function(x.to(dtype.value_or(x.dtype())), axis);
-              });
-    rules.add("_" + name, [function](Tensor x, int64_t axis, bool widens) {
-      return function(widens ? toComputeType(x) : x, axis);
-    });
-  }
-  rules.add("_safe_softmax",
-            [](Tensor x, int64_t axis, std::optional<DType> dtype) {
-              return softmax(x.to(dtype.value_or(x.dtype())), axis, true);
-            });
-}
-
 static void addBatchNormRules(RuleSet &rules) {
   rules.add("native_batch_norm", batchNorm);
   rules.add(
@@ -335,7 +296,6 @@ static void addBatchNormRules(RuleSet &rules) {
 }
 
 void rules::addNormalizationRules(RuleSet &rules) {
-  addSoftmaxRules(rules);
   addBatchNormRules(rules);
   rules.add("instance_norm", instanceNorm);
   rules.add("rms_norm", rmsNorm);

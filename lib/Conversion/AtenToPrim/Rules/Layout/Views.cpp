@@ -147,12 +147,7 @@ static TensorRef squeeze(const TensorRef &x, const Axes &axes) {
 
 static TensorRef transposeView(const TensorRef &x, int64_t first,
                                int64_t second) {
-  first = wrapAxis(first, x.rank());
-  second = wrapAxis(second, x.rank());
-  Axes permutation = axisRange(0, x.rank());
-  if (first != second)
-    std::swap(permutation[first], permutation[second]);
-  return x.permute(permutation);
+  return x.permute(swapAxes(first, second, x.rank()));
 }
 
 /// For each of `axes`, a step of 1 along it.
@@ -299,6 +294,11 @@ static void addSlicingRules(RuleSet &rules) {
   rules.add("split", splitBySizes);
   rules.add("split_with_sizes", splitBySizes);
   rules.add("chunk", chunk);
+  // PyTorch's decompositions make these lists.
+  for (const char *name : {"tensor_split", "hsplit", "vsplit", "dsplit"})
+    rules.precondition(name, [](const TensorRef &, Size count, const Rest &) {
+      expectListLength(count.getConstant().value_or(0));
+    });
   rules.add("unbind", [](const TensorRef &x, int64_t axis) {
     if (!x.size(axis).isConstant())
       return PackedList::unbind(x, axis).toObject();

@@ -2,13 +2,14 @@
 //
 // The composites here take a batch of matrices whose rows are the vectors that
 // they work on. Each gives a *workspace*: rows of results, and then spare ones,
-// all filled up to a multiple of 8. `Codegen/Orthogonal.h` has the layouts.
+// all padded to one pitch. `Codegen/Orthogonal.h` has the layouts.
 //
 // A back end's own kernels take LAPACK's steps, and so give PyTorch's signs for
 // small matrices. The bodies rotate pairs of rows instead, many pairs at once.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Builder/Workspace.h"
 #include "Rules/LinearAlgebra/Matrices.h"
 
 #include <cmath>
@@ -38,7 +39,7 @@ static Tensor makeIdentity(Size batch, Size rows, Size columns, DType dtype) {
 }
 
 static Tensor makeWorkspace(Tensors pieces, Size length, Size spareRows) {
-  Size pitch = ceilDiv(length, 8) * 8;
+  Size pitch = getWorkspacePitch(length);
   for (Tensor &piece : pieces)
     piece = padTo(piece.rank() == 2 ? unsqueeze(piece, 1) : piece, 2, pitch);
   Tensor results = concat(pieces, 1);

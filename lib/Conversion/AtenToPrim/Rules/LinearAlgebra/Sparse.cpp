@@ -13,14 +13,11 @@ struct Sparse {
   }
   /// As a tensor in parts; see `Container::isTensor`.
   operator Object() const {
-    return std::make_shared<Container>(Container{
-        Container::Kind::Dict,
-        {std::string("shape"), Object::list({shape.begin(), shape.end()}),
-         std::string("rows"), rows, std::string("columns"), columns,
-         std::string("values"), values},
-        {},
-        true,
-        layout});
+    ContainerRef parts =
+        holdParts(layout, shape,
+                  {{"rows", rows}, {"columns", columns}, {"values", values}});
+    parts->frozen = true;
+    return parts;
   }
 
   Tensor rows, columns, values;

@@ -41,8 +41,8 @@ static ContainerRef setItem(ContainerRef container, const Object &key,
   else if (std::ssize(elements) < 2 * limits::dictLength)
     elements.insert(elements.end(), {key, value});
   else
-    unsupported("it makes a dict with more keys than the limit of {}",
-                limits::dictLength);
+    excessive("it makes a dict with more keys than the limit of {}",
+              limits::dictLength);
   return container;
 }
 
@@ -79,6 +79,7 @@ static Scalar countValue(const Objects &list, const Object &value) {
 static Objects repeatList(const Objects &list, int64_t count) {
   count = std::clamp<int64_t>(count, 0, limits::listLength + 1);
   expectListLength(count * std::ssize(list));
+  expectItemCount(count * Object::list(list).countItems());
   Objects result;
   for (int64_t i = 0; i < count; ++i)
     result = join(std::move(result), list);

@@ -54,6 +54,9 @@ static Object toList(Tensor x) {
     return PackedList({true, x.dtype()}, x, std::nullopt, {}).toObject();
   if (getStatic(x.size(0)) > UINT8_MAX)
     unsupported("it makes a list of each of {} rows", x.size(0).str());
+  if (Size lists = product(withSize(x.shape(), x.rank() - 1, 1));
+      lists.isConstant())
+    expectListLength(lists.getValue());
   std::vector<Object> rows(getStatic(x.size(0)));
   for (int64_t i = 0; i < std::ssize(rows); ++i)
     rows[i] = toList(selectView(TensorRef(x), 0, i).read());

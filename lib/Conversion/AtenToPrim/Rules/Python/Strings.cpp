@@ -28,8 +28,8 @@ static void expectWhole(int64_t start, int64_t end) {
 
 static void append(std::string &text, std::string_view more) {
   if (std::ssize(text) + std::ssize(more) > limits::stringBytes)
-    unsupported("it makes a string that is longer than the limit of {} bytes",
-                limits::stringBytes);
+    excessive("it makes a string that is longer than the limit of {} bytes",
+              limits::stringBytes);
   text += more;
 }
 
@@ -65,7 +65,6 @@ static std::vector<std::string> split(Text text, Text separator, int64_t most) {
   StringRef(expectExact(text))
       .split(parts, expectExact(separator),
              int(std::clamp<int64_t>(most, -1, INT32_MAX)));
-  expectListLength(std::ssize(parts));
   return {parts.begin(), parts.end()};
 }
 
@@ -93,7 +92,11 @@ static void addEditRules(RuleSet &rules) {
   rules.add("strip", [](Text text, Text unwanted) {
     return expectAscii(text).trim(expectExact(unwanted)).str();
   });
-  rules.add("split.str", split);
+  rules.add("split.str", [](Text text, Text separator, int64_t most) {
+    std::vector<std::string> parts = split(text, separator, most);
+    expectListLength(std::ssize(parts));
+    return parts;
+  });
   rules.add("replace", [](Text text, Text old, Text fresh, int64_t most) {
     return joinTexts(fresh, split(text, old, most));
   });
@@ -111,7 +114,11 @@ void rules::addStringRules(RuleSet &rules) {
     auto startsCharacter = [](char byte) { return (byte & 0xc0) != 0x80; };
     return int64_t(std::ranges::count_if(expectExact(text), startsCharacter));
   });
-  rules.add("str", toText);
+  rules.add("str", [](const Object &value) {
+    std::string text;
+    append(text, toText(value));
+    return text;
+  });
   rules.add("format", format);
   rules.add("percentFormat",
             [](Text text, const Rest &) { return toText(Opaque{text}); });

@@ -2,6 +2,8 @@
 
 #include "Rules/Quantized/Quantized.h"
 
+#include "Builder/Text.h"
+
 using namespace braze;
 using namespace braze::rules;
 
@@ -40,15 +42,10 @@ Tensor Quantized::toFloats() const {
 }
 
 Quantized::operator Object() const {
-  Shape shape = codes.shape();
-  return std::make_shared<Container>(
-      Container{.kind = Container::Kind::Dict,
-                .elements = {std::string("shape"),
-                             Object::list({shape.begin(), shape.end()}),
-                             std::string("codes"), codes, std::string("scale"),
-                             scale.to(DType::Float64), std::string("zero"),
-                             zero.to(zero.dtype())},
-                .className = std::string(className)});
+  return holdParts(className, codes.shape(),
+                   {{"codes", codes},
+                    {"scale", scale.to(DType::Float64)},
+                    {"zero", zero.to(zero.dtype())}});
 }
 
 bool Parameter<Quantized>::accepts(const Object &operand) {
@@ -66,11 +63,6 @@ bool rules::isQuantized(const Object &operand) {
   const std::vector<Object> *list = operand.getSequence();
   return Parameter<Quantized>::accepts(list && !list->empty() ? list->front()
                                                               : operand);
-}
-
-static bool isAmong(std::string_view name,
-                    std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
 }
 
 /// Whether each element of its results is one of its operand's.

@@ -1,9 +1,9 @@
-//===- ContractionShape.h - Matmul and convolution as one -------*- C++ -*-===//
+//===- TiledContraction.h - A contraction, cut into tiles -------*- C++ -*-===//
 
-#ifndef BRAZE_BACKENDS_CUDA_CONTRACTIONSHAPE_H
-#define BRAZE_BACKENDS_CUDA_CONTRACTIONSHAPE_H
+#ifndef BRAZE_BACKENDS_CUDA_TILEDCONTRACTION_H
+#define BRAZE_BACKENDS_CUDA_TILEDCONTRACTION_H
 
-#include "braze/Dialect/Prim/IR/Prim.h"
+#include "braze/Codegen/ContractionShape.h"
 
 namespace braze::cuda {
 
@@ -36,13 +36,10 @@ auto chooseTile(const auto &candidates, StringRef wanted,
   });
 }
 
-/// Both ops as a batch of products of matrices. A convolution's batch is its
-/// groups, its rows are its pixels, and its depth is its taps and channels.
-struct ContractionShape {
-  explicit ContractionShape(Operation *op);
+/// A matmul or a convolution, with what the choice of its tiles depends on.
+struct TiledContraction : codegen::ContractionShape {
+  explicit TiledContraction(Operation *op);
 
-  /// In the op's result.
-  Index getIndex(Size batch, Size row, Size column) const;
   /// Shallow sums and narrow groups would leave most of a tile empty.
   bool suitsTiles() const;
   /// Whether it is a matmul whose time goes to reading its right side.
@@ -54,16 +51,13 @@ struct ContractionShape {
   /// The likely number of tiles of this size in the result.
   double guessTiles(int64_t tileRows, int64_t tileColumns) const;
 
-  Operation *op;
   /// The op, or the composite around it, as the rest of the kernel sees it.
   Operation *anchor;
   DType operandType;
-  Shape batchShape, rowShape, depthShape;
-  Size batches, rows, columns, depth;
   /// Overrides the choice of a tile, for a sweep.
   StringRef wantedTile;
 };
 
 } // namespace braze::cuda
 
-#endif // BRAZE_BACKENDS_CUDA_CONTRACTIONSHAPE_H
+#endif // BRAZE_BACKENDS_CUDA_TILEDCONTRACTION_H

@@ -1,15 +1,15 @@
 //===- ContractionShape.cpp - Matmul and convolution as one ---------------===//
 
-#include "ContractionShape.h"
+#include "braze/Codegen/ContractionShape.h"
 
 #include "braze/Codegen/ElementEmitter.h"
 
 using namespace braze;
-using namespace braze::cpu;
+using namespace braze::codegen;
 using namespace braze::prim;
 
 ContractionShape::ContractionShape(Operation *op)
-    : op(op), depthShape(codegen::getDepthShape(op)) {
+    : op(op), depthShape(getDepthShape(op)) {
   ArrayRef<Size> result = typeOf(op->getResult(0)).getDims();
   auto convolution = dyn_cast<ConvolutionOp>(op);
   batchShape = convolution

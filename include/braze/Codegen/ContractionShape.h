@@ -1,11 +1,11 @@
 //===- ContractionShape.h - Matmul and convolution as one -------*- C++ -*-===//
 
-#ifndef BRAZE_BACKENDS_CPU_CONTRACTIONSHAPE_H
-#define BRAZE_BACKENDS_CPU_CONTRACTIONSHAPE_H
+#ifndef BRAZE_CODEGEN_CONTRACTIONSHAPE_H
+#define BRAZE_CODEGEN_CONTRACTIONSHAPE_H
 
 #include "braze/Dialect/Prim/IR/Prim.h"
 
-namespace braze::cpu {
+namespace braze::codegen {
 
 /// Both ops as `out[batch, row, column] = sum(lhs[batch, row, k] * rhs[batch,
 /// k, column])`. A convolution's rows are its pixels, its batch is its groups,
@@ -26,6 +26,6 @@ struct ContractionShape {
   Size batches, rows, columns, depth;
 };
 
-} // namespace braze::cpu
+} // namespace braze::codegen
 
-#endif // BRAZE_BACKENDS_CPU_CONTRACTIONSHAPE_H
+#endif // BRAZE_CODEGEN_CONTRACTIONSHAPE_H
