@@ -1,5 +1,6 @@
 """torchvision's operators, and a whole detector."""
 
+import pytest
 import torch
 from agreement import DEVICE, INF, NAN, agree, sample
 from torch import nn
@@ -48,6 +49,14 @@ def test_a_region_reads_only_its_own_pixels():
     image[..., 0, 0], image[..., 10, 10] = NAN, INF
     regions = torch.tensor([[0, 8.0, 8, 10, 10], [0, 2, 2, 15, 7], [0, 2, 2, 7, 15]])
     agree(lambda x, regions: ops.roi_align(x, regions, 2), (image, regions))
+
+
+@pytest.mark.parametrize("pixel", [(0, 0), (0, 5), (5, 0)])
+def test_a_region_that_leaves_the_image_or_is_empty(pixel):
+    image = torch.ones(1, 1, 8, 8)
+    image[0, 0][pixel] = NAN
+    regions = torch.tensor([[0, 4.0, 6, 7, 14], [0, 6, 4, 14, 7], [0, 3, 3, 3, 6]])
+    agree(lambda x, regions: ops.roi_align(x, regions, 2, aligned=True), (image, regions))
 
 
 def test_deformable_convolution():

@@ -23,7 +23,10 @@ struct Regions {
 
 /// The pixels that each bin reads along one axis, as `[regions, bins, taps]`.
 struct Taps {
+  /// A pixel outside the image is `INT32_MIN`.
   Tensor pixels, weights;
+  /// Whether a bin reads anything. It broadcasts to `[regions, bins]`.
+  Tensor isFilled;
 };
 } // namespace
 
@@ -64,6 +67,7 @@ static Taps sampleBins(const Regions &regions, int axis, Size size, Size bins,
   auto countAlong = [&](int64_t own) {
     return iota(shape, own).to(step.dtype());
   };
+  Tensor isFilled = count > 0;
   count = spread(count);
   Tensor sample = minimum(countAlong(2), count - 1),
          place = spread(start) + countAlong(1) * spread(step) +
@@ -76,8 +80,9 @@ static Taps sampleBins(const Regions &regions, int axis, Size size, Size bins,
                   where(eq(sample, count - 1), shape[2] - sample, 1);
   Shape flat{shape[0], bins, shape[2] * 2};
   return {
-      reshape(where(isInside & eq(low, low), pixel, 0).to(DType::Int64), flat),
-      reshape(where(isInside, weight, 0), flat)};
+      reshape(where(isInside & eq(low, low), pixel, INT32_MIN).to(DType::Int64),
+              flat),
+      reshape(where(isInside, weight, 0), flat), isFilled};
 }
 
 /// The pixels under each pair of taps, as `[regions, bins, bins, taps, taps,
@@ -91,11 +96,21 @@ static Tensor gatherTaps(Tensor x, const Regions &regions, Tensor rows,
     own[0] = shape[0];
     own[1 + axis] = shape[1 + axis];
     own[3 + axis] = shape[3 + axis];
-    return broadcastAt(reshape(taps, own), shape, 0);
+    return reshape(taps, own);
   };
-  return gather(permute(x, {0, 2, 3, 1}),
-                {broadcastAt(regions.image, shape, 0), spread(rows, 0),
-                 spread(columns, 1), iota(shape, 5)});
+  // For a sample outside the image, torchvision reads the first pixel.
+  Tensor place = maximum(spread(rows * x.size(3), 0) + spread(columns, 1), 0),
+         pixels = reshape(permute(x, {0, 2, 3, 1}),
+                          {x.size(0), x.size(2) * x.size(3), x.size(1)});
+  return gather(pixels, {broadcastAt(regions.image, shape, 0),
+                         broadcastAt(place, shape, 0), iota(shape, 5)});
+}
+
+/// Whether each bin reads anything. It broadcasts to `[regions, bins, bins,
+/// 1]`.
+static Tensor findFilledBins(const Taps &rows, const Taps &columns) {
+  return unsqueeze(unsqueeze(rows.isFilled, 2) & unsqueeze(columns.isFilled, 1),
+                   3);
 }
 
 static Tensor align(Tensor x, Tensor boxes, Scalar scale, Size height,
@@ -108,7 +123,8 @@ static Tensor align(Tensor x, Tensor boxes, Scalar scale, Size height,
                    unsqueeze(unsqueeze(columns.weights, 1), 3);
   Tensor terms = gatherTaps(x, regions, rows.pixels, columns.pixels) *
                  unsqueeze(weights, 5);
-  return permute(sum(terms, {3, 4}), {0, 3, 1, 2});
+  return permute(where(findFilledBins(rows, columns), sum(terms, {3, 4}), 0),
+                 {0, 3, 1, 2});
 }
 
 /// Rounds halves away from zero, as C does.
@@ -117,7 +133,7 @@ static Tensor roundOutwards(Tensor x) {
                trunc(x));
 }
 
-/// The weights say whether a bin has any pixel. Spare taps repeat its last.
+/// Spare taps repeat a bin's last pixel.
 static Taps coverBins(const Regions &regions, int axis, Size size, Size bins) {
   Tensor start = roundOutwards(regions.getEdge(axis, false)),
          extent = roundOutwards(regions.getEdge(axis, true)) - start + 1;
@@ -128,7 +144,7 @@ static Taps coverBins(const Regions &regions, int axis, Size size, Size bins) {
          end = clamp(ceil((bin + 1) * step) + start, 0, size);
   Tensor pixels = minimum(unsqueeze(first, 2) + iota({findMost(end - first)}),
                           unsqueeze(end, 2) - 1);
-  return {maximum(pixels, 0).to(DType::Int64), first < end};
+  return {maximum(pixels, 0).to(DType::Int64), 1, first < end};
 }
 
 static std::tuple<Tensor, Tensor> pool(Tensor x, Tensor boxes, Scalar scale,
@@ -137,8 +153,7 @@ static std::tuple<Tensor, Tensor> pool(Tensor x, Tensor boxes, Scalar scale,
   Regions regions(boxes, x.size(0), scale, x.dtype());
   Taps rows = coverBins(regions, 0, x.size(2), height),
        columns = coverBins(regions, 1, x.size(3), width);
-  Tensor hasPixels =
-      unsqueeze(unsqueeze(rows.weights, 2) & unsqueeze(columns.weights, 1), 3);
+  Tensor hasPixels = findFilledBins(rows, columns);
   // torchvision starts from the least float32, which a NaN never beats.
   Tensor taps = gatherTaps(x, regions, rows.pixels, columns.pixels),
          best = reduce(Combine::Max, where(taps > -FLT_MAX, taps, -FLT_MAX),
