@@ -117,9 +117,10 @@ def test_the_kernels_agree_with_their_expansion(seed, is_calibrated):
     layer, shape = draw_layer(random.Random(100 + seed))
     layer.weight.mul_(torch.rand_like(layer.weight))
     x = sample(*shape)
+    # A plain "native" takes VNNI where it can, for which the weights are rounded differently.
     ours, general = (
         int8(layer, x, [x] if is_calibrated else None, arch=arch, verify=False)
-        for arch in ("native", "native:general")
+        for arch in ("native:native", "native:general")
     )
     for each in (x, x * 1e4, x.abs() * 1e4):
         assert measure(ours(each), general(each)) < 1e-6
