@@ -204,7 +204,7 @@ EXCESSES = pytest.mark.parametrize(
     [
         (lambda x: nest(5000, x), "nested deeper than the limit of 100"),
         (lambda x: make_cycle([x]), "nested deeper than the limit of 100"),
-        (lambda x: [x, double(40, [0] * 1000)], "more than the limit of (1048576|8388608) items"),
+        (lambda x: [x, double(40, [0] * 1000)], "more than the limit of 1048576 items"),
     ],
     ids=["deep", "cyclic", "shared"],
 )
@@ -256,7 +256,8 @@ def test_a_result_may_refer_to_a_long_ring_of_other_objects():
 def test_metadata_past_a_limit_leaves_the_old_file(wrap, limit, tmp_path):
     compiled, path = braze.compile(torch.neg, sample(2)), tmp_path / "m.braze"
     compiled.save(path, "old")
-    with pytest.raises(braze.InputError, match=limit):
+    # Metadata may have more items than arguments may.
+    with pytest.raises(braze.InputError, match=limit.replace("1048576", "8388608")):
         compiled.save(path, wrap(1))
     with pytest.raises(braze.InputError, match="longer than the limit of 64 MiB"):
         compiled.save(path, ["a" * 2**20] * 2**19)
