@@ -314,20 +314,23 @@ def test_a_memo_and_the_callers_own_counters_do_not_keep_a_model_from_compiling(
     assert calls
 
 
-def test_the_work_of_another_thread_is_not_undone():
+@pytest.mark.parametrize("frontend", ["trace", "auto"])
+def test_the_work_of_another_thread_is_not_undone(frontend):
     registry, progress = {"scale": torch.ones(3)}, torch.zeros(())
 
     def work():
-        registry[len(registry)] = torch.zeros(3)
+        registry[len(registry)] = [torch.zeros(3) for _ in range(200)]
         progress.add_(1)
 
     def model(x):
+        # The worker's tensors take the addresses that these leave free.
+        x = torch.stack([x + i for i in range(200)]).sum(0)
         worker = threading.Thread(target=work)
         worker.start()
         worker.join()
         return x * registry["scale"]
 
-    braze.compile(model, sample(3), frontend="trace")
+    braze.compile(model, sample(3), frontend=frontend)
     assert len(registry) - 1 == progress > 0
 
 

@@ -6,6 +6,7 @@ import contextlib
 import dis
 import enum
 import random
+import weakref
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,9 @@ class SideEffects:
         self._written, self._is_strict = written, is_strict
         self.owner = find_owner(callee)
         self._model = torch.nn.Module() if self.owner is None else self.owner
-        self.read: set[int] = set()
-        """The ids of the tensors that the model has read."""
+        # The tensors that the model has read, by id. A freed tensor leaves the table, because a
+        # new object may take its id.
+        self._read = weakref.WeakValueDictionary[int, torch.Tensor]()
 
     def walk(self) -> Reachable:
         """What can be reached now. `reachable` is as of the start."""
@@ -112,7 +114,7 @@ class SideEffects:
 
     def note_use(self, tensor: torch.Tensor) -> None:
         """Saves a tensor before its first use, however it is reached."""
-        self.read.add(id(tensor))
+        self._read[id(tensor)] = tensor
         with without_modes():
             self._tensors.add(tensor)
 
@@ -121,8 +123,8 @@ class SideEffects:
         for value in values:
             if isinstance(value, (tuple, list)):
                 self.note_reads(value)
-            elif isinstance(value, torch.Tensor) and id(value) not in self.read:
-                self.read.add(id(value))
+            elif isinstance(value, torch.Tensor) and id(value) not in self._read:
+                self._read[id(value)] = value
                 # The tracer takes a function's weights for constants, which may have no gradient.
                 if value.requires_grad and value.is_leaf and id(value) not in self._owned:
                     self._paused.append(value)
@@ -133,9 +135,9 @@ class SideEffects:
         if any(self.reachable.is_outside(x) for _, x in self.reachable.tensors.values()):
             with self.watching():
                 run()
-            used = set(self.read)
+            used = self._read.copy()
             self.undo()
-            self.read = used
+            self._read = used
 
     def watching(self) -> TorchFunctionMode:
         """A context that notes the tensors which are read in it."""
@@ -163,7 +165,7 @@ class SideEffects:
             return True
         olds, news = tree_leaves(old), tree_leaves(new)
         pairs = [pair for pair in zip(olds, news, strict=False) if not holders.is_same(*pair)]
-        if any(isinstance(x, torch.Tensor) and id(x) in self.read for x, _ in pairs):
+        if any(isinstance(x, torch.Tensor) and id(x) in self._read for x, _ in pairs):
             return True
         # A library fills in its own objects on first use, as with a model's configuration.
         if place.distance.library_objects or not self._is_models(place):
@@ -177,7 +179,7 @@ class SideEffects:
         if holders.is_same(old, new) or depth == _MOST_COMPARED_OBJECTS:
             return False
         if isinstance(old, torch.Tensor):
-            return id(old) in self.read
+            return id(old) in self._read
         if holders.is_plain(old) or isinstance(old, (enum.Enum, np.ndarray)):
             return True
         olds, news = (take_apart(getattr(x, "__dict__", None)).leaves for x in (old, new))
@@ -217,7 +219,7 @@ class SideEffects:
 
     def _is_used(self, value: Any) -> bool:
         is_stand_in = issubclass(type(value), (FakeTensor, StandIn))
-        return is_stand_in or id(value) in self.read or id(value) in self._borrowed
+        return is_stand_in or id(value) in self._read or id(value) in self._borrowed
 
     def undo(self) -> None:
         for place in self.reachable.places.values():
@@ -230,7 +232,7 @@ class SideEffects:
             tensor.requires_grad = True
         self._paused.clear()
         self._tensors.restore(lambda x: self._is_used(x) or not self.reachable.is_outside(x))
-        self.read.clear()
+        self._read.clear()
         self._borrowed.clear()
         self._own_generator.restore()
         for _, generator in self._generators:
