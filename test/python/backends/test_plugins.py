@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import braze_opencl
 import numpy as np
@@ -14,6 +15,7 @@ from processes import ROOT, assert_fails, run, run_python
 from torch import nn
 
 import braze
+from braze import _runtime
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -73,6 +75,25 @@ def test_running_needs_only_the_driver(folder):
         assert "libBrazeCompiler" not in open("/proc/self/maps").read()
     """
     assert run_python(program, folder / "m.braze") == "[1. 4. 9.]\n"
+
+
+def test_a_c_program_loads_a_driver(folder):
+    program = """
+        import ctypes, sys
+        library, driver, path = sys.argv[1:]
+        runtime, model = ctypes.CDLL(library), ctypes.c_void_p()
+        runtime.brazeLastError.restype = ctypes.c_char_p
+
+        def attach():
+            status = runtime.brazeLoadModel(path.encode(), None, ctypes.byref(model))
+            return status or runtime.brazeAttachModel(model)
+
+        assert attach() and b"opencl" in runtime.brazeLastError()
+        assert runtime.brazeLoadPlugin(b"absent.so") and b"absent.so" in runtime.brazeLastError()
+        print(runtime.brazeLoadPlugin(driver.encode()), attach())
+    """
+    library = Path(_runtime.__file__).parent / "lib/libBrazeRuntime.so"
+    assert run_python(program, library, braze_opencl.driver, folder / "m.braze") == "0 0\n"
 
 
 def test_the_tools_take_a_back_end(folder):
