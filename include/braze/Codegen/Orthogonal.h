@@ -9,7 +9,7 @@ namespace braze::codegen {
 
 // The composites behind QR, `eigh` and `svd`. Each takes a batch of matrices
 // with `n` rows of length `m`. Its result packs several things as rows, each
-// padded to a multiple of `prim::workspaceRowMultiple` elements.
+// padded to a multiple of `workspaceRowMultiple` elements.
 
 /// Gives the `n` rows of LAPACK's QR, the reflectors' weights, and a spare one.
 inline constexpr llvm::StringLiteral householderName = "householder";

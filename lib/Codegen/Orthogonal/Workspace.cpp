@@ -2,6 +2,8 @@
 
 #include "Workspace.h"
 
+#include "braze/Support/Padding.h"
+
 using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;

@@ -171,8 +171,9 @@ LogicalResult Draft::finish(StateLowering &state) {
   Writes writes;
   if (!evaluator->hasFailed())
     evaluator->attempt(loc, "prim::Return", [&] {
-      // A container may have grown since it was put into another.
-      expectItemCount(result.countItems());
+      // Counting refuses a container that has grown past a limit since it was
+      // put into another.
+      result.countItems();
       structure = flatten(result, leaves);
       results = llvm::map_to_vector(leaves, readWhole);
       for (const auto &[root, tensor] : evaluator->getRoots())

@@ -22,15 +22,6 @@ int64_t rules::wrapAxis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + count : axis;
 }
 
-Axes rules::swapAxes(int64_t first, int64_t second, int64_t rank) {
-  first = wrapAxis(first, rank);
-  second = wrapAxis(second, rank);
-  Axes permutation = axisRange(0, rank);
-  if (first != second)
-    std::swap(permutation[first], permutation[second]);
-  return permutation;
-}
-
 int64_t rules::getStatic(Size size) {
   if (!size.isConstant())
     unsupported(

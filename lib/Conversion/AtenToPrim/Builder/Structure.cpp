@@ -128,6 +128,15 @@ Tensor rules::permute(Tensor x, const Axes &permutation) {
   return wrapLike(x, emitter().transpose(peek(x), permutation));
 }
 
+Axes rules::swapAxes(int64_t first, int64_t second, int64_t rank) {
+  first = wrapAxis(first, rank);
+  second = wrapAxis(second, rank);
+  Axes permutation = axisRange(0, rank);
+  if (first != second)
+    std::swap(permutation[first], permutation[second]);
+  return permutation;
+}
+
 Tensor rules::transpose(Tensor x, int64_t first, int64_t second) {
   return permute(x, swapAxes(first, second, x.rank()));
 }

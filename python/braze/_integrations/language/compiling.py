@@ -25,6 +25,7 @@ from braze._integrations.language.entry_points import (
 )
 from braze._integrations.language.stand_in import describe_generation, make_stand_in
 from braze._run import conversion
+from braze._torch.builder import spell_dtype
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.gpu_tensors import lending
 from braze._torch.weight_sources import find_sources
@@ -44,7 +45,7 @@ def _choose_cache_dtype(given: Any, model: Any, quantize: str | None) -> torch.d
     if given is None:
         is_narrowed = quantize in ("int8", "int4") and model.dtype is torch.float32
         return torch.float16 if is_narrowed else None
-    if (name := str(given).removeprefix("torch.")) not in ("float16", "bfloat16", "float32"):
+    if (name := spell_dtype(given)) not in ("float16", "bfloat16", "float32"):
         raise InputError(f"cache_dtype must be float16, bfloat16 or float32; got {given!r}")
     dtype: torch.dtype = getattr(torch, name)
     return dtype

@@ -92,9 +92,6 @@ inline constexpr llvm::StringLiteral randomStateName = "braze.random_state";
 /// A rule's composite: `[rows, depth]` times `[groups, depth, columns]`, where
 /// a third operand has the i64 row at which each group ends. Later rows are 0.
 inline constexpr llvm::StringLiteral groupedMatmulName = "grouped_matmul";
-/// The composites behind QR, `eigh` and `svd` pad their results' rows to a
-/// multiple of this many elements, so that kernels can take whole vectors.
-inline constexpr int64_t workspaceRowMultiple = 8;
 
 /// The owner of the sizes in `context`'s types and attributes.
 SizeTable &getSizeTable(MLIRContext *context);

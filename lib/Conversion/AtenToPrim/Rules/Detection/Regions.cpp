@@ -24,9 +24,13 @@ struct Regions {
 /// The pixels that each bin reads along one axis, as `[regions, bins, taps]`.
 struct Taps {
   /// A pixel outside the image is `INT32_MIN`.
-  Tensor pixels, weights;
+  Tensor pixels;
   /// Whether a bin reads anything. It broadcasts to `[regions, bins]`.
   Tensor isFilled;
+};
+
+struct WeightedTaps : Taps {
+  Tensor weights;
 };
 } // namespace
 
@@ -54,8 +58,8 @@ static Size findMost(Tensor counts) {
 /// Each sample takes two taps. With a `ratio` that is not positive, a bin has a
 /// sample for each of its pixels, and the taps that it has no use for repeat
 /// its last, and share that one's weight.
-static Taps sampleBins(const Regions &regions, int axis, Size size, Size bins,
-                       int64_t ratio, bool isAligned) {
+static WeightedTaps sampleBins(const Regions &regions, int axis, Size size,
+                               Size bins, int64_t ratio, bool isAligned) {
   double shift = isAligned ? 0.5 : 0;
   Tensor start = regions.getEdge(axis, false) - shift,
          extent = regions.getEdge(axis, true) - shift - start;
@@ -79,10 +83,9 @@ static Taps sampleBins(const Regions &regions, int axis, Size size, Size bins,
          weight = where(isSecond, held - low, 1 - (held - low)) / count /
                   where(eq(sample, count - 1), shape[2] - sample, 1);
   Shape flat{shape[0], bins, shape[2] * 2};
-  return {
-      reshape(where(isInside & eq(low, low), pixel, INT32_MIN).to(DType::Int64),
-              flat),
-      reshape(where(isInside, weight, 0), flat), isFilled};
+  pixel = where(isInside & eq(low, low), pixel, INT32_MIN).to(DType::Int64);
+  return {{reshape(pixel, flat), isFilled},
+          reshape(where(isInside, weight, 0), flat)};
 }
 
 /// The pixels under each pair of taps, as `[regions, bins, bins, taps, taps,
@@ -117,8 +120,10 @@ static Tensor align(Tensor x, Tensor boxes, Scalar scale, Size height,
                     Size width, int64_t ratio, bool isAligned) {
   expect(x.rank() == 4, "expected a batch of images");
   Regions regions(boxes, x.size(0), scale, x.dtype());
-  Taps rows = sampleBins(regions, 0, x.size(2), height, ratio, isAligned),
-       columns = sampleBins(regions, 1, x.size(3), width, ratio, isAligned);
+  WeightedTaps rows =
+                   sampleBins(regions, 0, x.size(2), height, ratio, isAligned),
+               columns =
+                   sampleBins(regions, 1, x.size(3), width, ratio, isAligned);
   Tensor weights = unsqueeze(unsqueeze(rows.weights, 2), 4) *
                    unsqueeze(unsqueeze(columns.weights, 1), 3);
   Tensor terms = gatherTaps(x, regions, rows.pixels, columns.pixels) *
@@ -144,7 +149,7 @@ static Taps coverBins(const Regions &regions, int axis, Size size, Size bins) {
          end = clamp(ceil((bin + 1) * step) + start, 0, size);
   Tensor pixels = minimum(unsqueeze(first, 2) + iota({findMost(end - first)}),
                           unsqueeze(end, 2) - 1);
-  return {maximum(pixels, 0).to(DType::Int64), 1, first < end};
+  return {maximum(pixels, 0).to(DType::Int64), first < end};
 }
 
 static std::tuple<Tensor, Tensor> pool(Tensor x, Tensor boxes, Scalar scale,

@@ -9,8 +9,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Builder/Workspace.h"
 #include "Rules/LinearAlgebra/Matrices.h"
+
+#include "braze/Support/Padding.h"
 
 #include <cmath>
 
@@ -39,7 +40,7 @@ static Tensor makeIdentity(Size batch, Size rows, Size columns, DType dtype) {
 }
 
 static Tensor makeWorkspace(Tensors pieces, Size length, Size spareRows) {
-  Size pitch = getWorkspacePitch(length);
+  Size pitch = roundUp(length, workspaceRowMultiple);
   for (Tensor &piece : pieces)
     piece = padTo(piece.rank() == 2 ? unsqueeze(piece, 1) : piece, 2, pitch);
   Tensor results = concat(pieces, 1);
