@@ -1,5 +1,6 @@
 """Special functions, far beyond the small operands that OpInfo has."""
 
+import mpmath
 import pytest
 import torch
 from agreement import DEVICE, INF, NAN
@@ -39,6 +40,27 @@ def test_incomplete_gamma_and_zeta_keep_their_digits(dtype, rtol):
     actual = braze.compile(model, tuple(args), device=DEVICE, verify=False)(*args)
     expected = [y.to(dtype) for y in model(*(y.double() for y in args))]
     torch.testing.assert_close(actual, expected, rtol=rtol, atol=1e-30, equal_nan=True)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 2e-7), (torch.float64, 2e-11)])
+@pytest.mark.parametrize("name", ["igamma", "igammac"])
+def test_incomplete_gamma_where_its_methods_meet(name, dtype, rtol):
+    def exact(x, a):
+        bounds = (0, x) if name == "igamma" else (x, INF)
+        return float(mpmath.gammainc(a, *bounds, regularized=True))
+
+    a = torch.tensor([0.01, 0.5, 1, 3, 12.5, 19.99, 20, 20.5, 47, 300], dtype=dtype)[:, None]
+    x = torch.cat([a * torch.linspace(0.4, 1.9, 151), a + torch.linspace(0.9, 1.1, 21)], 1)
+    compiled = braze.compile(getattr(torch, name), (a, x), device=DEVICE, verify=False)
+    expected = x.clone().map_(a, exact)
+    torch.testing.assert_close(compiled(a, x), expected, rtol=rtol, atol=1e-37)
+
+
+def test_incomplete_gamma_of_huge_operands():
+    values = torch.tensor([1e-300, 1, 1e9, 1e20, 1e40, 1e308], dtype=torch.float64)
+    a, x = values[2:, None], values
+    compiled = braze.compile(torch.igamma, (a, x), device=DEVICE, verify=False)
+    torch.testing.assert_close(compiled(a, x), ((x - a).sign() + 1) / 2, rtol=0, atol=1e-5)
 
 
 def test_the_upper_incomplete_gamma_of_a_tiny_shape():

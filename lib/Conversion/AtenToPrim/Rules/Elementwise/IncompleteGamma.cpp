@@ -1,4 +1,11 @@
 //===- IncompleteGamma.cpp - The regularized incomplete gammas ------------===//
+//
+// The smaller tail is a power series below the mean `a`, and a continued
+// fraction above it. Both converge slowly near a large mean, where Temme's
+// expansion takes over. Each has a fixed number of terms, so that the whole
+// function is one elementwise kernel.
+//
+//===----------------------------------------------------------------------===//
 
 #include "Rules/Rules.h"
 
@@ -9,76 +16,95 @@
 using namespace braze;
 using namespace braze::rules;
 
-/// From here on the iterations are slow, and one term of an expansion is exact.
-constexpr double largeShape = 1e6;
+/// Temme's expansion serves from this `a` on, within this distance of the mean.
+constexpr double largeShape = 20, nearDistance = 0.6;
 
-/// From here on no tail is left, and the iterations would overflow.
+/// From here on no tail is left away from the mean, and its weight overflows.
 constexpr double largeArgument = 1e30;
 
-/// The smaller tail, over `x^a exp(-x) / gamma(a)`. It is `a` times that as a
-/// power series where `isLower`, and else a continued fraction. Both follow
-/// recurrences of a numerator and a denominator, so a round divides only once.
-static Tensor iterate(Tensor a, Tensor x, Tensor isLower, Tensor precision) {
-  constexpr int unrolled = 8, mostRounds = 4096;
-  // A round starts from a numerator of 0 and a denominator of 1, and so finds
-  // what to add to the total. It is given the pair before those.
-  auto advance = [&](Size round, const Tensors &in) {
-    Tensor above = 0.0, below = 1.0, lastAbove = in[1], lastBelow = in[2];
-    for (int i = 1; i <= unrolled; ++i) {
-      Tensor k = Tensor(round * unrolled + i).to(DType::Float64),
-             ofLast = where(isLower, x, k * (a - k)),
-             ofThis = where(isLower, a + k, x + 1 - a + k * 2),
-             term = ofLast * lastAbove, next = multiplyAdd(ofThis, above, term);
-      lastAbove = where(isLower, term, std::exchange(above, next));
-      next = multiplyAdd(ofThis, below, ofLast * lastBelow);
-      lastBelow = where(isLower, 0, std::exchange(below, next));
-    }
-    Tensor scale = 1 / below, change = above * scale, total = in[0] + change;
-    lastAbove = (lastAbove - change * lastBelow) * scale;
-    lastBelow = lastBelow * scale;
-    return Tensors{total, lastAbove, lastBelow,
-                   abs(lastAbove) >
-                       abs(total * where(isLower, 1, lastBelow)) * precision};
-  };
-  Tensor first = 1 / (x + 1 - a);
-  return repeatWhile(mostRounds,
-                     {where(isLower, 1, first),
-                      where(isLower, 1, -first * first),
-                      where(isLower, 0, first)},
-                     advance)[0];
+/// The lower tail, over `x^a exp(-x) / gamma(a + 1)`. The sum is kept as a
+/// scaled fraction, so that no term needs a division.
+static Tensor sumSeries(Tensor a, Tensor x, int terms) {
+  Tensor scale = 1 / (a + 1), base = a * scale, ratio = x * scale;
+  Tensor above = 1.0, below = 1.0;
+  for (int k = terms; k > 0; --k) {
+    below = below * multiplyAdd(scale, k, base);
+    above = multiplyAdd(ratio, above, below);
+  }
+  return above / below;
 }
 
-/// Temme's uniform expansion.
-static Tensor expandUniformly(Tensor a, Tensor x, bool isUpper) {
-  Tensor share = (x - a) / a, isClose = abs(share) < 1e-3;
-  Tensor half = where(
-             isClose,
-             share * share *
-                 polynomial(share, {1. / 2, -1. / 3, 1. / 4, -1. / 5, 1. / 6}),
-             share - log1p(share)),
-         distance = copySign(sqrt(half * 2), share);
-  Tensor correction =
-      where(isClose, distance / 12 - 1. / 3, 1 / share - 1 / distance) *
-      exp(-a * half) / sqrt(a * (2 * std::numbers::pi));
+/// The upper tail, over `x^a exp(-x) / gamma(a)`. The continued fraction is
+/// evaluated from its end, as the ratio of two terms of a scaled recurrence.
+static Tensor continueFraction(Tensor a, Tensor x, int terms) {
+  Tensor scale = 1 / (x + 1), base = (x + 1 - a) * scale,
+         square = scale * scale, shape = a * square;
+  Tensor above = 0.0, below = 1.0;
+  for (int k = terms; k > 0; --k) {
+    Tensor numerator = multiplyAdd(square, -k, shape) * k,
+           denominator = multiplyAdd(scale, 2 * (k - 1), base);
+    above = std::exchange(below,
+                          multiplyAdd(denominator, below, numerator * above));
+  }
+  return above * scale / below;
+}
+
+/// The Taylor coefficients of `eta / u`, where `eta^2 / 2 = u - log(1 + u)`.
+static std::vector<double> listTemmeCoefficients(int degree) {
+  // Those of `u / eta` follow from `u u' = eta (1 + u)`.
+  std::vector<double> inverse{1}, coefficients{1};
+  for (int n = 1; n <= degree; ++n) {
+    double next = inverse[n - 1], product = 0;
+    for (int i = 1; i < n; ++i)
+      next -= (n - i + 1) * inverse[i] * inverse[n - i];
+    inverse.push_back(next / (n + 2));
+    for (int i = 1; i <= n; ++i)
+      product += inverse[i] * coefficients[n - i];
+    coefficients.push_back(-product);
+  }
+  return coefficients;
+}
+
+/// Temme's `eta`: the signed distance of `x` from the mean.
+static Tensor measureDistance(Tensor a, Tensor x) {
+  Tensor share = (x - a) / a;
+  Tensor half =
+      where(abs(share) < 1e-3,
+            share * share *
+                polynomial(share, {1. / 2, -1. / 3, 1. / 4, -1. / 5, 1. / 6}),
+            share - log1p(share));
+  return copySign(sqrt(half * 2), share);
+}
+
+/// Temme's uniform expansion, as one power series in the distance.
+static Tensor expandUniformly(Tensor a, Tensor distance, bool isUpper,
+                              int terms) {
+  std::vector<double> coefficients = listTemmeCoefficients(terms);
+  Tensor inverse = 1 / a, total = 0.0, term = 0.0, previous = 0.0;
+  for (int n = terms; n > 0; --n) {
+    previous = std::exchange(
+        term, multiplyAdd(previous, inverse * (n + 1), coefficients[n]));
+    total = multiplyAdd(total, distance, term);
+  }
+  Tensor deviation = distance * sqrt(a * 0.5),
+         correction = total * exp(-deviation * deviation) /
+                      (multiplyAdd(previous, inverse, 1) * sqrt(a) *
+                       std::sqrt(2 * std::numbers::pi));
   int sign = isUpper ? 1 : -1;
-  return erfc(distance * sqrt(a * 0.5) * sign) * 0.5 + correction * sign;
+  return erfc(deviation * sign) * 0.5 + correction * sign;
 }
 
-static Tensor integrate(Tensor a, Tensor x, bool isUpper, double precision) {
-  Tensor isOrdinary =
-             (a > 0) & (a < largeShape) & (x > 0) & (x < largeArgument),
-         isLower = x < a + 1;
-  Tensor shape = where(isOrdinary, a, 1);
-  // Where the upper tail is 1 less the lower, it may be as small as `a`.
-  Tensor wanted =
-      isUpper
-          ? where(isLower, minimum(maximum(shape, 0x1p-26), 1), 1) * precision
-          : Tensor(precision);
+static Tensor integrate(Tensor a, Tensor x, bool isUpper, bool isDouble) {
+  // The most is needed by the series at `a = 20`, and the fraction at `x = 1`.
+  int terms = isDouble ? 96 : 36;
+  Tensor isLower = x < a + 1, distance = measureDistance(a, x);
   Tensor tail =
-      iterate(shape, where(isOrdinary, x, 0), isLower | ~isOrdinary, wanted) *
+      where(isLower, sumSeries(a, x, terms), continueFraction(a, x, terms)) *
       exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
-  Tensor y = where(a < largeShape, where(eq(isLower, isUpper), 1 - tail, tail),
-                   expandUniformly(a, x, isUpper));
+  tail = where(maximum(a, x) < largeArgument, tail, 0);
+  Tensor y = where((a >= largeShape) & (abs(distance) < nearDistance),
+                   expandUniformly(a, distance, isUpper, isDouble ? 26 : 14),
+                   where(eq(isLower, isUpper), 1 - tail, tail));
   Tensor isEmpty = eq(x, 0) | eq(a, HUGE_VAL),
          isWhole = eq(a, 0) | eq(x, HUGE_VAL);
   y = where(isEmpty | isWhole, ne(isWhole, isUpper).to(DType::Float64), y);
@@ -90,11 +116,9 @@ void rules::addIncompleteGammaRules(RuleSet &rules) {
     rules.pointwise(isUpper ? "igammac" : "igamma", Promote::Common,
                     [=](Tensor a, Tensor x) {
                       expectFloat(a);
-                      // Many more small terms may follow the last one.
-                      double precision =
-                          a.dtype() == DType::Float64 ? 0x1p-56 : 0x1p-30;
                       return integrate(a.to(DType::Float64),
-                                       x.to(DType::Float64), isUpper, precision)
+                                       x.to(DType::Float64), isUpper,
+                                       a.dtype() == DType::Float64)
                           .to(a.dtype());
                     });
 }
