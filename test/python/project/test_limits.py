@@ -194,6 +194,15 @@ def test_containers_that_a_script_fills_later(body, limit):
         braze.compile(script, sample(2), verify=False)
 
 
+def test_a_chain_of_lists_that_is_deeper_than_the_stack():
+    link = '%l{1} = aten.list[]\n%s{0} = aten.call "append.t"(%l{0}, %l{1})\n'
+    chain = "".join(link.format(i, i + 1) for i in range(400_000))
+    text = in_function(f"%l0 = aten.list[]\n{chain}return %l0 : !aten.value")
+    result = run("braze-opt", "--braze-to-prim", input=text)
+    assert result.returncode == 1
+    assert "nested deeper than the limit of 100" in result.stderr
+
+
 def make_cycle(value):
     value.append(value)
     return value

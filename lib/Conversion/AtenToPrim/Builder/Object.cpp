@@ -25,6 +25,24 @@ Size Choice::isChosen(int64_t option) const {
   return 1 - min(max(tag - option, option - tag), 1);
 }
 
+Elements::Elements(std::vector<Object> objects) : vector(std::move(objects)) {}
+
+Elements::~Elements() {
+  // The outermost destructor frees what the nested ones hand over.
+  static thread_local std::vector<vector> *handedOver = nullptr;
+  if (handedOver) {
+    handedOver->emplace_back().swap(*this);
+    return;
+  }
+  std::vector<vector> waiting;
+  handedOver = &waiting;
+  for (clear(); !waiting.empty(); clear()) {
+    swap(waiting.back());
+    waiting.pop_back();
+  }
+  handedOver = nullptr;
+}
+
 void Container::takeContents(const Container &other) {
   elements = other.elements;
   packed = other.packed;

@@ -36,6 +36,18 @@ struct Choice {
   std::vector<Object> options;
 };
 
+/// A vector that frees nested containers in a loop. A script can nest them far
+/// deeper than the stack reaches before anything measures their depth.
+struct Elements : std::vector<Object> {
+  using vector::vector;
+  Elements(std::vector<Object> objects);
+  Elements(const Elements &) = default;
+  Elements(Elements &&) = default;
+  Elements &operator=(const Elements &) = default;
+  Elements &operator=(Elements &&) = default;
+  ~Elements();
+};
+
 struct Container {
   enum class Kind : uint8_t { List, Tuple, Dict };
 
@@ -49,7 +61,7 @@ struct Container {
 
   Kind kind;
   /// A dict's keys and values alternate.
-  std::vector<Object> elements;
+  Elements elements;
   /// A named tuple's names.
   std::vector<std::string> fields;
   bool frozen = false;
