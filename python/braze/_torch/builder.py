@@ -67,7 +67,7 @@ class Opaque:
 
 
 def bind_operator(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-    """The call with an operand for each of the schema's parameters."""
+    """Makes a `Call` with one operand for each of the schema's parameters, defaults included."""
     parameters = schema.arguments
     operands = [*args, *(kwargs.get(x.name, x.default_value) for x in parameters[len(args) :])]
     writes = [i for i, x in enumerate(parameters) if x.alias_info and x.alias_info.is_write]
@@ -76,7 +76,7 @@ def bind_operator(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 def to_constant(value: Any) -> bool | int | float | complex | str | Opaque | None:
-    """As the aten dialect has it, where dtypes are integers and devices are strings."""
+    """Converts to a constant of the aten dialect: dtypes become integers, and devices strings."""
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         return CODES.get(value, -1)
     if isinstance(value, torch.device):
@@ -208,7 +208,7 @@ class Builder:
 
     @contextlib.contextmanager
     def regions(self, text: str, count: int) -> Iterator[list[Value]]:
-        """An op whose regions the body writes, each through `region`."""
+        """Opens an op with regions. The `with` block writes each of them through `region`."""
         results, location = self.new_values(count), self._location
         self._lines.append(f"{self._start(text, results)} -> {count}")
         yield results

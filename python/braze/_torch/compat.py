@@ -44,7 +44,7 @@ _DispatchMode: Any = _python_dispatch.TorchDispatchMode
 class DispatchMode(_DispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Otherwise the first call would import Dynamo, which takes a second."""
+        """Returns False, or the first call would import Dynamo, which takes a second."""
         return False
 
 
@@ -54,7 +54,7 @@ without_subclass_torch_function = torch._C.DisableTorchFunctionSubclass
 below_autograd = torch._C._AutoDispatchBelowAutograd
 """Within this, a composite operator such as `linear` reaches a dispatch mode whole."""
 below_view_tracking = torch._C._AutoDispatchBelowADInplaceOrView
-"""As `below_autograd`, and autograd also does not learn that a result is a view."""
+"""Like `below_autograd`, but also hides from autograd that a result is a view."""
 
 
 @contextlib.contextmanager
@@ -153,7 +153,7 @@ def count_storage_users(storage: UntypedStorage) -> int:
 
 
 def get_base(tensor: Tensor) -> Tensor:
-    """The tensor that autograd takes this for a view of, or else itself."""
+    """The base of a view, as autograd knows it. Any other tensor is its own base."""
     return tensor if tensor._base is None else tensor._base
 
 
@@ -195,7 +195,7 @@ def find_running_node_number() -> int | None:
 
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 MODULE_CALL = Module._call_impl.__code__
-"""The frame of this code has the module that is running as `self`."""
+"""In a frame that runs this code, `self` is the module that is being called."""
 
 
 def list_tensor_tables(module: Module) -> tuple[Table, ...]:
@@ -223,7 +223,7 @@ def list_global_step_hooks() -> list[Table]:
 
 
 def has_communication_hooks(module: Module) -> bool:
-    """For a `DistributedDataParallel`."""
+    """Whether a `DistributedDataParallel` has communication hooks."""
     return bool(module._comm_hooks)
 
 
@@ -258,7 +258,7 @@ def make_fake_mode() -> Any:
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
     class Environment(shapes.ShapeEnv):  # type: ignore[misc,name-defined]
-        """Keeps no record of where symbols come from, for which PyTorch imports 370 modules."""
+        """Does not record where symbols come from, since that makes PyTorch import 370 modules."""
 
         def _get_user_frame(self) -> None:
             pass
@@ -315,7 +315,10 @@ ScriptMethod = torch._C.ScriptMethod
 
 
 def find_in_torchscript(name: str) -> Any:
-    """These outlive their public aliases. Raises ImportError or AttributeError."""
+    """Looks a name up in its private module, which outlives the public alias.
+
+    Raises ImportError or AttributeError if this PyTorch lacks the name.
+    """
     return getattr(importlib.import_module(_SCRIPT_HOMES[name]), name)
 
 
@@ -344,7 +347,7 @@ def find_script_method(compiled: Any, name: str) -> Any:
 
 
 def list_script_members(compiled: Any) -> tuple[list[str], list[str]]:
-    """The names of its attributes, and those of its submodules."""
+    """The names of a TorchScript module's attributes, and the names of its submodules."""
     layout: Any = torch._C.ConcreteModuleType.from_jit_type(compiled._type())
     return list(layout.get_attributes()), [name for name, _ in layout.get_modules()]
 

@@ -26,7 +26,7 @@ _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
 def _is_setting(value: Any) -> bool:
-    """Whether it is data, such as a number or a configuration."""
+    """Whether a value is plain data, such as a number or a configuration."""
     leaves = slots.take_apart(value).leaves
     return not any(callable(x) or isinstance(x, torch.Tensor) for x in leaves)
 
@@ -51,16 +51,16 @@ def _may_read_mode(module: nn.Module) -> bool:
 
 
 class Original:
-    """What a compiled model knows of the module that it comes from. It refers to that weakly."""
+    """What a compiled model knows of its source module, to which it has only a weak reference."""
 
     def __init__(self, module: nn.Module | None = None) -> None:
         self.find: Callable[[], nn.Module | None] = type(None)
         self.settings: dict[str, Any] = {}
-        """Its public attributes that hold no tensor, for when it is gone."""
+        """The module's public attributes that hold plain data, kept for when the module is gone."""
         self.signature: inspect.Signature | None = None
         self.training = False
         self.modes: set[bool] = set()
-        """Those of its modules whose code depends on the mode."""
+        """The `training` flags of the submodules whose code may read that flag."""
         if module is None:
             return
         self.find, self.training = weakref.ref(module), getattr(module, "training", False)
@@ -101,17 +101,17 @@ class _Forward:
 
 
 class CompiledModule(nn.Module):
-    """It holds no weights itself, and answers for the attributes and weights of its source."""
+    """Calls compiled code, and takes its attributes and weights from the source module."""
 
     forward = _Forward()
 
     def __init__(self, executable: Executable, original: Original) -> None:
         super().__init__()
         self.executable, self.training = executable, original.training
-        # In a tuple, so that the source is no submodule.
+        # The source is kept in a tuple, so that it is not registered as a submodule.
         self._original, self._source = original, (original.find(),)
         self._modes = original.modes
-        """Those that the source's modules would be in now."""
+        """The `training` flags that the source's modules would have now."""
         self.register_load_state_dict_pre_hook(CompiledModule._load_weights)  # type: ignore[no-untyped-call]
 
     def train(self, mode: bool = True) -> Self:
@@ -146,7 +146,10 @@ class CompiledModule(nn.Module):
         return iter(()) if source is None else source.named_parameters(*args, **kwargs)
 
     def _load_weights(self, state: dict[str, Any], prefix: str, *details: Any) -> None:
-        """The compiled model and its source both take them. PyTorch judges the keys that differ."""
+        """Loads a state dict into both the compiled model and its source.
+
+        Missing and unexpected keys are reported to PyTorch, which decides whether to raise.
+        """
         _, _, missing, unexpected, _ = details
         keys, source = [key for key in state if key.startswith(prefix)], self._source[0]
         own = {key.removeprefix(prefix): state.pop(key) for key in keys}
@@ -172,7 +175,7 @@ class CompiledModule(nn.Module):
         raise AttributeError(f"the compiled model has no attribute '{name}'")
 
     def _rebind(self, value: Any) -> Any:
-        """A method that the user has written, such as `predict`, then calls the compiled code."""
+        """Binds the user's own methods, such as `predict`, so that they call the compiled code."""
         if inspect.ismethod(value) and value.__self__ is self._source[0]:
             code = getattr(value.__func__, "__code__", None)
             is_users = code and not locations.is_installed(code.co_filename)

@@ -24,7 +24,7 @@ _EXACT = frozenset(f"aten::{name}" for name in _EXACT_NAMES.split())
 class Dithering(compat.DispatchMode):
     """Within this, each tensor of floats that an operator has rounded is moved at random."""
 
-    # What another order of a long sum changes in float32.
+    # This is about the relative change that reordering a long sum makes in float32.
     _amplitude: ClassVar = 2.0**-18
     _spared: ClassVar = _EXACT
 
@@ -43,7 +43,7 @@ class Dithering(compat.DispatchMode):
         return value.where(value == value.round(), self._move(value))
 
     def convert(self, value: Any) -> Any:
-        """Prepares an input, which compiled code gets exactly as PyTorch does."""
+        """Prepares an input. It gets no noise, since compiled code and PyTorch get the same one."""
         return value
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -59,7 +59,7 @@ class Dithering(compat.DispatchMode):
 class CodeDithering(Dithering):
     """For a model that may round any tensor, its inputs too, to 8-bit codes."""
 
-    # Half a step of the greatest code.
+    # This is half a quantization step, relative to the greatest 8-bit code.
     _amplitude: ClassVar = 2.0**-8
     _spared: ClassVar = frozenset[str]()
 

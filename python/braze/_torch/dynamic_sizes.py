@@ -47,7 +47,7 @@ class DynamicSizes:
 
     def __init__(self, spec: Any, arguments: Structure, arrays: dict[str, Array]) -> None:
         self.axes: dict[str, dict[int, str]] = {}
-        """By the tensor's path."""
+        """For each tensor's path, the symbol of each dynamic axis."""
         self.optional: set[str] = set()
         """The symbols of `Dim.AUTO`, which the model is free to fix."""
         self.has_matrices = False
@@ -104,7 +104,7 @@ class DynamicSizes:
         if dim is None or isinstance(dim, int) or hint == "STATIC":
             return None
         symbol = getattr(dim, "__name__", dim)
-        # A derived size, such as `2 * Dim("n")`, stands alone as well.
+        # A derived size, such as `2 * Dim("n")`, gets a symbol of its own, as `Dim.AUTO` does.
         if hint or hasattr(dim, "root"):
             symbol = _to_symbol(default)
         if not isinstance(symbol, str) or not (symbol.isascii() and symbol.isidentifier()):
@@ -129,7 +129,7 @@ class DynamicSizes:
 
     @contextlib.contextmanager
     def fixing(self, symbols: Iterable[str]) -> Iterator[None]:
-        """Fixes these for a while. Afterwards all sizes are as they were before."""
+        """Makes `symbols` static within the context, and restores all sizes afterwards."""
         saved = dict(self.axes), set(self.optional), dict(self._bounds)
         for symbol in symbols:
             self.fix(symbol)
@@ -147,7 +147,7 @@ class DynamicSizes:
         return ranges
 
     def get_values(self) -> dict[str, int]:
-        """The example's, by symbol."""
+        """The size that each symbol has in the example."""
         return {
             symbol: self._arrays[path].shape[axis]
             for path, axes in self.axes.items()

@@ -23,7 +23,7 @@ _EITHER_WAY = Parameter.POSITIONAL_OR_KEYWORD
 
 
 def _list_parameters(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Parameter]:
-    """As far as they are known."""
+    """The model's parameters, or an empty list if it has no signature."""
     if isinstance(model, list):
         return [x if isinstance(x, Parameter) else Parameter(x, _EITHER_WAY) for x in model]
     try:
@@ -75,7 +75,10 @@ def split_inputs(
 
 
 def _outline(tensor: Any, name: str) -> conversion.Array:
-    """Every training step takes its arguments apart, and must not wait for a GPU to do so."""
+    """An array with the tensor's shape and dtype. A GPU's values are not fetched.
+
+    Every training step takes its arguments apart, and must not wait for a GPU to do so.
+    """
     if conversion.is_torch(tensor) and tensor.is_cuda:
         tensor = torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
     return conversion.fetch_array(tensor, name)
@@ -113,11 +116,11 @@ class Example:
         self._replace = pytrees.make_replacer((args, kwargs))
         self.tensors = [tensor for _, tensor in leaves]
         self.arrays = [(name, _outline(tensor, name)) for name, tensor in leaves]
-        """These have the tensors' shapes and dtypes, and need not have their values."""
+        """Each tensor's name, with an array of its shape and dtype but not always its values."""
         self.sizes = DynamicSizes(dynamic_shapes, self.structure, dict(self.arrays))
 
     def _note_defaults(self, model: Any, declared: list[Parameter], given: dict[str, Any]) -> None:
-        """A call may then spell out a default, or leave out an argument that had its default."""
+        """Notes the defaults, so that a call may either spell one out or leave it out."""
         defaults = {x.name: [x.default] for x in declared if pytrees.is_constant(x.default)}
         for each in (x for x in declared if x.name not in (*given, *defaults)):
             if _is_known_by_its_text(each.default):
@@ -139,7 +142,7 @@ class Example:
         return [symbols.get(axis, size) for axis, size in enumerate(array.shape)]
 
     def describe_types(self) -> str:
-        """The same for any two examples that one program serves."""
+        """Describes the argument types. Examples that one program serves get the same text."""
         types = (f"{conversion.dtype_name(x)}{self.shape_of(name, x)}" for name, x in self.arrays)
         defaults = self.structure.get("defaults", {})
         arguments = (
@@ -161,7 +164,7 @@ class Example:
                     yield part
 
     def count_reorderable_keys(self) -> int:
-        """The most that one dict has."""
+        """The largest number of keys in any dict whose keys a call may reorder."""
         return max((len(part["keys"]) for part in self._list_unordered()), default=0)
 
     def demand_order(self) -> pytrees.Structure:
@@ -181,13 +184,13 @@ class Example:
         return tuple(conversion.to_torch(array.copy()) for array in arrays)
 
     def without_values(self) -> Example:
-        """A pattern for `with_tensors`, which keeps no tensor alive."""
+        """A copy that keeps no tensor alive, on which to call `with_tensors` later."""
         twin = self.with_tensors(())
         twin.arrays = [(k, np.broadcast_to(np.zeros((), x.dtype), x.shape)) for k, x in self.arrays]
         return twin
 
     def with_tensors(self, tensors: Sequence[Any]) -> Example:
-        """For arguments that are all positional tensors, others of the same types and shapes."""
+        """A copy with other tensors of the same types. All arguments must be positional tensors."""
         twin = copy.copy(self)
         twin.tensors, twin._replace = list(tensors), lambda given: (tuple(given), {})
         return twin

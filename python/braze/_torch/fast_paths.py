@@ -41,7 +41,10 @@ class _PaddedEncoders:
         self._layers_done: collections.Counter[FrameType] = collections.Counter()
 
     def leave_layer(self, _: nn.Module, __: Any, output: Tensor) -> Tensor | None:
-        """A subclass may run the layers by itself, and then there is no fast path."""
+        """A forward hook that zeroes the padding after an encoder's last layer.
+
+        It does nothing if a subclass runs the layers itself, since that has no fast path.
+        """
         frames = (
             x for x in locations.walk_frames() if not locations.is_plumbing(x.f_code.co_filename)
         )

@@ -25,7 +25,7 @@ class FlatModel(torch.nn.Module):
     def __init__(self, callee: Any, example: Example) -> None:
         super().__init__()
         self.model = find_owner(callee)
-        # In a closure, so that no front end takes these for parts of the module.
+        # These are kept in a closure, so that no front end takes them for parts of the module.
         found: dict[str, Any] = {}
         self._context: Callable[[], Any] = lambda: (callee, example, found)
 

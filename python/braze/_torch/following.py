@@ -26,7 +26,10 @@ def _get_storage(tensor: Tensor) -> torch.UntypedStorage:
 
 
 def _refer_weakly(tensor: Tensor) -> Callable[[], Tensor | None]:
-    """`tensor` may be a front end's own alias of the user's, so its memory is referred to too."""
+    """A weak reference to a tensor, which stays valid as long as its storage lives.
+
+    `tensor` may be a front end's short-lived alias of the user's tensor.
+    """
     itself, memory = weakref.ref(tensor), weakref.ref(_get_storage(tensor))
     empty, layout = tensor.new_empty(0), (tensor.storage_offset(), tensor.shape, tensor.stride())
 
@@ -40,14 +43,14 @@ def _refer_weakly(tensor: Tensor) -> Callable[[], Tensor | None]:
 
 
 class _ModuleTree:
-    """Refers weakly to a module and those in it. Where it is gone, its parts stand in for it."""
+    """Refers weakly to a module and its submodules, which may outlive it."""
 
     def __init__(self, root: torch.nn.Module) -> None:
         named = root.named_modules(remove_duplicate=False)
         self._modules = [(f"{path}.".lstrip("."), weakref.ref(module)) for path, module in named]
 
     def list_outermost(self) -> dict[str, torch.nn.Module]:
-        """Those that are alive, by the prefix of their paths."""
+        """The outermost modules that are still alive, by the prefix of their paths."""
         found: dict[str, torch.nn.Module] = {}
         for prefix, reference in self._modules:
             if not prefix.startswith(tuple(found)) and (module := reference()) is not None:
@@ -79,7 +82,7 @@ class Follower(abc.ABC):
         self._keep_alive: object = None
 
     def _read(self) -> dict[str, Tensor]:
-        """Those of the weights that still exist. An attribute may have been rebound."""
+        """The source's weights that still exist. A rebound attribute gives its new tensor."""
         found = {name: find() for name, find in self._weights.items()}
         attributes, alive = self._tree.collect(list_tensors), tuple(self._tree.list_outermost())
         found |= {
@@ -92,7 +95,7 @@ class Follower(abc.ABC):
         return {path: x for path, x in parameters.items() if path not in self._parameters}
 
     def _load(self, changed: set[str]) -> None:
-        """The compiled model's own state stays, but for what has `changed` in the source."""
+        """Loads the source's weights. State is overwritten only if its name is in `changed`."""
         tensors = self._read()
         lost = [path for name, path in self._paths.items() if name not in tensors]
         if strange := [*self._list_gained(), *lost]:
@@ -107,15 +110,15 @@ class Follower(abc.ABC):
 
     @abc.abstractmethod
     def catch_up(self) -> None:
-        """Comes before each use of the compiled model's weights."""
+        """Loads any changes. Call this before each use of the compiled model's weights."""
 
     @abc.abstractmethod
     def skip_changes(self) -> None:
-        """Takes the source's changes so far as done with, since other weights have been loaded."""
+        """Ignores the source's changes so far, since other weights have been loaded."""
 
 
 class EditFollower(Follower):
-    """Takes up any change. It compares values, since an edit through `data` leaves no trace."""
+    """Follows any change. It compares values, since an edit through `data` leaves no trace."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -145,7 +148,7 @@ _REGISTRY_LOCK = threading.Lock()
 
 
 def note_training(written: Sequence[Tensor]) -> None:
-    """A compiled training step has written these."""
+    """Tells every `TrainingFollower` that a compiled training step has written these tensors."""
     with _REGISTRY_LOCK:
         followers = list(_TRAINING_FOLLOWERS)
     for follower in followers:
@@ -153,7 +156,7 @@ def note_training(written: Sequence[Tensor]) -> None:
 
 
 class TrainingFollower(Follower):
-    """Takes up the weights after a compiled training step has changed them."""
+    """Reloads the weights after a compiled training step has changed them."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -169,7 +172,7 @@ class TrainingFollower(Follower):
 
     def note_training(self, written: Sequence[Tensor]) -> None:
         with self._lock:
-            # Step after step writes the same tensors, and only the first needs a look.
+            # Successive steps write the same tensors, so only the first step needs checking.
             if (ids := list(map(id, written))) == self._noted:
                 return
             self._noted = ids

@@ -17,7 +17,10 @@ def _read_items(container: Any) -> dict[Any, Any]:
 
 
 class GivenArguments:
-    """Make this before the model runs. Each call repeats the changes on the caller's containers."""
+    """Notes the contents of the arguments' containers, so it must be made before the model runs.
+
+    Each call of the compiled model repeats the model's edits on the caller's containers.
+    """
 
     def __init__(self, named: dict[str, Any]) -> None:
         self._containers = pytrees.find_containers(named)
@@ -34,7 +37,8 @@ class GivenArguments:
         for path, old in self._items.items():
             container = self._containers[path]
             new = _read_items(container)
-            # The caller finds such keys in the result, and can pass the same dict again.
+            # Keys added to a dict that is also returned are not written back. The caller finds them
+            # in the result, and can pass the same dict again.
             skips_added = id(container) in returned and not isinstance(container, list)
             changed = {
                 k: x for k, x in new.items() if (x is not old[k] if k in old else not skips_added)
@@ -46,7 +50,7 @@ class GivenArguments:
     def describe_result(
         self, result: Any, leaves: pytrees.Leaves, rebuilds: list[Rebuild]
     ) -> pytrees.Structure:
-        """As `pytrees.describe_result`. The caches and the edits follow the model's own result."""
+        """Like `pytrees.describe_result`, but appends the KV caches and the containers' edits."""
         updated = {id(cache): path for path, cache in self.caches.items()}
         structure = pytrees.describe_result(result, "result", leaves, rebuilds, updated)
         others = [

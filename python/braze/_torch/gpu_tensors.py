@@ -20,7 +20,7 @@ from braze._torch.weight_sources import is_dense
 from braze.errors import CaptureError
 
 LENT: Any = WeakIdKeyDictionary()
-"""The device that a model sees for each tensor that has a copy on the host for its memory."""
+"""For each tensor that `lending` has moved to the host, the GPU that the model still sees."""
 
 
 def find_gpu(values: Iterable[Any]) -> torch.device | None:
@@ -58,7 +58,7 @@ def _view(storage: UntypedStorage, like: Tensor) -> Tensor:
 
 
 def _copy_to_host(tensor: Tensor, copies: dict[int, UntypedStorage]) -> Tensor:
-    """Views of one storage stay so."""
+    """Copies a tensor to the host. Views of one storage become views of one copy in `copies`."""
     if not is_dense(tensor) or tensor.is_neg() or tensor.is_conj():
         return tensor.detach().cpu()
     own = tensor.untyped_storage()
@@ -68,14 +68,17 @@ def _copy_to_host(tensor: Tensor, copies: dict[int, UntypedStorage]) -> Tensor:
 
 
 def move_to_host(model: Any) -> None:
-    """For a model that Braze itself has loaded."""
+    """Moves a model's tensors to the host for good. Only for a model that Braze has loaded."""
     copies: dict[int, UntypedStorage] = {}
     for tensor, copy in [(x, _copy_to_host(x, copies)) for x in _list_gpu_tensors(model)]:
         tensor.data = copy
 
 
 def _is_accumulator_held(tensor: Tensor) -> bool:
-    """Unless something holds a leaf's node in autograd, each request makes a new one."""
+    """Whether something keeps a leaf's gradient accumulator alive.
+
+    If nothing does, autograd makes a new node for each request, so a mark on the node is lost.
+    """
     if not tensor.requires_grad or not tensor.is_leaf:
         return False
 
@@ -87,12 +90,15 @@ def _is_accumulator_held(tensor: Tensor) -> bool:
 
 
 def _list_wrappers(tensors: list[Tensor], roots: Any, excluded: Iterable[Any]) -> list[Any]:
-    """Those of DistributedDataParallel that hold the nodes of `tensors`, which a move replaces."""
+    """The `DistributedDataParallel` wrappers to rebuild once `tensors` have been moved.
+
+    A move replaces the tensors' gradient accumulators, which such a wrapper holds.
+    """
     if not tensors or not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return []
     modules = Reachable(roots, excluded).modules
     wrappers = [x for x in modules if isinstance(x, DistributedDataParallel)]
-    # No other can be built again.
+    # Only a wrapper with the default group and no communication hook can be rebuilt.
     wrappers = [x for x in wrappers if x.process_group is torch.distributed.group.WORLD]
     wrappers = [x for x in wrappers if not compat.has_communication_hooks(x)]
     wrapped = {id(x) for each in wrappers for x in each.parameters()}
@@ -143,6 +149,6 @@ def lending(
                 with torch.inference_mode(tensor.is_inference()):
                     tensor.data = original
                 LENT.pop(tensor, None)
-            # As unpickling does, this gives each a reducer for the new nodes.
+            # Like unpickling, this gives each wrapper a reducer for the new gradient accumulators.
             for wrapper in wrappers:
                 wrapper.__setstate__(wrapper.__getstate__())

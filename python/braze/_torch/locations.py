@@ -41,30 +41,30 @@ def is_brazes(file: str) -> bool:
 
 
 def is_plumbing(file: str) -> bool:
-    """Whether its frames only pass a call on, and so say nothing of where an operator is."""
+    """Whether a file's frames only pass a call on, and so say nothing of where an operator is."""
     return file.startswith(_PLUMBING)
 
 
 @functools.cache
 def is_models(file: str) -> bool:
-    """Whether it is the user's or a library's, and not Python's, PyTorch's or Braze's."""
+    """Whether a file is the user's or a library's, and not Python's, PyTorch's or Braze's."""
     is_standard = file.startswith((_STANDARD, "<frozen ")) and not is_installed(file)
     return not is_standard and not file.startswith((_BRAZE, _TORCH))
 
 
 def computes_with_numbers(file: str) -> bool:
-    """Whether it may hand a symbolic number to one of Python's built-in functions."""
+    """Whether a file's code may hand a symbolic number to one of Python's built-in functions."""
     return is_models(file) or file.startswith((f"{_TORCH}optim/", f"{_TORCH}nn/utils/clip_grad"))
 
 
 def checks_arguments(file: str) -> bool:
-    """Whether what it raises is about the model's own values, and not about being recorded."""
+    """Whether a file's errors are about the model's own values, and not about being recorded."""
     parts = ("nn/", "distributions/", "functional.py", "__init__.py")
     return is_models(file) or file.startswith(tuple(_TORCH + part for part in parts))
 
 
 def takes_symbolic_numbers(file: str) -> bool:
-    """Whether its code tells a `torch.SymInt` from an `int`, and handles both."""
+    """Whether a file's code tells a `torch.SymInt` from an `int`, and handles both."""
     return is_pytorchs(file) and not file.startswith(f"{_TORCH}distributions/")
 
 
@@ -81,14 +81,14 @@ class Site(NamedTuple):
 
     @property
     def line(self) -> Line | None:
-        """The innermost outside PyTorch."""
+        """The innermost line of the user's or a library's code."""
         return next((line for line in self.stack if is_models(line[0])), None)
 
     def to_public(self) -> errors.Site:
         return errors.Site(*(choose_line(self.stack) or ("", 0)), self.module, self.stack)
 
     def describe(self) -> str:
-        """Such as ` at model.py:12`, to end a sentence with. Empty if nothing is known."""
+        """Text such as ` at model.py:12`, to end a sentence with. Empty if nothing is known."""
         line = choose_line(self.stack)
         return f" at {Path(line[0]).name}:{line[1]}" if line else ""
 
@@ -116,7 +116,7 @@ def is_in_script() -> bool:
 
 
 def locate_error(error: BaseException) -> Site:
-    """Where the model raised it, below the frame that caught it."""
+    """The site where the model raised `error`, without the frames above the one that caught it."""
     lines, entry = [], error.__traceback__
     while entry:
         lines.append((entry.tb_frame.f_code.co_filename, entry.tb_lineno))
@@ -135,7 +135,7 @@ class Locator:
         """The first line of each function that has been on the stack of a site."""
 
     def locate(self) -> Site:
-        """A gradient is blamed on the line that it is the gradient of."""
+        """The site that is running. In a backward pass, it is the site of the forward operator."""
         if (node := compat.find_running_node_number()) in self._forward_sites:
             return self._forward_sites[node]
         stack, module = [], None

@@ -17,13 +17,16 @@ from braze._torch.gpu_tensors import LENT, find_gpu
 
 
 class OffGpu(enum.IntEnum):
-    """Where a tensor is that is not known to be on a GPU. A result has its operands' greatest."""
+    """The place of a tensor that is not known to be on a GPU.
+
+    An operator's result takes the greatest value among its operands.
+    """
 
     UNNAMED = enum.auto()
-    """It was made with no device named."""
+    """The tensor was made without naming a device."""
     HOST = enum.auto()
     WITH_INPUTS = enum.auto()
-    """Wherever those of a call are. This also stands for a place that is not known."""
+    """The tensor is wherever the call's inputs are, or its place is not known."""
 
 
 Place = torch.device | OffGpu
@@ -37,7 +40,7 @@ _ANSWERS: dict[Any, Callable[[torch.device], Any]] = {
     Tensor.is_cpu.__get__: lambda _: False,  # type: ignore[attr-defined]
     Tensor.get_device: lambda gpu: gpu.index,
 }
-# Their second result stays on the host.
+# The second result of these functions, the batch sizes or lengths, stays on the host.
 _PACKING = (compat.PACK_PADDED_SEQUENCE, compat.PAD_PACKED_SEQUENCE)
 
 
@@ -52,7 +55,10 @@ def _is_device(value: Any) -> bool:
 def mark_results(
     places: Iterable[Place], inputs: Sequence[Any], *, names_gpus: bool = True
 ) -> list[str | None] | None:
-    """`"host"` or `"device"` for each result that does not lie with the inputs, if one does not."""
+    """Marks each result that is not with the inputs as `"host"` or `"device"`.
+
+    Returns None if no result needs a mark.
+    """
     has_gpu = find_gpu(inputs) is not None
 
     def mark(place: Place) -> str | None:
@@ -75,7 +81,7 @@ class Places:
         self.has_answered_yes_or_no = False
         """Whether the code has asked if a tensor is on a GPU, and it was."""
         self.has_met_autocast = False
-        """Whether CUDA's autocast would have seen a call. It passes the host's tensors by."""
+        """Whether CUDA's autocast would have applied to a call. It ignores tensors on the host."""
 
     def find(self, value: Any) -> Place:
         if not isinstance(value, Tensor):
@@ -90,7 +96,7 @@ class Places:
                 self._places[tensor] = gpu or OffGpu.HOST
 
     def _read_target(self, name: Any) -> Place | None:
-        """None where naming this device changes no place."""
+        """The place that a device argument names. None if naming it changes no place."""
         device = torch.device("cuda", name) if type(name) is int else torch.device(name)
         if device.type == "cuda":
             self._has_gpu = self.has_shown_gpu = True
@@ -100,16 +106,16 @@ class Places:
             return None
         if type(name) is str:
             return OffGpu.HOST if self._has_device or self._has_gpu else None
-        # PyTorch's own code is told that all is on the host, so its devices say nothing.
+        # PyTorch's own code sees every tensor on the host, so a device that it names means nothing.
         if not locations.find_caller():
             return None
         if self._has_gpu:
             return OffGpu.HOST
-        # The host's device, as an object, is most often an input's.
+        # A `torch.device` for the CPU has most often been read from an input, as in `x.device`.
         return OffGpu.WITH_INPUTS if self._places else None
 
     def _move(self, run: Run, target: Place, args: Any, kwargs: dict[str, Any]) -> Any:
-        """`args` and `kwargs` are those of a `to` that takes the host for its device."""
+        """Imitates a move to `target`. The arguments are for `Tensor.to`, and name the CPU."""
         source = self.find(args[0])
         if source != target and (_is_gpu(source) or _is_gpu(target)):
             args, kwargs = args[:4], kwargs | {"copy": True}
@@ -122,7 +128,7 @@ class Places:
     def _read_move(
         self, func: Any, args: Any, kwargs: dict[str, Any]
     ) -> tuple[Place | None, Any, Any]:
-        """If the call may change a tensor's place: that place, and the arguments of `_move`."""
+        """The place to which a call moves a tensor, or None, and the arguments for `_move`."""
         first, others = args[1:2], {k: x for k, x in kwargs.items() if k != "device"}
         given = first[0] if first else kwargs.get("device", kwargs.get("other"))
         if func is Tensor.cpu or func is Tensor.cuda:

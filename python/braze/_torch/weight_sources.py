@@ -19,7 +19,7 @@ from braze._torch.effects.reachable import Reachable
 
 
 def identify(x: Tensor) -> tuple[Any, ...]:
-    """Equal for tied weights. The first item is equal for all views of one storage."""
+    """A key that is equal for tied weights. Its first item is equal for all views of a storage."""
     return (
         x.untyped_storage().data_ptr() or id(x),
         x.storage_offset(),
@@ -37,7 +37,7 @@ def is_dense(value: Any) -> bool:
 
 
 def _is_packed(value: Any) -> bool:
-    """Whether it is a quantized layer's own form of its weights, which the program has copied."""
+    """Whether a value is a quantized layer's packed weights, which the program has copied."""
     if type(value) is tuple:
         return any(map(_is_packed, value))
     return isinstance(value, torch.ScriptObject) or getattr(value, "is_quantized", False)
@@ -65,7 +65,7 @@ def find_paths(model: torch.nn.Module, weights: Weights) -> dict[str, str]:
 
 
 def gather_modules(callee: Any, weights: Weights) -> torch.nn.Module:
-    """A parent for the modules with some of `weights` that a function reaches."""
+    """A `ModuleList` of the outermost modules that a function reaches and that hold `weights`."""
     reached = Reachable([callee]).modules
     inner = {id(child) for module in reached for child in module.children()}
     return torch.nn.ModuleList(x for x in reached if id(x) not in inner and find_paths(x, weights))
@@ -89,7 +89,8 @@ def find_sources(model: torch.nn.Module | None, weights: Weights) -> WeightSourc
         names.setdefault(identify(tensor), []).append(name)
 
     state = state_dicts.expand(model.state_dict())
-    # TorchScript keeps such layers out of its state dict, and the importer names their codes so.
+    # TorchScript keeps quantized layers out of its state dict, but the importer gives their weights
+    # names that end in `.codes`.
     has_codes = any(name.endswith(".codes") and name not in state for name in weights)
     if any(map(_is_packed, state.values())) or (
         has_codes and isinstance(model, torch.jit.ScriptModule)

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 class Names(NamedTuple):
     globals: list[str]
     all: list[str]
-    """Even those that stand in the code as text."""
+    """Every name that the code uses, and every string constant that is an identifier."""
     imports: list[str]
 
 
 def _list_instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Those of inner functions too."""
+    """The instructions of `code` and of the functions defined in it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -45,7 +45,7 @@ def list_names(code: CodeType) -> Names:
 
 @functools.lru_cache(maxsize=4096)
 def compares_identities(code: CodeType) -> bool:
-    """Whether it may ask if two objects are the same, other than of a constant such as None."""
+    """Whether the code uses `id`, or uses `is` with other than a constant or a global."""
     pairs = itertools.pairwise(_list_instructions(code))
     return "id" in list_names(code).globals or any(
         each.opname == "IS_OP" and before.opname not in ("LOAD_CONST", "LOAD_GLOBAL")
@@ -54,7 +54,7 @@ def compares_identities(code: CodeType) -> bool:
 
 
 def reads_beyond_appending(code: CodeType, name: str) -> bool:
-    """Whether it does more with a variable or an attribute of this name than add items to it."""
+    """Whether the code does more with a variable or attribute of this name than add items."""
     return any(
         each.argval == name
         and each.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")

@@ -26,7 +26,10 @@ _PLAIN = (int, float, complex, str, bytes, np.number, np.bool_)
 
 
 def is_plain(value: Any) -> bool:
-    """It asks for the real type, since the recorder's numbers pass for Python's own."""
+    """Whether a value is None, a number or a string.
+
+    This uses `type`, since the recorder's symbolic numbers fool `isinstance`.
+    """
     return value is None or issubclass(type(value), _PLAIN)
 
 
@@ -60,7 +63,10 @@ class Holder:
 
 
 def hold_items(container: Any) -> Holder | None:
-    """None unless it is a mutable container. A subclass's own methods may forbid or add things."""
+    """A holder for a mutable container's items. None for any other value.
+
+    It calls the built-in class's methods, since a subclass's may forbid or add things.
+    """
     kinds = (collections.OrderedDict, dict, list, collections.deque, set)
     kind: Any = next((each for each in kinds if issubclass(type(container), each)), None)
     if kind is None:
@@ -122,7 +128,7 @@ def hold_cell(name: str, cell: types.CellType) -> Holder:
 
 
 def hold_environment() -> Holder:
-    """It is only read, since the variables belong to the whole process."""
+    """A holder that never restores the environment, which belongs to the whole process."""
     return Holder(lambda: dict(os.environ), lambda _: None)
 
 
@@ -154,7 +160,10 @@ def hold_class(kind: type) -> Holder:
 
 
 def hold_script_attributes(compiled: Any, names: Iterable[str]) -> Holder:
-    """TorchScript keeps them in C++, and gives a new copy of a container each time."""
+    """A holder for a TorchScript module's attributes.
+
+    TorchScript keeps them in C++, and gives a new copy of a container at each read.
+    """
 
     def get(name: str) -> Any:
         try:
@@ -172,14 +181,14 @@ def _hold_state(get: Callable[[], Any], assign: Callable[[Any], object]) -> Hold
 
 
 def hold_array(value: Any) -> Holder | None:
-    """None unless it is a NumPy array whose numbers can change."""
+    """A holder for a writable NumPy array's numbers. None for any other value."""
     if type(value) is np.ndarray and value.flags.writeable and not value.dtype.hasobject:
         return _hold_state(lambda: value, functools.partial(np.copyto, value))
     return None
 
 
 def hold_generator(value: Any) -> Holder | None:
-    """None unless it is a generator of random numbers."""
+    """A holder for a random number generator's state. None for any other value."""
     kind = type(value)
     if kind is random.Random or value is random:
         return _hold_state(value.getstate, value.setstate)

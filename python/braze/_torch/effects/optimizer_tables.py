@@ -22,13 +22,13 @@ _ELSEWHERE = ("state", "param_groups", *compat.OPTIMIZER_MARKS)
 
 @dataclass(frozen=True)
 class _GroupCount:
-    """A key, which unlike a number cannot become an input of a program."""
+    """The number of groups, stored as a key so that it cannot become an input of a program."""
 
     count: int
 
 
 def has_own_tables(value: Any) -> bool:
-    """False for a wrapper that only passes on those of the optimizer inside it."""
+    """Whether a value is an optimizer with its own state, and not a wrapper around one."""
     return issubclass(type(value), Optimizer) and isinstance(vars(value).get("state"), dict)
 
 
@@ -37,7 +37,7 @@ def list_parameters(optimizer: Optimizer) -> list[Tensor]:
 
 
 def _refill(target: Table, new: Table, keys: list[Any]) -> None:
-    """Those of `keys` that `new` lacks are removed."""
+    """Updates `target` from `new`, and removes each of `keys` that `new` lacks."""
     for key in keys:
         if key not in new:
             del target[key]
@@ -91,7 +91,10 @@ def _hold_state(optimizer: Optimizer, parameter: Tensor) -> Holder:
 
 
 def hold_tables(optimizer: Optimizer) -> Iterator[tuple[tuple[Any, ...], str, Holder]]:
-    """Each with a role that starts with its kind, and with its path within the optimizer."""
+    """Yields each table's role, its path within the optimizer, and its holder.
+
+    A role starts with the table's kind, such as `GROUP`.
+    """
     parameters = list_parameters(optimizer)
     yield (ATTRIBUTES,), "", _hold_attributes(optimizer)
     yield (OUTLINE,), "state", _hold_outline(optimizer, parameters)

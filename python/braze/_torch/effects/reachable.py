@@ -32,7 +32,8 @@ _NAMESPACES = (
     collections.ChainMap,
 )
 _DATA = (torch.utils.data.Dataset, torch.utils.data.DataLoader)
-# This many objects of libraries in a row reach a KV cache's tensors, but not a trainer's threads.
+# The walk stops after this many library objects in a row. That is enough to reach a KV cache's
+# tensors, but not a trainer's threads.
 _MOST_LIBRARY_OBJECTS = 3
 # A larger container is data, such as a vocabulary, and only its tensors and modules are followed.
 MOST_NESTED_ITEMS = 4096
@@ -102,7 +103,7 @@ def _find_referent(reference: Any) -> Any:
 
 
 class Reachable:
-    """Each place holds its contents as they are when this is made."""
+    """Walks the objects that some roots reach, and saves each table's present contents."""
 
     def __init__(
         self, roots: Iterable[Any], excluded: Iterable[Any] = (), *, is_strict: bool = False
@@ -115,24 +116,25 @@ class Reachable:
         self.optimizers: list[torch.optim.Optimizer] = []
         self.schedulers: dict[int, torch.optim.lr_scheduler.LRScheduler] = {}
         self.functions: list[types.FunctionType] = []
-        """The user's own."""
+        """The functions that are the user's own, and not a library's."""
         self.generators: list[tuple[str, Holder]] = []
-        """Those of random numbers, with their paths."""
+        """The random number generators, with their paths."""
         self.arrays: list[np.ndarray[Any, Any]] = []
         self.has_iterators = False
         self._python_modules: list[types.ModuleType] = []
         self._names: dict[str, None] = {}
-        """All that occur in `functions`."""
+        """Every name that occurs in `functions`."""
         self._globals: dict[int, dict[str, None]] = {}
         """By the id of a scope, the names that are held."""
         self._seen = {id(value): (Distance(), value) for value in excluded}
         self._waiting: collections.deque[tuple[Any, str, Distance]] = collections.deque()
-        # One at a time, so that each object has the shortest path from the first that reaches it.
+        # Roots are explored one at a time, so that an object's path is the shortest from the first
+        # root that reaches it.
         for root in roots:
             self._explore(root)
 
     def is_outside(self, value: Any) -> bool:
-        """Whether it is reached, but is part of no module."""
+        """Whether a value has been reached, but is part of no module."""
         return id(value) in self._seen and self._seen[id(value)][0].is_outside
 
     def _explore(self, root: Any) -> None:
@@ -220,7 +222,7 @@ class Reachable:
                 self._follow([(name, value)], path, own)
 
     def _visit_optimizer(self, optimizer: torch.optim.Optimizer, path: str) -> None:
-        """Whoever has written it, all that it keeps bears on the next step."""
+        """Follows all of an optimizer's state, even a library's, since it affects the next step."""
         self.optimizers.append(optimizer)
         self._follow([(None, type(optimizer))], path, Distance(is_outside=True))
         for role, name, holder in optimizer_tables.hold_tables(optimizer):

@@ -14,7 +14,10 @@ from braze._torch.compat import HOOK_TABLES, identify_storage
 
 
 def _list_parts(tensor: Tensor) -> list[Tensor]:
-    """The dense tensors that hold its elements. A wrapper has them as attributes instead."""
+    """The dense tensors that hold a tensor's elements.
+
+    A wrapper subclass gives none, since it keeps them in its attributes.
+    """
     if sparse.find_layout(tensor):
         return list(sparse.take_apart(tensor).values())
     is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
@@ -30,13 +33,13 @@ def _describe_memory(tensor: Tensor) -> list[Any]:
 
 
 def _view_bits(storage: UntypedStorage) -> Tensor:
-    """As integers, so that NaN equals itself and -0.0 differs from 0.0."""
+    """Views a storage as integers, so that NaN equals itself and -0.0 differs from 0.0."""
     dtype = torch.uint8 if storage.nbytes() % 8 else torch.int64
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
 
 
 class _SavedTensor:
-    """All of a tensor but its values, its attributes and the hooks that it had."""
+    """Saves a tensor's layout, gradient and autograd state, but not its values or attributes."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.alias = tensor, tensor.detach()
@@ -90,7 +93,7 @@ class SavedTensors:
                 self.add(related)
 
     def describe_change(self, tensor: Tensor) -> str | None:
-        """What a saved tensor has been given that no program can give it."""
+        """Describes a change to a saved tensor that no compiled program can make. Else None."""
         saved = self._tensors[id(tensor)]
         if saved.has_moved():
             return "other memory, sizes or strides"

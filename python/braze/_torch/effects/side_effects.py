@@ -46,7 +46,7 @@ def _has_weights(value: Any) -> bool:
 
 
 class SideEffects:
-    """A context in which a model runs and is then as it was, however the run ends.
+    """A context that puts a model back as it was, however the run inside it ends.
 
     Outside modules, as in closures and globals, it undoes only changes to tensors that the run has
     used. The rest are the caller's own counters and logs, or the work of other threads.
@@ -75,7 +75,7 @@ class SideEffects:
         self._read = weakref.WeakValueDictionary[int, torch.Tensor]()
 
     def walk(self) -> Reachable:
-        """What can be reached now. `reachable` is as of the start."""
+        """Walks the objects again. The attribute `reachable` describes them as at the start."""
         return Reachable(self._roots, self._excluded, is_strict=self._is_strict)
 
     def __enter__(self) -> None:
@@ -100,11 +100,11 @@ class SideEffects:
         self._ending.close()
 
     def _forget(self) -> None:
-        """A traceback may keep this object, and the copies are as large as the model."""
+        """Frees the copies, which are as large as the model, since a traceback may keep `self`."""
         del self.reachable, self._tensors
 
     def borrow(self, tensor: torch.Tensor) -> None:
-        """As `note_use`, and clears the tensor's gradient unless this run has done so."""
+        """Saves a tensor and clears its gradient, the first time that this run borrows it."""
         if id(tensor) not in self._borrowed:
             self._borrowed.add(id(tensor))
             with without_modes():
@@ -119,7 +119,7 @@ class SideEffects:
             self._tensors.add(tensor)
 
     def note_reads(self, values: Iterable[Any]) -> None:
-        """Takes the operands of each call into PyTorch."""
+        """Notes the tensors among the operands of a call into PyTorch as read."""
         for value in values:
             if isinstance(value, (tuple, list)):
                 self.note_reads(value)
@@ -175,7 +175,7 @@ class SideEffects:
         return len(olds) != len(news) or any(self._may_matter(*pair) for pair in pairs)
 
     def _may_matter(self, old: Any, new: Any, depth: int = 0) -> bool:
-        """Whether the next call may notice that `old` has given way to `new`."""
+        """Whether the next call may notice that `old` has been replaced by `new`."""
         if holders.is_same(old, new) or depth == _MOST_COMPARED_OBJECTS:
             return False
         if isinstance(old, torch.Tensor):

@@ -19,7 +19,7 @@ from braze._torch.effects.holders import ABSENT
 from braze._torch.effects.reachable import MOST_NESTED_ITEMS, Place, join
 
 _CONTAINERS = (dict, list, tuple, collections.deque)
-# Containers may hold themselves.
+# Nesting is followed only this deep, since containers may hold themselves.
 _MOST_DEPTH = 4
 
 
@@ -42,7 +42,7 @@ class Slot:
         self.place.holder.write({key: x for key, x in table.items() if x is not ABSENT})
 
     def put_leaves(self, new: Mapping[int, Any], *, in_place: bool = False) -> None:
-        """`new` has some of the leaves, by their positions."""
+        """Replaces some of the leaves. `new` maps their positions to their new values."""
         value = self.get()
         leaves = (new.get(i, old) for i, old in enumerate(take_apart(value).leaves))
         self.put(replace_leaves(value, leaves, in_place=in_place))
@@ -62,7 +62,10 @@ class Leaf:
 
 @contextlib.contextmanager
 def replacing(table: dict[Any, Any], items: Mapping[Any, Any]) -> Iterator[None]:
-    """Unlike `mock.patch.dict`, this leaves changes to other items for the capture to find."""
+    """Replaces `items` in `table` within the context.
+
+    Unlike `mock.patch.dict`, this leaves changes to other items for the capture to find.
+    """
     originals = {key: table[key] for key in items if key in table}
     try:
         table.update(items)
@@ -78,7 +81,7 @@ class Contents(NamedTuple):
     """Equal for values that differ only in their leaves."""
     leaves: list[Any]
     paths: list[str]
-    """Of the leaves."""
+    """The path of each leaf."""
     containers: list[Any]
 
 

@@ -41,7 +41,10 @@ def _invert(order: list[int]) -> list[int]:
 
 
 def _simplify_restrides(graph: Graph) -> None:
-    """PyTorch marks a format by changing the strides of unit axes, which moves no element."""
+    """Replaces an `as_strided` that changes only the strides of axes of size 1 with an alias.
+
+    PyTorch marks a memory format in that way, and no element moves.
+    """
 
     def describe(node: Any) -> str:
         x = node.meta["val"]
@@ -55,7 +58,10 @@ def _simplify_restrides(graph: Graph) -> None:
 
 
 def _is_generator_state(node: Node) -> bool:
-    """Flash attention's is unsigned in PyTorch, where Braze's forward pass leaves an int64."""
+    """Whether an input is flash attention's random state.
+
+    That is a uint64 in PyTorch, but Braze's forward pass gives an int64.
+    """
     is_unsigned = getattr(node.meta.get("val"), "dtype", None) == torch.uint64
     return is_unsigned and all(
         user.target is compat.FLASH_ATTENTION_GRADIENT for user in node.users
@@ -136,9 +142,9 @@ class SplitGraph:
         head.output([given[i] for i in passed])
 
         self.start = GraphModule({}, head).forward
-        """From all inputs to the program's, whose axes are in the order of their memory."""
+        """Maps the graph's inputs to the program's, whose axes are permuted into memory order."""
         self.finish = GraphModule({}, tail).forward
-        """Takes all inputs and the program's results."""
+        """Maps the graph's inputs and the program's results to the graph's outputs."""
         names = [f"input{i}" for i in passed]
         self.program = Source(
             writer.finish("forward", results),

@@ -73,7 +73,7 @@ def make_reference(program: ExportedProgram) -> torch.nn.Module:
 
 
 def _recorded_inputs(program: ExportedProgram) -> list[Any]:
-    """What the program saw for each leaf of its arguments."""
+    """The fake tensor or constant that export recorded for each leaf of the arguments."""
     nodes = program.graph.find_nodes(op="placeholder")
     return [
         node.meta.get("val")
@@ -255,7 +255,10 @@ class _Wrapper(FlatModel):
 
 
 def _check_against_recorder(recording: Recording, name: str, model: Any, example: Example) -> Any:
-    """Export freezes a size or a value that goes into text. Returns the arguments' structure."""
+    """Refuses a model in which export would freeze a value, such as one formatted as text.
+
+    Returns the arguments' structure.
+    """
     try:
         run, arguments = recording.examine(name, model, example)
     except RecordingRefused as error:

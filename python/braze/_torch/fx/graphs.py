@@ -72,7 +72,7 @@ _COMPOUND_ON_NUMBERS: dict[Any, Callable[..., Any]] = {
     operator.lshift: functools.partial(_shift, "mul"),
     operator.rshift: functools.partial(_shift, "floordiv"),
 }
-# Hints to PyTorch's own compiler, about what Braze knows or checks by itself.
+# These operators only tell PyTorch's compiler what Braze knows or checks by itself.
 _HINTS = {"aten::_assert_tensor_metadata", "aten::sym_constrain_range_for_size"}
 _FOLDER = str(Path(__file__).parent)
 

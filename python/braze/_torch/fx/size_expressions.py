@@ -55,10 +55,10 @@ class SizeExpressions:
         self._writer = writer
         self.symbols: dict[str, Value] = {}
         self.tensors: dict[str, Value] = {}
-        """By their paths among the inputs."""
+        """The input tensors, by their paths."""
 
     def parse(self, text: str) -> Any:
-        """Raises KeyError at what has no translation."""
+        """Writes the expression's ops. Raises KeyError if some part of it has no translation."""
         try:
             return self._translate(ast.parse(text, mode="eval").body)
         except SyntaxError:

@@ -33,7 +33,11 @@ class SizeGuards:
                 self._equations.append((f"{path}.size({axis})", actual, text))
 
     def emit(self, program: torch.export.ExportedProgram, *, admits_zero_and_one: bool) -> None:
-        """Export reasons as if sizes were at least 2. PyTorch still lets its programs take less."""
+        """Writes a guard for each assumption that export has made.
+
+        Export assumes that dynamic sizes are at least 2, but PyTorch lets its programs take less.
+        `admits_zero_and_one` does likewise.
+        """
         for name, actual, text in self._equations:
             self._guard(self._writer.call("eq", actual, self._parse(text)), f"{name} == {text}")
         for symbol, limits in program.range_constraints.items():
@@ -46,7 +50,7 @@ class SizeGuards:
                     self._guard(self._writer.call("le", size, high), f"a size of at most {high}")
         recorded = self._environment.guards if self._environment else []
         conditions = [str(self._environment.replace(guard.expr)) for guard in recorded]
-        # A program that was saved has them only as text.
+        # A program that was saved has its guards only as text.
         for text in dict.fromkeys(conditions or compat.list_saved_guards(program)):
             self._guard(self._parse(text), text)
 

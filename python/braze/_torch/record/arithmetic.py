@@ -34,13 +34,13 @@ class Number:
     kind: type
     """`int`, `float` or `bool`."""
     term: Any
-    """None if no program can compute it."""
+    """How the program computes this number. None if it cannot."""
     origin: Origin
     value_number: Hashable
     hint: Any = None
     """Its value in this run, if that is known."""
     size: Size | None = None
-    """An integer as an expression. For a boolean, one that is not negative where it is true."""
+    """An integer's size expression. A boolean's is at least 0 exactly when the boolean is true."""
     handle: Handle | None = None
     """The evaluator's name for a number that has no `size`."""
     ratio: tuple[Any, Any] | None = None
@@ -61,13 +61,13 @@ class _Operator(NamedTuple):
     in_python: Callable[..., Any]
     on_sizes: Callable[..., Size] | None = None
     kind: type | None = None
-    """That of the result, if it is not that of the operands."""
+    """The result's type, if it differs from the operands' type."""
 
 
 FUNCTIONS = ("sqrt", "log", "log2", "log10", "exp", "sin", "cos", "tanh")
-"""Of one float. They have the same names in `math`, in NumPy and as aten operators."""
+"""The functions of one float. Each has the same name in `math`, in NumPy and in ATen."""
 
-# By the name of the aten operator.
+# The keys are the names of aten operators.
 OPERATORS = {
     "add": _Operator(operator.add, operator.add),
     "sub": _Operator(operator.sub, operator.sub),
@@ -121,7 +121,7 @@ def _is_at_least(x: Any, least: int) -> bool:
 
 
 def _apply(callee: str, *operands: Any, on_hints: Callable[..., Any] | None = None) -> Any:
-    """The operands are of the kinds that the aten operator takes, and it cannot fail on them."""
+    """Applies an operator. The caller has converted the operands, and ruled out any error."""
     in_python, on_sizes, kind = OPERATORS[callee]
     in_python = on_hints or in_python
     unknown = [x for x in operands if type(x) is Number]
@@ -143,18 +143,18 @@ def _apply(callee: str, *operands: Any, on_hints: Callable[..., Any] | None = No
 
 
 def fix(x: Any) -> Any:
-    """The plain value, to which the program is then held."""
+    """Returns the plain value of `x`, and guards the program on that value."""
     return x.recorder.fix(x) if type(x) is Number else x
 
 
 def decide(x: Any) -> bool:
-    """The truth of `x`. The program is held to it, unless the other case is recorded too."""
+    """Returns the truth of `x`. The program guards on it, unless both cases get recorded."""
     condition = x if get_kind(x) is bool else compute("ne", x, 0)
     return condition.recorder.decide(condition) if type(condition) is Number else bool(condition)
 
 
 def check(condition: Any, error: Exception) -> None:
-    """Has the program fail where Python raises `error`."""
+    """Makes the program fail unless `condition` holds. Raises `error` if it is false now."""
     if type(condition) is Number:
         condition = condition.recorder.check(condition, str(error))
     if not condition:
@@ -272,14 +272,14 @@ def compute(callee: str, *operands: Any) -> Any:
 
 
 def choose_float(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Unlike a branch, this needs no decision."""
+    """Selects one of two floats at run time, so that no decision is needed."""
     if type(condition) is not Number or condition.recorder.has_ended:
         return if_true if decide(condition) else if_false
     return _apply("where", condition, if_true, if_false)
 
 
 def compute_as_numpy(callee: str, ufunc: np.ufunc, *operands: Any) -> Any:
-    """Where Python raises, NumPy gives an infinity or NaN."""
+    """Like `compute`, but gives an infinity or NaN where Python would raise, as NumPy does."""
     if callee not in (*FUNCTIONS, "div") or any(
         x.recorder.has_ended for x in operands if type(x) is Number
     ):

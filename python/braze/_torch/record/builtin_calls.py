@@ -97,7 +97,7 @@ _MATH = {name: _converting(getattr(math, name), name) for name in FUNCTIONS} | {
     "isinf": _testing(math.isinf, lambda x: compute("eq", compute("abs", x), math.inf)),
     "isfinite": _testing(math.isfinite, lambda x: compute("lt", compute("abs", x), math.inf)),
 }
-# By the id of the original.
+# The keys are the ids of the original functions and modules.
 _REPLACEMENTS = {
     id(int): _converting(int, "Int"),
     id(float): _converting(float, "Float"),
@@ -154,7 +154,7 @@ class BuiltinCalls:
         self._redirected: dict[FunctionType, CodeType] = {}
 
     def note(self, root: FrameType | None) -> None:
-        """The model has just needed a plain value, perhaps for one of these calls."""
+        """Notes the running function, if it may have just fixed a number by a built-in call."""
         frames = list(locations.walk_frames(root))
         frames = [x for x in frames if locations.computes_with_numbers(x.f_code.co_filename)]
         if not frames or (line := (frames[0].f_code.co_filename, frames[0].f_lineno)) in self._seen:
@@ -166,7 +166,7 @@ class BuiltinCalls:
             self._new += (x.f_code for x in frames if x.f_code.co_filename == line[0])
 
     def learn(self) -> bool:
-        """Whether later runs will have more calls redirected than the last had."""
+        """Redirects the noted functions in later runs. Returns whether any of them is new."""
         codes, self._new = self._new, []
         count = len(self._redirected)
         for owner in gc.get_referrers(*codes) if codes else ():
@@ -176,7 +176,10 @@ class BuiltinCalls:
 
     @contextlib.contextmanager
     def redirecting(self, functions: Iterable[FunctionType]) -> Iterator[None]:
-        """No run would show a call of `type`, so `functions` are searched for those."""
+        """Runs the redirected code within the context.
+
+        A call of `type` fixes no number, so no run reveals it. `functions` are searched for it.
+        """
         for function in functions:
             if function not in self._redirected and "type" in list_names(function.__code__).globals:
                 self._redirected[function] = _redirect(function.__code__, function.__globals__)

@@ -25,7 +25,7 @@ class Plan:
     facts: tuple[Size, ...] = ()
     """The conditions that hold in any call."""
     answers: tuple[Any, ...] = ()
-    """To the first questions about data."""
+    """The answers to give to the run's first questions about data."""
     is_example: bool = False
     """Whether the inputs have the example's values, which then answer those questions."""
     habits: dict[Site, Any] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """The run holds only where `condition` is `outcome`."""
+    """A question and its answer. The run is valid only where `condition` equals `outcome`."""
 
     position: int
     """The number of steps before it."""
@@ -73,13 +73,13 @@ class Path:
         """The conditions that hold from here on."""
         self.answers: list[Any] = []
         self.known: dict[Hashable, Any] = {}
-        """By value number."""
+        """The values that decisions and checks have settled, by value number."""
 
     def is_on_inputs(self, size: Size | None) -> bool:
         return size is not None and size.symbols <= self.sizes.keys()
 
     def find_known(self, number: Number) -> Any:
-        """Its value, if that follows from earlier decisions and checks. Else None."""
+        """The number's value, if that follows from earlier decisions and checks. Else None."""
         if number.value_number in self.known:
             return self.known[number.value_number]
         if number.kind is bool and number.size is not None:
@@ -91,7 +91,7 @@ class Path:
         return None
 
     def answer(self, number: Number, site: Site) -> Any:
-        """The value that this run takes it to have."""
+        """Chooses the value that `number` has in this run. Raises Refusal if there is none."""
         if self.plan.sizes is None:
             raise Refusal("it branches on a value or size that is known only at run time")
         if self.is_on_inputs(number.size):
@@ -120,11 +120,11 @@ class Path:
         return list(filter(self.is_on_inputs, self.facts[:count]))
 
     def plan_replay(self) -> Plan:
-        """Leads down this path again, without the example's values."""
+        """A plan that follows this path again, without the example's values."""
         return replace(self.plan, answers=tuple(self.answers), is_example=False)
 
     def plan_other_side(self, decision: Decision) -> Plan | None:
-        """None if no sizes are found that lead there."""
+        """A plan that takes the other side of `decision`. None if no sizes are found for it."""
         sizes: Mapping[str, int] | None = self.sizes
         answers = self.answers[: decision.answer_count]
         if decision.size is None:

@@ -143,7 +143,10 @@ class _Emitter:
 
 
 def list_inputs(tree: Tree, is_given: Callable[[Formula], bool] = lambda _: False) -> list[Any]:
-    """Those that the runs use, in the order of their first use. A given formula counts as one."""
+    """The inputs that the runs use, in the order of their first use.
+
+    A formula for which `is_given` holds counts as an input.
+    """
     seen: dict[Term, bool] = {}
 
     def visit(operand: Any) -> None:
@@ -175,7 +178,10 @@ def write_arguments(builder: Builder, arguments: Sequence[Input]) -> dict[Term, 
 def write_runs(
     builder: Builder, tree: Tree, arguments: Sequence[Input], write_input: Callable[[Any], Value]
 ) -> list[Any]:
-    """As `write_tree`, with the inputs. `write_input` takes the source of any but `arguments`."""
+    """Writes the inputs, and then the tree. Returns the program's results.
+
+    `write_input` gets the source of each input that is not among `arguments`.
+    """
     inputs = write_arguments(builder, arguments)
     inputs |= {x: write_input(x.source) for x in list_inputs(tree) if x not in inputs}
     return write_tree(builder, tree, inputs)

@@ -13,7 +13,7 @@ from braze._torch.weight_sources import is_dense
 
 
 class Examples:
-    """They share the model's own memory until they are first written, and then get a copy."""
+    """The real tensors behind recorded ones. They share the model's storage until written."""
 
     def __init__(self) -> None:
         self._borrowers: dict[int, list[Tensor]] = {}
@@ -49,7 +49,8 @@ class Examples:
         if op is compat.aten.view_as_real.default:
             args = [args[0].resolve_conj()]
         if torch.Tag.nondeterministic_seeded in op.tags:
-            # The generator's state is how a model's own seeding shows.
+            # PyTorch's generator must not move, since a change in its state is how the recorder
+            # detects that the model has seeded it.
             with torch.random.fork_rng(devices=[]):
                 result = op(*args, **kwargs)
         else:

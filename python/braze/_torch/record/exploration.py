@@ -17,7 +17,7 @@ from braze._torch.record.terms import Refusal, Step
 _Made = TypeVar("_Made")
 
 MOST_VERSIONS = 8
-# Each is a multiple of the example's steps, and an allowance for small models.
+# Each budget is a multiple of the example's steps, plus an allowance for small models.
 _RECORDED_STEPS = 16, 20_000
 _COMPILED_STEPS = 4, 4_000
 
@@ -34,7 +34,7 @@ def retry(attempt: Callable[[], _Made]) -> _Made:
 
 @dataclass(eq=False)
 class Run:
-    """The last step of one that has not raised takes the results as its operands."""
+    """One recorded run. Unless the model has raised, the last step's operands are the results."""
 
     path: Path
     steps: list[Step]
@@ -51,10 +51,10 @@ class Node:
     """A point that runs reach by the same decisions."""
 
     decision: Decision | None = None
-    """The next that is taken here. Its outcome is that of the first run to come by."""
+    """The decision that is taken here, with the outcome of the first run that reached it."""
     sides: dict[bool, Node] = field(default_factory=dict)
     run: Run | None = None
-    """The one that ends here."""
+    """The run that ends here."""
 
     def find_error(self) -> str | None:
         """What the model raises from here on, if that is all that it is known to do."""
@@ -71,7 +71,7 @@ class Node:
 class Tree:
     root: Node = field(default_factory=Node)
     runs: list[Run] = field(default_factory=list)
-    """Those that give results, with the example's first."""
+    """The runs that return without an error, starting with the example's."""
 
     @classmethod
     def of(cls, run: Run) -> Tree:
@@ -117,7 +117,7 @@ def _parts_at(run: Run, parent: Run, index: int) -> bool:
 def explore(first: Run, record: Callable[[Plan], Run], settled: Container[Decision] = ()) -> Tree:
     """`record` raises Refusal for a side that cannot be compiled, which then stays a guard.
 
-    The caller sees to the other sides of the `settled` decisions.
+    The other sides of the `settled` decisions are left to the caller.
     """
     tree = Tree.of(first)
     if find_fixed_symbol(first.path):

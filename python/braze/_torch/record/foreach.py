@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 _PREFIX = "_foreach_"
-# The others read a tensor of one element, given for a whole list, as a Python number.
+# These take a tensor in place of a list as it is. Other functions read it as Python numbers.
 _TAKING_A_TENSOR = ("add", "mul", "div")
 
 

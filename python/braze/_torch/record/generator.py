@@ -33,7 +33,7 @@ class GeneratorFollower:
         self._counters: dict[bytes, Term] = {}
         self.has_gone_back = False
         self.one: Term | None = None
-        """An int64 that is known only at run time. With it, repeated draws are computed again."""
+        """An int64 1 that the compiler cannot fold, so that it does not merge repeated draws."""
         self._first = self._current = self._mark()
 
     def _mark(self) -> bytes:
@@ -59,7 +59,7 @@ class GeneratorFollower:
         return is_sized and _identify(value) in (self._current, *self._counters)
 
     def prepare_draw(self) -> None:
-        """Comes before each operator that draws numbers."""
+        """Call this before each random operator. It rewinds the counter if the model went back."""
         marker, counter = self.find_marker(), self._append(Call("braze::random_state", []))
         self._counters[self._current] = self._append(Call("braze::copy", [counter]))
         if marker != self._current:
@@ -67,7 +67,8 @@ class GeneratorFollower:
             earlier = self._counters[marker]
             earlier = self._append(Call("mul", [earlier, self.one])) if self.one else earlier
             self._append(Call("copy_", [counter, earlier, False], 1, [0]))
-        # Another draw from an old marker may take more or fewer numbers, so its end is a new one.
+        # A draw from an old marker may take more or fewer numbers this time, so it must end at a
+        # marker that has not been used.
         self._current = self._mark()
         while self._current in self._counters:
             self._current = self._mark()

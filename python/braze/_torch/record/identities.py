@@ -19,7 +19,7 @@ def _may_be_one(first: Argument, second: Argument) -> bool:
 
 
 def group_alike(arguments: Sequence[Input]) -> list[int]:
-    """For each argument, the first for which a call may pass the same tensor."""
+    """For each argument, the index of the first argument that could be the same tensor."""
     sources = [x.source for x in arguments]
     return [next(i for i, x in enumerate(sources) if _may_be_one(x, own)) for own in sources]
 

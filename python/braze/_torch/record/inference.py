@@ -52,10 +52,10 @@ class Behaviour:
     results: dict[str, Hashable]
     writes: dict[Hashable, Hashable]
     conditions: set[Hashable]
-    """Its decisions, its checks and its other effects."""
+    """The run's decisions, checks and other effects."""
 
     def covers(self, other: Behaviour | None) -> bool:
-        """`other` may have skipped work, as when it finds a memo."""
+        """Whether `other` behaves the same. It may skip conditions, as when it finds a memo."""
         if other is None:
             return False
         is_same = (self.results, self.writes) == (other.results, other.writes)
@@ -146,7 +146,7 @@ class Recording:
         self._runs.clear()
 
     def expect_repeatable(self, name: str, entry: _Entry, run: Run) -> None:
-        """Whatever path a call takes, no later call may notice what it has left in Python."""
+        """Refuses the model if one call could notice what another has left in Python."""
         runs = [pair for each in self._runs.values() for pair in each]
         every = [*runs, (entry, run)]
         summaries = {_summarize(x): (y, x) for y, x in reversed(runs) if x.details.changes}
@@ -254,7 +254,7 @@ class _Entry:
         self._callee, self.example, self._note_places = callee, example, shared.note_places
         self.arguments = setting.add_arguments(example)
         self.identities: list[int] | None = None
-        """Set if the model asks whether arguments are one tensor; see `list_identities`."""
+        """The example's `pytrees.list_identities`, if the model compares arguments' identities."""
         self._is_known_steady = False
 
     def _call_model(self, recorder: ModelRecorder, variation: _Variation) -> tuple[Any, _Details]:
@@ -355,12 +355,16 @@ class _Entry:
             self._effects.undo()
 
     def _expect_steady(self, run: Run) -> None:
-        """The model is as it was before `run`, so only state out of sight can change a second."""
+        """Refuses the model if a second run from the same state differs from `run`.
+
+        Only state that `SideEffects` cannot see, such as an iterator's, can cause that.
+        """
 
         def repeats(plan: Plan) -> bool:
             return bool(run.details.behaviour.covers(self._observe(plan)))
 
-        # Most models need no example values for that. Two more runs show state that alternates.
+        # Most models can be rerun without example values. Otherwise two more runs are made, to
+        # catch state that alternates.
         if not (repeats(run.path.plan_replay()) or all(map(repeats, [run.path.plan] * 2))):
             outside = (x for x in run.details.changes if x.place.distance.is_outside)
             reason = (
@@ -371,7 +375,10 @@ class _Entry:
         self._is_known_steady = True
 
     def learn_identities(self, run: Run) -> None:
-        """Starts over with the example's own pattern, if the model depends on it."""
+        """Raises Restart if the model depends on which of its arguments are the same tensor.
+
+        Later runs then pass the same tensor wherever the example does.
+        """
         functions = self._effects.reachable.functions
         groups = identities.group_alike(self.arguments)
         if self.identities or len(set(groups)) == len(groups):

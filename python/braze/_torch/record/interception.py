@@ -57,7 +57,7 @@ def _getters(*names: str) -> list[Any]:
 
 
 def _hold_to_values(recorder: ModelRecorder, tensor: Tensor) -> Tensor:
-    """A real tensor with its values, to which the program is then held."""
+    """Returns a real tensor with the values of `tensor`, and guards the program on them."""
     value = recorder.to_value(tensor)
     if value.example is None:
         recorder.refuse("it needs the values of a tensor, which are known only at run time")
@@ -143,7 +143,7 @@ def _assign_data(recorder: ModelRecorder, _: Any, tensor: Tensor, new: Tensor) -
 
 @_handles(Tensor.__int__, Tensor.__float__)
 def _convert(recorder: ModelRecorder, function: Any, tensor: Tensor) -> Any:
-    """PyTorch would hold a float to its exact value, and not to its integer part."""
+    """Makes `int(t)` guard on the integer part only. PyTorch would guard on the exact float."""
     kind = int if function is Tensor.__int__ else float
     return kind(numbers.wrap(unwrap(tensor.item())))
 
@@ -152,7 +152,7 @@ def _convert(recorder: ModelRecorder, function: Any, tensor: Tensor) -> Any:
 def _make_contiguous(
     recorder: ModelRecorder, _: Any, tensor: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
-    """PyTorch would skip the call on the strength of the example's strides."""
+    """Records `contiguous()`, which PyTorch would skip if the example is contiguous."""
     if _needs_autograd(tensor) or type(tensor) not in (RecordedTensor, Tensor, torch.nn.Parameter):
         return NotImplemented
     return recorder.call(aten.contiguous.default, tensor, *args, **kwargs)
@@ -201,7 +201,7 @@ def _read_kind(recorder: ModelRecorder, function: Any, tensor: Tensor) -> Any:
 
 @_handles(torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 def _make_tensor(recorder: ModelRecorder, function: Any, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch would need a plain value for each element."""
+    """Builds a tensor from symbolic elements, for which PyTorch would need plain values."""
     args = (*args, kwargs.pop("data")) if "data" in kwargs else args
     if function is Tensor.new_tensor:
         kwargs, args = {"dtype": args[0].dtype} | kwargs, args[1:]
@@ -234,7 +234,7 @@ def _make_tensor(recorder: ModelRecorder, function: Any, *args: Any, **kwargs: A
 
 @_handles(torch.nn.functional.linear_cross_entropy)
 def _skip_chunking(recorder: ModelRecorder, function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Its options only choose an operator that needs less memory, and has no decomposition."""
+    """Drops `options`, which only choose an operator that saves memory and has no decomposition."""
     if kwargs.pop("options", None) is None:
         return NotImplemented
     with recorder.interceptor:
@@ -262,7 +262,7 @@ def _may_cut_view_chain(*operands: Any) -> bool:
 
 @functools.cache
 def _only_marks_results(kind: type) -> bool:
-    """Whether it is a subclass of tensors that changes the behaviour of none of their methods."""
+    """Whether `kind` is a subclass of `Tensor` that overrides none of its behaviour."""
     if kind is Tensor or not issubclass(kind, Tensor):
         return False
     own = {name for base in kind.__mro__[: kind.__mro__.index(Tensor)] for name in vars(base)}
@@ -280,7 +280,7 @@ def _present(result: Any) -> Any:
 
 
 class Interceptor(TorchFunctionMode):
-    """It stays on within PyTorch's Python functions, so it sees their calls too."""
+    """Sees each call into PyTorch, including those that PyTorch's own Python functions make."""
 
     def __init__(self, recorder: ModelRecorder) -> None:
         super().__init__()
@@ -300,7 +300,7 @@ class Interceptor(TorchFunctionMode):
         )
 
     def _run(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        # The second case is a method in Python that defers to its namesake in C++.
+        # A function that is already running is a Python method that defers to its namesake in C++.
         is_python = inspect.isfunction(func) and func is not self._running[-1]
         if is_python and func not in _BACKWARD_PASSES:
             context: Any = contextlib.nullcontext()
@@ -347,7 +347,7 @@ class Interceptor(TorchFunctionMode):
                 result = recorder.call(op, *operands, **keywords)
         if result is not NotImplemented:
             return result
-        # Such a subclass would only try to make the result one of its kind.
+        # A subclass that overrides nothing would only try to convert the result to its own class.
         is_marked = any(map(_only_marks_results, types))
         with compat.without_subclass_torch_function() if is_marked else contextlib.nullcontext():
             return self._run(func, types, args, kwargs)

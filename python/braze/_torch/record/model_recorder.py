@@ -59,9 +59,9 @@ class ModelRecorder(Recorder):
         self.untraceable: list[Site] = []
         self.arguments: list[TensorValue] = []
         self.held: dict[Hashable, TensorValue] = {}
-        """By the key of its input."""
+        """The model's own tensors that the run has read, by their keys in `terms.inputs`."""
         self.storage_starters: set[int] | None = None
-        """The arguments that must start their storage. None if no call would check that."""
+        """The arguments whose storage offset must be 0. None if no call would check that."""
         self.left_over: list[TensorValue] = []
         """The tensors from an earlier run that this one has read."""
         self._adopted: dict[int, tuple[Tensor, TensorValue]] = {}
@@ -141,7 +141,7 @@ class ModelRecorder(Recorder):
         )
 
     def intercept(self, run: Run, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Hears of each call into PyTorch, and has `run` make it."""
+        """A hook for subclasses, which gets each call into PyTorch and has `run` make it."""
         return run(function, args, kwargs)
 
     def hold_to(self, condition: Number, outcome: bool, **details: Any) -> None:
@@ -162,11 +162,14 @@ class ModelRecorder(Recorder):
         return tensor
 
     def list_held_tensors(self) -> list[Tensor]:
-        """The model's own, which the run has read."""
+        """The model's own tensors that the run has read."""
         return [self.terms.inputs[key].source.tensor for key in self.held]
 
     def list_written_storages(self) -> set[int]:
-        """With those of all tensors but parameters, which a path that is not recorded may write."""
+        """The ids of the storages that the run has written, or that another path may write.
+
+        A path that is not recorded is assumed to write any tensor that is not a parameter.
+        """
         pairs = zip(self.list_held_tensors(), self.held.values(), strict=True)
         written = [x for x, value in pairs if value.memory.last_write is not None]
         reached = (x for _, x in self.side_effects.reachable.tensors.values())
@@ -175,7 +178,7 @@ class ModelRecorder(Recorder):
         return {compat.identify_storage(x.untyped_storage()) for x in dense}
 
     def list_memories(self, tensor: Tensor) -> list[Memory]:
-        """Those of the held tensors that share the storage of `tensor`."""
+        """The memory of each held tensor that shares its storage with `tensor`."""
         pairs = zip(self.list_held_tensors(), self.held.values(), strict=True)
         return [y.memory for x, y in pairs if is_dense(x) and identify(x)[0] == identify(tensor)[0]]
 
@@ -203,7 +206,7 @@ class ModelRecorder(Recorder):
             return state
 
     def identify_held(self, tensor: Tensor) -> Hashable:
-        """Equal for tensors that are one input."""
+        """A key that is equal for tensors that are the same input of the program."""
         return identify(tensor) if is_dense(tensor) else id(tensor)
 
     def is_temporary(self, tensor: Tensor) -> bool:
@@ -284,7 +287,7 @@ class ModelRecorder(Recorder):
             self._assigned[id(tensor)] = tensor, first, value
 
     def store_assigned(self) -> None:
-        """Between calls, each input has its values in its own memory."""
+        """Copies each value that was assigned to a tensor's `data` into that tensor's storage."""
         olds = (old for _, old, _ in self._assigned.values())
         taken = {x.memory for x in (*self.arguments, *self.held.values(), *olds)}
         stores = []
@@ -308,7 +311,7 @@ class ModelRecorder(Recorder):
             return op(*args, **kwargs)
         if packed_layers.is_quantized_operator(op):
             return packed_layers.record(self, op, args)
-        # A constructor such as `torch.FloatTensor` goes past the interceptor, and the tracer.
+        # A constructor such as `torch.FloatTensor` bypasses both the interceptor and the tracer.
         if not self.interceptor.is_in_call and any(
             type(unwrap(x)) is Number for x in flatten(args)
         ):
@@ -323,7 +326,8 @@ class ModelRecorder(Recorder):
             getattr(unwrap(stride), "term", 0) is None for stride in args[2]
         ):
             op, args = aten.new_empty.default, args[:2]
-        # Only a gradient reads the factors, and asking for the layout may cost a guard.
+        # PyTorch factorizes the transpose of a contiguous matrix. Only a gradient reads the
+        # factors, and asking for the layout may cost a guard.
         if op in compat.DETERMINANTS and _is_differentiated(args[0]) and args[0].is_contiguous():
             args = (self.record(aten.transpose.int, (args[0], -1, -2), {}),)
         if op in _REWRITES and (result := _REWRITES[op](self, *args)) is not NotImplemented:
@@ -359,7 +363,7 @@ class ModelRecorder(Recorder):
         return NotImplemented
 
     def record_without_rule(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
-        """A rule or a decomposition may need to know more of a size, which a guard can tell."""
+        """Retries an unsupported call in ways that may guard on its symbolic sizes and numbers."""
         values = [self.to_value(x) for x in flatten((args, list(kwargs.values())))]
         has_numbers = any(type(x) is Number for x in values)
         sizes = (size for x in values if type(x) is TensorValue for size in x.shape)
@@ -379,7 +383,10 @@ class ModelRecorder(Recorder):
         return self._record_for_report(op, args, kwargs, reason)
 
     def _record_for_report(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
-        """Goes on from the example's results, so that the compiler can list every such operator."""
+        """Records an unsupported call, and continues with its results on the example.
+
+        The compiler can then report all of the unsupported operators at once.
+        """
         schema = compat.find_schema(op)
         call = bind_operator(schema, args, kwargs)
         values = map_operands(self.to_value, call.operands)

@@ -100,7 +100,7 @@ class _Symbolic(StandIn):
         return wrap(compute("Int", compute("round", number) if number.kind is float else number))
 
     def __getattr__(self, name: str) -> Any:
-        """The methods of `int` and `float`, such as `bit_length`."""
+        """Provides the methods of `int` and `float`, such as `bit_length`, by fixing the value."""
         kind = (
             np.float64 if not name.startswith("_") and is_numpys(self) else get_kind(unwrap(self))
         )
@@ -147,7 +147,7 @@ def wrap(value: Any) -> Any:
 
 
 def to_operand(value: Any) -> Any:
-    """A `Number` or a plain one. None for anything else."""
+    """Converts a value to a `Number` or a plain Python number. None if it is neither."""
     value = unwrap(value)
     if type(value) is Number:
         return value

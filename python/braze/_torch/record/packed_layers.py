@@ -27,7 +27,7 @@ def _unpack(packed: Any) -> Unpacked:
 
 
 def record(recorder: ModelRecorder, op: Any, args: Any) -> Any:
-    """Any other operator on PyTorch's own quantized tensors is left to TorchScript."""
+    """Records a dynamic quantized linear layer, and refuses other quantized operators."""
     if op is not torch.ops.quantized.linear_dynamic.default:
         recorder.refuse(
             f"it calls {compat.find_schema(op).name}, which compiles from TorchScript; pass "

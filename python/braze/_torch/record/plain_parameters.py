@@ -28,13 +28,13 @@ def is_symbolic(value: Any) -> bool:
 
 
 def _is_plain(parameter: Any) -> bool:
-    """Axes are left out, since a rule needs them as constants too."""
+    """Whether a parameter is a plain number. Axes do not count, since rules need constant axes."""
     return str(parameter.real_type) in _PLAIN_TYPES and not parameter.name.startswith("dim")
 
 
 @functools.cache
 def _find_operator(name: str) -> Any:
-    """None unless some overload of it has a plain parameter."""
+    """The ATen operator of this name. None unless some overload has a plain parameter."""
     packet = getattr(compat.aten, name, None) if not name.endswith("__") else None
     schemas = (compat.find_schema(getattr(packet, x)) for x in packet.overloads()) if packet else ()
     return packet if any(_is_plain(x) for each in schemas for x in each.arguments) else None

@@ -42,7 +42,7 @@ def _is_same_type(old: Any, new: Any) -> bool:
 
 
 def _find_rebound(old: Any, new: Any) -> list[int] | None:
-    """The leaves that differ, if each is a tensor that has given way to one of its type."""
+    """The positions of the changed leaves. None unless each is a tensor of an unchanged type."""
     olds, news = slots.take_apart(old), slots.take_apart(new)
     if olds.form != news.form:
         return None
@@ -122,7 +122,10 @@ class RunState:
                 )
 
     def store(self, results: list[Any]) -> list[Any]:
-        """Comes after the model has returned. Gives the results as they are before the stores."""
+        """Records the stores to the state, once the model has returned.
+
+        Returns `results`, with a copy of any result that a store would overwrite.
+        """
         recorder, pairs = self._recorder, self._list_pairs()
         self._expect_unshared(pairs)
         pairs = [pair for pair in pairs if pair[2] is not pair[3]]
@@ -144,7 +147,7 @@ class RunState:
 
 
 def summarize(value: Any, depth: int = 0) -> Hashable:
-    """Equal for the values that two calls leave, if they were computed alike."""
+    """A key that is equal for values that two calls have computed in the same way."""
     contents = slots.take_apart(value)
 
     def of_leaf(leaf: Any) -> Any:
@@ -172,7 +175,7 @@ def _is_read(path: str, functions: Iterable[FunctionType]) -> bool:
 
 
 def expect_nothing_handed_out(recorder: ModelRecorder, changes: Changes) -> None:
-    """A hook that collects activations for its owner would collect none from compiled code."""
+    """Refuses a hook that collects activations for the caller, since compiled code runs no hook."""
     effects, started = recorder.side_effects, recorder.locator.functions
     outside = [
         slot
@@ -208,12 +211,15 @@ def expect_logs_unread(effects: SideEffects, changes: Changes) -> None:
 
 
 def is_own(slot: Slot) -> bool:
-    """Whether it is part of a module, and neither the caller's nor a library's."""
+    """Whether a slot is part of a module, and neither the caller's nor a library's."""
     return not any(slot.place.distance)
 
 
 def hide_counters(changes: Changes, recorder: ModelRecorder) -> None:
-    """A caller's counter may keep changing, as long as nothing is computed from it."""
+    """Replaces each changed number outside the model with one that no program can compute.
+
+    A caller's counter may thus keep changing, but a model that computes with it is refused.
+    """
     for slot, value in changes.items():
         old = slot.place.holder.saved.get(slot.key, ABSENT)
         if not is_own(slot) and type(value) in (int, float) and old is not ABSENT:

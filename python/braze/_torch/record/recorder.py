@@ -57,13 +57,13 @@ class Recorder:
         self.terms, self.path, self.locator = terms, Path(plan), locator
         self.steps: list[Step] = []
         self.refusals: list[str] = []
-        """Kept, since the model may catch the exception."""
+        """The reasons for refusing the run. They are kept, since the model may catch a Refusal."""
         self.effects: list[Hashable] = []
         """The value numbers of the checks, and of the calls that write."""
         self.is_compilable = True
-        """False after an operator that the compiler will report. The run then only goes on."""
+        """False after an unsupported operator. The run then continues only to find more of them."""
         self.obstacle = _OPAQUE
-        """The first such operator, for a refusal that its results lead to."""
+        """Describes the first unsupported operator, for any refusal that its results cause."""
         self.has_ended, self.thread = False, threading.get_ident()
         self.examples: Examples | None = None
         self.evaluator = _compiler.CallEvaluator(resolver, spell_dtype(torch.get_default_dtype()))
@@ -80,7 +80,7 @@ class Recorder:
         raise NotImplementedError
 
     def prepare_draw(self) -> None:
-        """Comes before each call that draws random numbers."""
+        """A hook that is called before each operator that draws random numbers."""
 
     # The run.
 
@@ -171,7 +171,7 @@ class Recorder:
         return not self.has_ended
 
     def ask(self, number: Number) -> Any:
-        """The value that this run takes it to have."""
+        """Chooses the value that `number` has in this run, or refuses the run."""
         try:
             return self.path.answer(number, self.locator.locate())
         except Refusal as refusal:
@@ -237,7 +237,7 @@ class Recorder:
         return True
 
     def describe(self, number: Number, style: str = "") -> str:
-        """For a message. A run on made-up sizes shows no number, since its text may be kept."""
+        """Formats a number for a message. It hides made-up sizes, since the text may be kept."""
         if (self.path.plan.is_example or self.has_ended) and number.hint is not None:
             return format(number.hint, style)
         return str(number.size) if number.kind is int and type(number.term) is Size else "?"
@@ -279,7 +279,7 @@ class Recorder:
     def add_tensor(
         self, term: Term, shape: Sequence[Size], dtype: torch.dtype, role: Role, origin: Origin
     ) -> TensorValue:
-        """One that the evaluator has not computed. The caller may give it an example."""
+        """Adds a tensor that no recorded operator computes. The caller may give it an example."""
         dims = [self.get_size(size) for size in shape]
         value = TensorValue(self, term, None, id(term), Memory(origin), term, dims, None)
         if tensor_type((), dtype):
@@ -291,7 +291,10 @@ class Recorder:
     def wrap(
         self, value: TensorValue, dtype: torch.dtype, strides: Sequence[Size] | None = None
     ) -> RecordedTensor:
-        """Autograd's views and copies follow the strides, so they are PyTorch's where known."""
+        """Makes the tensor that the model sees for `value`.
+
+        Its strides are eager PyTorch's where known, since autograd's views and copies follow them.
+        """
         if strides is None:
             strides, value.has_guessed_strides = self._guess_strides(value), True
         steps = [to_symbolic(self.get_size(stride)) for stride in strides]
@@ -399,7 +402,8 @@ class Recorder:
         )
         if len(numbers) == 2:
             is_one = compute("__and__", is_one, compute("ne", *numbers))
-        # Elsewhere the rule's own check serves, which says more about what the model needs.
+        # If a size is constant or depends on data, the rule's own check is left to handle it, since
+        # its message says more about what the model needs.
         is_worth_a_version = len(unknown) == len(numbers) and self.path.is_on_inputs(
             getattr(is_one, "size", None)
         )
@@ -412,7 +416,10 @@ class Recorder:
         return unknown[0 if is_first else -1].size
 
     def evaluate(self, call: Call) -> tuple[Outcome | None, Call]:
-        """Also gives the call as it was evaluated. There is no outcome for an opaque operand."""
+        """Returns the evaluator's outcome, and the call with any operands narrowed to size 1.
+
+        The outcome is None if an operand is opaque.
+        """
         while True:
             values = map_operands(self.to_value, call.operands)
             if any(
@@ -556,7 +563,7 @@ class Recorder:
 
 
 def term_position(term: Term) -> Any:
-    """Which of a call's results it is."""
+    """The position of a term among its call's results, including any indices into lists."""
     if type(term) is Output:
         return term.index
     return term_position(term.operands[0]), term.operands[1]  # type: ignore[attr-defined]
@@ -569,7 +576,7 @@ class _Made(NamedTuple):
     value_number: Hashable
     origin: Origin
     tensors: list[tuple[Tensor, TensorValue]]
-    """Its operands."""
+    """The call's tensor operands, each with its value."""
 
 
 class _DispatchMode(compat.DispatchMode):

@@ -33,7 +33,7 @@ class Held:
 
     tensor: Tensor
     name: str = ""
-    """Given only to state, which is known by its attribute and not by its memory."""
+    """The attribute's path if the tensor is state, which is identified by name. Else empty."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ aten = compat.aten
 
 
 def _find_size(recorder: Recorder, x: Tensor, axis: int) -> Number | None:
-    """None unless the inputs' dynamic sizes decide it."""
+    """The size of an axis, if the inputs' dynamic sizes determine it. Else None."""
     size = unwrap(x.shape[axis]) if -x.dim() <= axis < x.dim() else None
     return size if type(size) is Number and recorder.path.is_on_inputs(size.size) else None
 
@@ -59,7 +59,10 @@ def _split(recorder: Recorder, x: Tensor, each: Any, dim: int = 0) -> Any:
 
 
 def _unbind(recorder: Recorder, x: Tensor, dim: int = 0) -> Any:
-    """Versions for a few sizes would only hide that the model fixes an unbounded one."""
+    """Unbinds an axis that is known to be short, with a version for each length.
+
+    For an unbounded axis, a few versions would only hide that the model fixes its size.
+    """
     if (size := _find_size(recorder, x, dim)) is None:
         return NotImplemented
     is_few = compute("le", size, MOST_VERSIONS)

@@ -1,6 +1,6 @@
 """Offsets into the storage of an argument or a weight, of which a program sees only the elements.
 
-A weight's own offset is known. An argument is held to starting its storage.
+A weight's own offset is known. An argument's offset must be 0, which each call checks.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _copy(recorder: ModelRecorder, *args: Any) -> Any:
 
 
 def _scatter(recorder: ModelRecorder, x: Tensor, source: Tensor, *layout: Any) -> Any:
-    """A copy of a whole input that starts its storage is that storage, as far as it is known."""
+    """Records `as_strided_scatter` on a whole input with offset 0, taken as the whole storage."""
     if not (found := _find_input(recorder, x)) or found[1] or recorder.to_value(x) is not found[0]:
         return NotImplemented
     whole = recorder.record(aten.as_strided.default, (x, x.shape, x.stride()), {})

@@ -30,7 +30,7 @@ def _read_item(item: Any) -> Any:
 
 
 def _count_axes(item: Any) -> int:
-    """Those of the indexed tensor that an item of a subscript stands for."""
+    """The number of the indexed tensor's axes that an item of a subscript consumes."""
     if item is None or item is ... or type(item) is bool:
         return 0
     if isinstance(item, (list, tuple)) and all(type(x) is bool for x in flatten(item)):

@@ -19,7 +19,7 @@ from braze._compiler import Size
 from braze._torch.record import arithmetic
 from braze._torch.record.arithmetic import Number, compute, get_kind
 
-# By the node's method, the operator of `arithmetic`.
+# Maps each method of a node to the operator of `arithmetic` that implements it.
 _METHODS = {
     **{x: x for x in ("add", "sub", "mul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge")},
     **dict.fromkeys(("truediv", "int_truediv", "float_truediv"), "div"),
@@ -52,7 +52,7 @@ class _ShapeEnvironment:
 
 
 def _is_dense(sizes: list[SymNode], strides: list[SymNode], *, in_any_order: bool) -> bool:
-    """True only where it can be proved."""
+    """Whether the strides can be proved to leave no gaps and no overlaps."""
     axes = [(x.to_size(), y.to_size()) for x, y in zip(sizes, strides, strict=True)]
     axes, step = [axis for axis in reversed(axes) if axis[0] != Size(1)], Size(1)
     while axes:
@@ -85,7 +85,7 @@ class SymNode:
         return self.value.size if self.is_symbolic() else Size(self.value)
 
     def find_truth(self) -> bool | None:
-        """What is known without a new guard."""
+        """The truth of this boolean, if it is known without a new guard. Else None."""
         return self.value.recorder.find_truth(self.value) if self.is_symbolic() else self.value  # type: ignore[no-any-return]
 
     def wrap_int(self, value: Any) -> SymNode:

@@ -49,7 +49,7 @@ class TensorValue:
     view_depth: int = 0
     """How many views lie between it and the tensor that its memory was made for."""
     has_guessed_strides: bool = False
-    """Whether PyTorch's kernels choose them. The guess follows the example, if there is one."""
+    """Whether the strides are a guess, which follows the example if there is one."""
 
     @property
     def origin(self) -> Origin:
@@ -66,7 +66,7 @@ class TensorValue:
 
 
 class RecordedTensor(torch.Tensor, StandIn):
-    """It has no memory, so its values can be reached only through the recorder."""
+    """A tensor without storage, whose values can be reached only through the recorder."""
 
     recorded: TensorValue
 
@@ -74,7 +74,7 @@ class RecordedTensor(torch.Tensor, StandIn):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """No recorder has taken the call, as when a library's cache has kept the tensor."""
+        """Handles a call that no recorder has taken, as when a library's cache kept the tensor."""
 
         if func is compat.CAN_TAKE_DATA:
             return True

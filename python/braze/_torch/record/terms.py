@@ -76,7 +76,7 @@ class TermTable:
 
     def __init__(self) -> None:
         self.inputs: dict[Hashable, Input] = {}
-        """In the order of their first use."""
+        """The inputs by key, in the order of their first use."""
         self.axis_orders: dict[Term, list[int]] = {}
         """How PyTorch laid out a result, where the rules do not know that."""
         self._terms: dict[Hashable, Any] = {}

@@ -24,7 +24,7 @@ class WeightNames:
         self._state = {name for names in state.slots.values() for name in names.values()}
         self._names = {identify(x): name for name, x in earlier.items() if name not in self._state}
         self._paths: dict[tuple[object, ...], str] = {}
-        """Of the tensors that are part of a module."""
+        """The path of each tensor that is part of a module, by its `identify` key."""
         for path, tensor in reachable.tensors.values():
             for name, part in state_dicts.expand({path: tensor}).items():
                 if is_dense(part) and not reachable.is_outside(tensor):
@@ -46,6 +46,7 @@ class WeightNames:
         state = source.name if isinstance(source, Held) else ""
         name, place = state or self._choose_name(tensor), identify(tensor)
         self.weights[name] = tensor.detach()
-        # A write to any other tensor would have to reach its owner, or an overlapping weight.
+        # Only state and a module's unshared tensors may be written. A write to any other tensor
+        # would have to reach its owner, or an overlapping weight.
         is_private = place in self._paths and self._sharers[place[0]] == 1
         return self._builder.weight(name, tensor, is_frozen=not (state or is_private))

@@ -102,7 +102,10 @@ def _run_layer(
 
 
 def _run_network(name: str, recorder: Recorder, args: Any, kwargs: Any) -> Any:
-    """PyTorch unrolls one of a fixed length, and can differentiate that twice."""
+    """Records a recurrent network whose length varies.
+
+    One of a fixed length is left to PyTorch, which unrolls it and can differentiate it twice.
+    """
     second = args[1] if len(args) > 1 else kwargs.get("batch_sizes")
     is_packed = isinstance(second, Tensor) and not second.is_floating_point()
     call = _bind(getattr(getattr(aten, name), "data" if is_packed else "input"), args, kwargs)
@@ -185,7 +188,10 @@ def _run_bags(recorder: Recorder, args: Any, kwargs: Any) -> Any:
 
 
 def _attend(recorder: ModelRecorder, args: Any, kwargs: Any) -> Any:
-    """PyTorch's own steps serve where more than a first gradient of the operands is wanted."""
+    """Records attention as one autograd node.
+
+    It is left to PyTorch if more than the first gradients of query, key and value are needed.
+    """
     op = aten.scaled_dot_product_attention.default
     names = (each.name for each in compat.find_schema(op).arguments)
     given = dict(zip(names, args, strict=False)) | kwargs

@@ -55,7 +55,7 @@ def _decode(operand: Any, make: Callable[[Unknown], Any]) -> Any:
 
 
 def _convert(value: Any, parameter: Any) -> Any:
-    """Gives the types that the aten dialect holds as integers and strings back."""
+    """Restores the dtypes, layouts and devices that the aten dialect holds as plain constants."""
     kind = str(parameter.real_type).removeprefix("Optional[").removesuffix("]")
     if value is not None and kind in _ENUMS:
         return next(x for x, code in CODES.items() if code == value and type(x) is _ENUMS[kind])
@@ -87,7 +87,7 @@ class Request:
         return args, kwargs
 
     def list_unknowns(self, operand: Any = ...) -> list[Unknown]:
-        """Those of the call, or of one of its operands."""
+        """The unknown tensors and numbers in the call, or in one of its operands."""
         operand = self.operands if operand is ... else operand
         if isinstance(operand, dict) and "items" not in operand:
             return [] if "float" in operand else [operand]

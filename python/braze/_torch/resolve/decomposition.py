@@ -41,14 +41,14 @@ class Unsupported(Refusal):
 
 
 class _Nowhere(Locator):
-    """The compiler blames the call that is being decomposed."""
+    """Gives empty sites, since the compiler blames the call that is being decomposed."""
 
     def locate(self) -> Site:
         return Site()
 
 
 class _DecompositionRecorder(Recorder):
-    """It has no example and takes no decision, so what it records holds for every call."""
+    """Records without an example or any decision, so that the result holds for every call."""
 
     def __init__(self, resolver: _compiler.Resolver) -> None:
         super().__init__(TermTable(), Plan(sizes=None), resolver, _Nowhere(None, None))
@@ -80,7 +80,7 @@ class _DecompositionRecorder(Recorder):
         return self._constants[id(tensor)][1]
 
     def _record_strided(self, source: Tensor, shape: Any, strides: Any, offset: Any = None) -> Any:
-        """The real tensor may have other strides, so this goes by the recorded one's."""
+        """Records `as_strided` against the recorded strides, since the real tensor's may differ."""
         order = list(range(source.dim()))
         if not source.is_contiguous():
             order.sort(key=lambda axis: -source.stride()[axis])
@@ -98,7 +98,7 @@ class _DecompositionRecorder(Recorder):
         return self.record(op, args, kwargs)
 
     def record_without_rule(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
-        # The innermost operator says most.
+        # Nested failures keep the innermost operator's reason, which is the most useful.
         name = compat.find_schema(op).name
         raise Unsupported(reason if reason.startswith(_NEEDS) else f"{_NEEDS} {name} ({reason})")
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from braze._torch import compat
 
-# Their answers depend on how an operand lies in memory, which stand-ins and copies do not share.
+# These operators depend on an operand's layout in memory, which stand-ins and copies lack.
 _SEE_MEMORY = re.compile(
     r"as_strided\w*|_?resize\w*|set_?|is_set_to|_reshape_alias_copy"
     r"|(sym_)?(stride|storage_offset|is_contiguous)"
     r"|_?(values|nnz|(c?row_|c?col_)?indices)|is_coalesced"
 )
-# The rules refuse only bytes, which the decompositions round otherwise than the kernels do.
+# The rules for these operators refuse only uint8, which the decompositions round differently from
+# PyTorch's kernels.
 _DECOMPOSE_INEXACTLY = re.compile(r"_?upsample_\w+\dd(_aa)?")
 
 
@@ -31,12 +32,15 @@ def may_decompose(op: Any) -> bool:
 
 
 def find_composite(op: Any) -> Callable[..., Any] | None:
-    """What eager PyTorch runs for it, if that is written in other operators."""
+    """The function that eager PyTorch runs for a composite operator. Else None."""
     return op.decompose if may_decompose(op) and compat.is_composite(op) else None
 
 
 def find_reference(op: Any) -> Callable[..., Any] | None:
-    """The references end in `prims`, which are defined by ATen's operators again."""
+    """PyTorch's decomposition of an operator, if it has one.
+
+    Decompositions end in `prims` operators, whose `impl_aten` leads back to ATen's.
+    """
     if not may_decompose(op):
         return None
     return getattr(op, "impl_aten", None) or compat.find_decomposition(op)  # type: ignore[no-any-return]

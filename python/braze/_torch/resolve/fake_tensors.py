@@ -44,7 +44,7 @@ class FakeOperands:
             self._expressions.symbols.setdefault(str(number.node.expr), value)
 
     def make(self, unknown: Unknown) -> Any:
-        """Needs `faking`."""
+        """Makes the next parameter's fake value. Call this within `faking`."""
         self.parameters.append(parameter := self.builder.parameter())
         if "tensor" in unknown:
             shape = [self._make_size(size) for size in unknown["shape"]]

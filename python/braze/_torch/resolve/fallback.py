@@ -1,6 +1,6 @@
 """Leaves operators to PyTorch, which the compiled model then calls as it runs.
 
-A call out fills one tensor whose shape is known beforehand. So an operator takes several: one that
+A `braze::call_out` fills one tensor of a known shape. So an operator takes several: one that
 runs it and gives the sizes of its results, and one to fetch each result.
 """
 
@@ -21,7 +21,7 @@ from braze._torch.resolve.fake_tensors import FakeOperands
 from braze.errors import ExecutionError
 
 _FETCH = -1
-# For each size that varies, where an operator can be asked about its results only by running it.
+# Each dynamic size gets this value when an operator has to be run to learn its results' types.
 _TRIAL_SIZE = 4
 _NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 _NUMBERS |= {int: torch.int64, float: torch.float64, bool: torch.bool}  # type: ignore[dict-item]

@@ -1,4 +1,4 @@
-"""The way to TorchScript, which PyTorch is withdrawing, and which may be missing."""
+"""Calls TorchScript, which PyTorch is withdrawing and which may be missing."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def trace(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> Any:
 
 
 def script(model: Any) -> Any:
-    """TorchScript would otherwise reuse a class with the globals that it had the first time."""
+    """Scripts a model without TorchScript's caches, which keep a class's first globals."""
     compile_script = _find("script")
     with _without_deprecations(), compat.without_script_caches():
         return compile_script(model)
@@ -94,7 +94,7 @@ def find_callee(model: Any, method: str) -> Any:
 
 
 def list_parameters(callee: Any) -> list[Parameter]:
-    """All but `self`."""
+    """The parameters of a TorchScript function or method, without `self`."""
     return [
         Parameter(
             each.name,

@@ -81,7 +81,7 @@ def import_script(
 ) -> Source:
     """Imports a TorchScript function or method, whose int and float arguments may vary.
 
-    If the model itself `is_python`, its caller would see it change a list or dict.
+    `is_python` says that the user's model is Python, whose caller sees changes to a list or dict.
     """
     if '"context"' in json.dumps(example.structure):
         raise CaptureError("scripting failed: it takes no sparse input, cache or registered pytree")
@@ -107,7 +107,7 @@ def _is_decorated(function: Any) -> bool:
     """TorchScript compiles the source of the innermost function, without its decorators."""
     function = getattr(function, "__func__", function)
     while type(function) is types.FunctionType and hasattr(function, "__wrapped__"):
-        # PyTorch's own only turn gradients on and off.
+        # PyTorch's own decorators only turn gradients on and off, except for autocast.
         if not locations.is_pytorchs(function.__code__.co_filename):
             return True
         if "autocast" in function.__code__.co_name:

@@ -34,7 +34,7 @@ from braze._torch.torchscript.scripting import import_flat
 from braze._torch.torchscript.traced_numbers import TracedNumbers
 from braze.errors import CaptureError
 
-# The first is true of constants, and iterating is guarded as `unbind`.
+# The first warning concerns values that are constant anyway, and iterating is guarded as `unbind`.
 _HARMLESS_WARNINGS = ("results are registered as constants", "Iterating over a tensor")
 
 
@@ -130,7 +130,7 @@ class _Guarding(TorchFunctionMode):
         self._unrecorded: list[tuple[Any, Any, tuple[Any, ...]]] = []
 
     def refuse(self, reason: str) -> None:
-        # Noted and not raised, since the model might catch it.
+        # The refusal is noted and not raised, since the model might catch an exception.
         self.refusals.append(f"{reason}{self.locator.locate().describe()}")
 
     def note_warning(self, message: str) -> None:
@@ -145,7 +145,7 @@ class _Guarding(TorchFunctionMode):
             self._is_converting = was_converting
 
     def _is_tracer_on(self) -> bool:
-        """PyTorch may pause it inside a built-in, as `torch.tensor` does."""
+        """PyTorch may pause the tracer inside a built-in, as `torch.tensor` does."""
         return not self._running[-1] or inspect.isfunction(self._running[-1])
 
     def _record_guards(self) -> None:
@@ -232,7 +232,7 @@ class _Wrapper(FlatModel):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         self.mode.locator.root = sys._getframe()
         results = self.run(tensors, self.mode)
-        # The last keeps the tuple from being empty, which the tracer refuses.
+        # A last guard that always holds keeps the tuple from being empty, which the tracer refuses.
         self.mode.guards.append((torch.ones((), dtype=torch.bool), ""))
         return (*results, *(holds for holds, _ in self.mode.guards))
 
@@ -260,7 +260,7 @@ def trace(
     recording: Recording, name: str, model: Any, example: Example, earlier: Weights
 ) -> Source:
     jit.expect_available()
-    # This comes first, since some of what it refuses crashes the tracer.
+    # The recorder runs first, since some of the models that it refuses crash the tracer.
     try:
         run, arguments = recording.examine(name, model, example)
     except CaptureError as error:

@@ -16,7 +16,7 @@ from braze.errors import InputError
 _Axis = tuple[str, int]
 # PyTorch's autograd reasons as if no size that varies could be 0 or 1.
 LEAST_DYNAMIC_SIZE = 2
-# Fewer different strings may be modes, which a step branches on.
+# Up to this many sets of strings stay constants, since they may be modes that a step branches on.
 _MOST_KEPT_TEXTS = 2
 
 
@@ -37,7 +37,7 @@ class _History:
         self._symbols: dict[_Axis, str] = {}
 
     def learn(self, sizes: dict[_Axis, int]) -> dict[_Axis, str]:
-        """Axes have one symbol for as long as they have had one size in each call."""
+        """Names the axes that vary. Axes share a symbol if their sizes were equal in every call."""
         names: dict[Hashable, str] = {}
         varying = [x for x, first in self.first.items() if x in self._symbols or sizes[x] != first]
         kinds = {x: (self._symbols.get(x, self.first[x]), sizes[x]) for x in varying}
@@ -65,10 +65,10 @@ class Arguments:
         self._are_fixed = are_fixed
         self._types: str | None = None
         self._last: tuple[Hashable, Example] | None = None
-        """The last flat arguments, since reading them anew is a tenth of a small model's step."""
+        """Caches the last flat arguments, since reading them is a tenth of a small model's step."""
         self._histories: dict[Hashable, _History | None] = {}
         self._seen_texts: set[tuple[str, ...]] | None = set()
-        """None once a step has proved to need its strings."""
+        """The sets of strings that calls have passed. None once a step has proved to need them."""
         self._texts: list[str] = []
         """The strings that placeholders replaced in the last call's arguments."""
         self._retreats: list[Callable[[], None]] = []
@@ -100,7 +100,7 @@ class Arguments:
         return map_leaves(lambda x: read(next(numbers)) if x is _TEXT else x, given)
 
     def _free_sizes(self, example: Example) -> None:
-        """The first call's shapes keep their own program."""
+        """Makes the axes that have varied dynamic. The first call's shapes keep their program."""
         sizes = {(name, i): n for name, x in example.arrays for i, n in enumerate(x.shape)}
         history = self._histories.setdefault(key := _identify(example), _History(sizes))
         if history and sizes != history.first and not example.sizes.axes:
@@ -135,7 +135,10 @@ class Arguments:
         return example
 
     def retreat(self) -> bool:
-        """Has calls like the last keep their sizes, or else their strings. False if they did."""
+        """Stops treating the last call's sizes, or else its strings, as varying.
+
+        Returns False if there is nothing left to make constant.
+        """
         if not self._retreats:
             return False
         self._retreats.pop()()

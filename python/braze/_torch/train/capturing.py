@@ -57,7 +57,7 @@ class Job:
     lessons: Lessons
     example: Example
     keeps_gradients: bool
-    """Whether it leaves even those that an update has used."""
+    """Whether the step leaves gradients in `grad` even after an update has used them."""
     group: Any
     """The process group that takes the step, as far as that is known."""
     members: Members | None
@@ -274,7 +274,10 @@ class _StepRecording:
         return run
 
     def _expect_leftovers_unread(self, first: Run) -> None:
-        """A program does not keep them, which is right if the next step would not notice."""
+        """Refuses the step if the next one would read the tensors left in libraries' objects.
+
+        A program does not keep those tensors.
+        """
         leftovers = self._leftovers
         try:
             for slot, _, new in leftovers:
@@ -353,7 +356,7 @@ class _StepRecording:
 
 
 def _without_onednn() -> contextlib.AbstractContextManager[None]:
-    """Its recurrent layers are operators of their own. `None` leaves a flag alone."""
+    """Turns oneDNN off, whose recurrent layers are separate operators. `None` keeps a flag."""
     return torch.backends.mkldnn.flags(False, None, None, None)
 
 

@@ -39,7 +39,10 @@ def _list_synchronized(wrapper: DistributedDataParallel) -> list[Tensor]:
 
 
 class _Reducer:
-    """Stands for a wrapper's own, which Lightning readies for each manual backward pass."""
+    """Stands for a `DistributedDataParallel`'s reducer.
+
+    Lightning prepares the reducer itself before each manual backward pass.
+    """
 
     def __init__(self, arm: Callable[[], None]) -> None:
         self.prepare_for_backward = lambda _: arm()
@@ -49,7 +52,7 @@ class _Reducer:
 
 
 class Collectives:
-    """Those of one run."""
+    """Records the collective operations of one run."""
 
     def __init__(
         self,
@@ -101,7 +104,7 @@ class Collectives:
         return finish
 
     def _run_wrapped(self, number: int, *args: Any, **kwargs: Any) -> Any:
-        """As the wrapper's `forward`, without its reducer."""
+        """Does what the wrapper's `forward` does, without its reducer."""
         wrapper = self._wrappers[number]
         if compat.has_communication_hooks(wrapper) or wrapper.mixed_precision:
             self._recorder.refuse(
@@ -140,7 +143,7 @@ class Collectives:
             yield
 
     def _number_parameters(self) -> list[dict[int, Tensor]]:
-        """Those to average, module by module, under numbers that are the same in all processes."""
+        """The parameters to average, by module, under numbers that all processes agree on."""
         if not self._wrappers:
             return [dict(enumerate(self._list_averaged()))]
         numbered, count = [], 0
@@ -211,7 +214,10 @@ class Collectives:
         return run(function, args, kwargs)
 
     def finish(self, team_group: Any) -> None:
-        """`team_group` is that of the step's other programs, if it has one."""
+        """Ends the run with a call that learns whether another process has failed.
+
+        `team_group` is the process group of the step's other programs, if they have one.
+        """
         if team_group is not None:
             self._use_group(team_group)
         if self.schedule.group is not None:
@@ -219,7 +225,7 @@ class Collectives:
 
 
 class _Buckets:
-    """Those of one backward pass."""
+    """Groups the gradients of one backward pass into buckets, and sends each when it is full."""
 
     def __init__(self, collectives: Collectives, recorder: StepRecorder, limit: int) -> None:
         self._collectives, self._recorder, self._limit = collectives, recorder, limit
@@ -237,7 +243,7 @@ class _Buckets:
         self._filling, self._bytes = {}, 0
 
     def add(self, number: int, parameter: Tensor) -> None:
-        """A gradient that has grown since it was sent is sent again."""
+        """Adds a gradient to the bucket. One that has changed since it was sent is sent again."""
         with compat.without_torch_function():
             gradient = parameter.grad
             value = gradient is not None and self._recorder.to_value(gradient).value_number

@@ -29,7 +29,7 @@ def refuse(reason: str) -> NoReturn:
 
 
 class Unusable:
-    """Any use of it refuses the step."""
+    """A placeholder that refuses the step when it is used in any way."""
 
     __slots__ = ("_reason",)
 
@@ -47,7 +47,7 @@ for _use in _USES.split():
 
 
 class _Result(Unusable):
-    """That of a deferred call. It can only be passed on to another, or be returned."""
+    """The result of a deferred call. It can only be passed to another such call, or be returned."""
 
     __slots__ = ("_number",)
 
@@ -97,7 +97,7 @@ class Script:
     def __init__(self) -> None:
         self._calls: list[tuple[Callable[..., Any], Any]] = []
         self.values: list[Any] = []
-        """What the program must compute for them."""
+        """The values that the program must compute as arguments for the calls."""
         self.has_plain_floats = False
 
     def add(self, function: Callable[..., Any], args: Any, kwargs: Any, reason: str) -> Any:
@@ -119,7 +119,7 @@ class Script:
         self.add(_give, (result,), {}, "")
 
     def describe(self) -> Hashable:
-        """Equal for scripts that do the same with the same values."""
+        """A key that is equal for scripts that do the same with the same values."""
 
         def identify(x: Any) -> Any:
             if type(x) is _Result:

@@ -23,7 +23,8 @@ from braze.device import DeviceTensor
 from braze.errors import DeviceLostError
 from braze.executable import Executable
 
-# A watched tensor keeps its residence alive, and so outlives the step.
+# Maps each watched tensor to its `DeviceCopies`, which thus lives as long as the tensor does, even
+# if the step is freed.
 _RESIDENCES: Any = WeakIdKeyDictionary()
 
 _PROPERTIES = ("shape", "dtype", "device", "layout", "ndim", "requires_grad", "grad", "is_leaf")
@@ -68,7 +69,7 @@ def _count_sharers(tensor: Tensor) -> int:
 
 
 def _has_aliases(tensor: Tensor) -> bool:
-    """Whether it can be reached in a way that its class would not see, as through a state dict."""
+    """Whether the storage has other users, such as a state dict, whose reads go unseen."""
     return _count_sharers(tensor) > _count_sharers(torch.empty(1))
 
 
@@ -79,7 +80,7 @@ class DeviceCopies:
         self._is_host_current = True
         self._device: str | None = None
         self._undos: dict[Hashable, Callable[[], object]] = {}
-        """They take what steps have changed on the host back to the date of the host's copy."""
+        """Functions that undo the steps' changes on the host since the last fetch."""
 
     def _hold(self, tensor: Tensor, copy: DeviceTensor) -> None:
         self._copies[id(tensor)] = weakref.ref(tensor), copy
@@ -122,7 +123,7 @@ class DeviceCopies:
         self._undos.clear()
 
     def prepare_undo(self, key: Hashable, save: Callable[[], Callable[[], object]]) -> None:
-        """Comes before a step's change on the host. `save` gives what would take it back."""
+        """Call this before a step changes the host's state. `save` returns the undo function."""
         if not self._is_host_current and self._copies and key not in self._undos:
             self._undos[key] = save()
 
@@ -138,7 +139,7 @@ class DeviceCopies:
                 self._release(tensor)
 
     def join(self, tensors: Sequence[Tensor], device: str) -> DeviceCopies:
-        """The copies to go on with. Steps that have a tensor in common share theirs."""
+        """Returns the `DeviceCopies` to use. Steps that have a tensor in common share one."""
         self._device = device
         for tensor in (x for x in tensors if id(x) not in self._copies):
             if (other := _RESIDENCES.get(tensor)) and other._device == device:
@@ -164,7 +165,7 @@ class DeviceCopies:
         return [self._copies[id(x)][1] if id(x) in self._copies else x for x in tensors]
 
     def settle(self, *, has_stepped: bool) -> None:
-        """Follows each `place`, once the call has ended."""
+        """Call this after each `place`, once the program's call has ended."""
         if has_stepped:
             self._steps += 1
             self._is_host_current = False

@@ -28,7 +28,7 @@ from braze._torch.train.watching import Lessons
 from braze.errors import CaptureError, ExecutionError, InputError, UnsupportedOpError
 from braze.executable import Executable
 
-# For values on which no program so far has a branch.
+# The most recordings that may be made because a guard on a value has failed.
 _MOST_EXTRA_RECORDINGS = 8
 
 
@@ -110,7 +110,7 @@ class Engine:
                 if not self._arguments.retreat():
                     raise
         expect_no_gradients(example, variant.program.parameters)
-        # Not before, since a step that is refused leaves the model as it was.
+        # This waits until there is a program, since a refused step must leave the model as it was.
         if self._team and self._unequal:
             with uninterrupted():
                 self._team.adopt_first(self._unequal)

@@ -37,7 +37,7 @@ class GradientTable:
     """Where the gradients are between steps: in `grad`."""
 
     def keeps(self, parameters: list[Tensor]) -> set[int]:
-        """The ids of those that may have an entry."""
+        """The ids of the parameters whose gradients this table keeps."""
         return set(map(id, parameters))
 
     def get(self, parameter: Tensor) -> Tensor | None:
@@ -57,7 +57,7 @@ class GradientTable:
 
 
 class PrivateTable(GradientTable):
-    """For a step that neither reads nor sets `grad`."""
+    """Keeps gradients in a table of its own, for a step that must leave `grad` alone."""
 
     def __init__(self, list_parameters: Callable[[], list[Tensor]]) -> None:
         self._list_parameters = list_parameters
@@ -121,7 +121,7 @@ class GradientRun:
     ) -> None:
         self._recorder, self._parameters = recorder, parameters
         self._is_cleared_first: dict[int, bool] = {}
-        """By id, for each parameter whose gradient the run has read or set."""
+        """By a parameter's id, whether the run cleared its gradient before reading it."""
         with compat.without_modes():
             self._kept = table.keeps(parameters)
             self._found = [table.describe(x) for x in parameters]
@@ -147,7 +147,7 @@ class GradientRun:
     def intercept(self, run: Run, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function in (GET_GRAD, SET_GRAD):
             caller = next(locations.walk_frames())
-            # It skips a gradient that is None, and so need not set it.
+            # `zero_grad` skips a gradient that is None, so its read counts as clearing.
             is_cleared = function == SET_GRAD or (
                 caller.f_code.co_name == "zero_grad" and bool(caller.f_locals.get("set_to_none"))
             )
@@ -162,7 +162,10 @@ class GradientRun:
         return run(function, args, kwargs)
 
     def finish(self, droppable: set[int]) -> tuple[Outcome, list[Tensor]]:
-        """Also gives the new gradients. `droppable` has positions, as an `Outcome` does."""
+        """Returns the run's outcome and its new gradients.
+
+        `droppable` has the positions of the parameters whose gradients need not be kept.
+        """
         outcome, results = Outcome(), []
         for i, (parameter, first) in enumerate(zip(self._parameters, self._first, strict=True)):
             if parameter.requires_grad != self._flags[i]:

@@ -23,7 +23,7 @@ def _list_tensor_tables(tensors: Iterable[Tensor]) -> list[Table]:
 
 
 def _list_gradient_tables(modules: Sequence[Module], parameters: Sequence[Tensor]) -> list[Table]:
-    """Those of the modules, of the modules' parameters and of `parameters`, each once."""
+    """The tables of gradient hooks, each once: the global ones, the modules' and the tensors'."""
     tables = [table for x in (None, *modules) for table in compat.list_backward_hooks(x)]
     own = (parameter for module in modules for parameter in module.parameters(recurse=False))
     tables += _list_tensor_tables([*parameters, *own])
@@ -31,12 +31,12 @@ def _list_gradient_tables(modules: Sequence[Module], parameters: Sequence[Tensor
 
 
 def describe(parameters: Iterable[Tensor]) -> tuple[int, ...]:
-    """Differs once a hook is added or removed, since PyTorch numbers them all in one series."""
+    """The ids of the parameters' hooks. PyTorch never reuses one, so any change shows."""
     return tuple(number for table in _list_tensor_tables(parameters) for number in table)
 
 
 def list_global_tables() -> list[Table]:
-    """They hold the hooks that run for every module or optimizer."""
+    """The tables of the hooks that run for every module or optimizer."""
     of_modules = *compat.list_forward_hooks(None), *compat.list_backward_hooks(None)
     return [*of_modules, *compat.list_global_step_hooks()]
 

@@ -65,17 +65,21 @@ def _is_host_part(part: Any) -> bool:
 
 
 def is_on_host(term: Any) -> bool:
-    """Whether it depends on nothing that a call computes."""
+    """Whether the host can compute a term before the program runs."""
     return all(map(_is_host_part, _walk(term)))
 
 
 def is_setting(term: Any) -> bool:
-    """Whether it depends on no size either, and so has its true value in every run."""
+    """Whether the host can compute a term without any size, so that every run knows its value."""
     return all(_is_host_part(x) and type(x) is not Size for x in _walk(term))
 
 
 def _apply(callee: Any, operands: list[Any]) -> Any:
-    """Where Python raises, a condition of the program fails, or else NumPy's answer is wanted."""
+    """Applies an operator without raising.
+
+    Where Python would raise, either one of the program's conditions fails, or the step used NumPy
+    and expects an infinity or NaN.
+    """
     try:
         return (callee if callable(callee) else OPERATORS[callee].in_python)(*operands)
     except (ArithmeticError, RuntimeError, TypeError, ValueError):
@@ -93,7 +97,7 @@ class HostProgram:
         """A source or a constant with None, or a callee with the numbers of its operands."""
 
     def add(self, term: Any) -> int:
-        """The position of its value among those that `run` gives."""
+        """Adds a term, and returns the position of its value in the result of `run`."""
         if (key := make_key(term)) not in self._numbers:
             if type(term) is Formula:
                 self._steps.append((term.callee, tuple(map(self.add, term.operands))))

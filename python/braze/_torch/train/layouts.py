@@ -26,7 +26,7 @@ _GRADIENT_READERS = (Tensor.register_hook, Tensor.retain_grad, torch.autograd.gr
 class GuessedLayouts:
     def __init__(self) -> None:
         self._last_writes: dict[Memory, Hashable] = {}
-        """Of each memory that may or may not have been copied, as of that moment."""
+        """For each memory that a reshape may or may not have copied, its last write before that."""
         self._is_gradient_read = False
 
     def intercept(self, run: Run, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

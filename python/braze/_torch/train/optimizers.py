@@ -26,7 +26,7 @@ from braze._torch.train.watching import is_number
 # In PyTorch's optimizers, these only choose the kernels that compute an update.
 _KERNEL_OPTIONS = ("foreach", "fused", "capturable")
 _EMBEDDINGS = (torch.nn.functional.embedding, torch.nn.functional.embedding_bag)
-# These update a weight alike for a sparse gradient and for its dense form.
+# These optimizers make the same update for a sparse gradient and for its dense form.
 _TAKING_EITHER = (torch.optim.SGD, torch.optim.Adagrad)
 
 Created = dict[Any, tuple[Tensor, Any]]
@@ -34,7 +34,7 @@ Created = dict[Any, tuple[Tensor, Any]]
 
 
 class _NewState(dict[Any, Any]):
-    """That of a parameter which had none.
+    """The optimizer's state for a parameter that had none.
 
     What it gets from constants becomes an input, as it is in all later steps. The first step then
     has the same program as those.
@@ -87,7 +87,10 @@ class OptimizerRun:
         self.stepped: list[Optimizer] = []
 
     def may_rest(self, parameter: Tensor) -> bool:
-        """Without dampening, SGD's first step is its usual one from a velocity of 0."""
+        """Whether a missing momentum buffer may start as zeros.
+
+        Without dampening, SGD's first step equals a usual step from a velocity of 0.
+        """
         optimizer, group = self._groups.get(id(parameter), (None, {}))
         is_asking = locations.is_pytorchs(next(locations.walk_frames()).f_code.co_filename)
         return is_asking and isinstance(optimizer, torch.optim.SGD) and group["dampening"] == 0
@@ -105,7 +108,7 @@ class OptimizerRun:
         return run(function, args, kwargs)
 
     def lift(self, parameter: Tensor, name: Any, value: Any) -> Any:
-        """What stands for the first value of a piece of state."""
+        """Turns the constant first value of a piece of state into an input of the program."""
         recorder = self._recorder
         if is_number(value):
             source = Constant(f"{name}: {value!r}", value)

@@ -34,7 +34,7 @@ def _is_shown(file: Any) -> bool:
 
 
 class OutputWatcher:
-    """Lost data refuses the step. A lost message does so only with `is_strict`."""
+    """Refuses a step that writes data. One that prints gets a warning, unless `is_strict`."""
 
     def __init__(self, *, is_strict: bool) -> None:
         self._is_strict, self._may_hold_files = is_strict, False
@@ -71,7 +71,7 @@ class OutputWatcher:
             sys.setprofile(self._note_builtin)
 
     def note_call(self, frame: FrameType) -> None:
-        """`frame` has just begun."""
+        """Checks a Python call whose `frame` has just begun."""
         name, file = frame.f_code.co_name, frame.f_code.co_filename
         if _is_users(file):
             if not _BUILT_IN_OUTPUT.isdisjoint(frame.f_code.co_names):
@@ -82,7 +82,10 @@ class OutputWatcher:
 
     @contextlib.contextmanager
     def watching(self, *, may_hold_files: bool) -> Iterator[None]:
-        """The method of a file that the step holds may go by any name."""
+        """Watches for output. With `may_hold_files`, all built-in calls are checked.
+
+        The step may call a file's method under any name.
+        """
         self._may_hold_files = may_hold_files
         try:
             if may_hold_files:

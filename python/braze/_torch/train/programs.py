@@ -33,7 +33,7 @@ VECTORS = (torch.float64, torch.int64)
 
 @dataclass(frozen=True)
 class Twin:
-    """A value that is the very tensor which an earlier one is."""
+    """Marks a value that is the same tensor object as the value at an earlier position."""
 
     position: int
 
@@ -43,7 +43,7 @@ class Findings:
     """What one run has shown, besides its steps."""
 
     structure: pytrees.Structure = None
-    """Of the script's values, those of each store, and the new gradients."""
+    """The structure of the script's values, each store's values and the new gradients."""
     rebuilds: list[Rebuild] = field(default_factory=list)
     given: list[Tensor | Twin | None] = field(default_factory=list)
     """For each leaf of `structure`, the input or the other leaf that it is, if any."""
@@ -53,7 +53,7 @@ class Findings:
     stores: list[Store] = field(default_factory=list)
     gradients: gradients.Outcome = field(default_factory=gradients.Outcome)
     scalars: dict[Term, Any] = field(default_factory=dict)
-    """As `ScalarFollower.list_written` gives them."""
+    """The result of `ScalarFollower.list_written`."""
     conditions: list[tuple[Term, bool, Site]] = field(default_factory=list)
     schedule: Schedule = field(default_factory=Schedule)
     stepped: list[torch.optim.Optimizer] = field(default_factory=list)
@@ -89,13 +89,13 @@ class Program:
         self.scalars: list[Tensor] = []
         """The tensors of rank 0 that the host writes."""
         self.origins: list[Tensor | Twin | int | None] = []
-        """As `findings.given`, or a position in `numbers`. None is the code's next result."""
+        """Each value's source: a tensor, a `Twin`, an index in `numbers`, or None for a result."""
         self.vectors: list[list[int]] = [[] for _ in VECTORS]
-        """The positions in `numbers` of their elements."""
+        """For each of `VECTORS`, the positions of its elements in `numbers`."""
         self.numbers: list[Any] = []
-        """As of the last `prepare`."""
+        """The numbers that the host computed in the last `prepare`."""
         self.serves_once = any(isinstance(x, Tensor) for x in self.findings.given)
-        """Whether it hands its own inputs over as the optimizer's state."""
+        """Whether the program hands its inputs over as the optimizer's state, and so runs once."""
         decisions = (x for run in tree.runs for x in run.path.decisions)
         self.has_guards = not all(host_numbers.is_on_host(x.condition) for x in decisions)
         self._host = HostProgram()
@@ -110,7 +110,7 @@ class Program:
         self._conditions = [(self._host.add(x), outcome, site) for x, outcome, site in conditions]
 
     def _choose_results(self, tree: Tree, terms: TermTable, by_value: Mapping[Term, Input]) -> None:
-        """Ends each run anew, with the values that the host cannot compute."""
+        """Rewrites each run's last step to return only the values that the host cannot compute."""
         written = list({x: None for run in tree.runs for x in run.details.scalars})
         self.scalars = [x.source.tensor for x in written]
         values = [[*run.steps[-1].call.operands, *written] for run in tree.runs]
@@ -141,7 +141,10 @@ class Program:
         return alone.run({}, self.watch)[position]
 
     def _is_given(self, formula: Formula) -> bool:
-        """The code computes integers itself, since sizes may have to be proved equal."""
+        """Whether the host computes a formula and passes it in.
+
+        Integer arithmetic stays in the program, since sizes may have to be proved equal.
+        """
         if not host_numbers.is_setting(formula):
             return False
         return callable(formula.callee) or isinstance(self._evaluate(formula), float)
@@ -154,7 +157,7 @@ class Program:
         by_value: Mapping[Term, Input],
         ranges: list[SizeRange],
     ) -> Source:
-        """`by_value` is as `ScalarInputs.terms`."""
+        """Writes the program's text. `by_value` is `ScalarInputs.terms`."""
         self.watch.look()
         if self.findings.is_compilable:
             self._choose_results(tree, terms, by_value)

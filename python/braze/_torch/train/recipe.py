@@ -27,7 +27,7 @@ class Recipe:
     refuses_output: bool = False
     """Whether a step that prints is refused, and not just warned of."""
     counters: dict[Any, Any] = field(default_factory=dict)
-    """Numbers that `run` reads and that change between steps, so every program takes as inputs."""
+    """Numbers that `run` reads and that change between steps. Programs take them as inputs."""
     gradients: GradientTable = field(default_factory=GradientTable)
     list_averaged: Callable[[], list[torch.Tensor]] | None = None
     """The parameters whose gradients a backward pass averages over all processes.

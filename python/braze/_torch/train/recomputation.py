@@ -38,7 +38,7 @@ class Recomputation:
         return type(value) is RecordedTensor and id(value.recorded.memory) in self._memories
 
     def _separate(self, args: Any) -> Any:
-        """The operands, with one that no earlier call has had. None if none can be made so."""
+        """Returns the operands with one that differs from the first run's, or None if none can."""
         if any(map(self._is_recomputed, flatten(args))):
             return args
         for i, operand in enumerate(args):

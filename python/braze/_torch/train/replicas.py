@@ -21,14 +21,17 @@ from braze._torch.gpu_tensors import view_gpu_bytes
 from braze.errors import ExecutionError
 
 VERDICT = -2
-"""The key of a program's last call out. Its exchanges have lower ones, and fallbacks higher."""
+"""The key of a program's last `braze::call_out`, which learns whether any process has failed.
+
+Exchanges have lower keys, and fallbacks have higher ones.
+"""
 
 Members = tuple[tuple[int, ...], ...]
 """For each backward pass, the numbers of the parameters whose gradients are averaged."""
 
 
 def start_key(number: int) -> int:
-    """That of the call which takes an exchange's result is one less."""
+    """The key of the call that starts exchange `number`. The call that finishes it has key - 1."""
     return VERDICT - 1 - 2 * number
 
 
@@ -40,7 +43,7 @@ class Exchange(NamedTuple):
     source: int = 0
     """The rank within the group that a broadcast comes from."""
     parameters: tuple[int, ...] = ()
-    """The numbers of those whose gradients it holds."""
+    """The numbers of the parameters whose gradients are exchanged."""
 
 
 @dataclass
@@ -78,16 +81,16 @@ class Team:
         self.group = group
         backends = distributed.get_backend_config(group).split(",")
         self._device_types = [each.partition(":")[0] for each in backends]
-        """Those whose tensors the group's back end takes."""
+        """The device types whose tensors the group's back end takes."""
         self._exchanges: list[Exchange] = []
         self._started: list[tuple[Tensor, Any] | None] = []
         self._gpu: torch.device | None = None
-        """That of the program, if the back end can exchange its memory."""
+        """The program's GPU, if the back end can exchange its memory."""
         self._is_open = False
         """Whether the others wait for this process's verdict."""
 
     def _choose_device(self, own: torch.device) -> torch.device:
-        """The back end's nearest to `own`."""
+        """`own` if the back end takes tensors there, or else a device where it does."""
         if own.type in self._device_types:
             return own
         return self._gpu or torch.device(self._device_types[0])
@@ -112,7 +115,7 @@ class Team:
             self._find_greatest([1, 0, 0])
 
     def agree(self, schedule: Schedule, device: str) -> bool:
-        """Comes before a program runs on `device`. False unless all processes have its schedule."""
+        """Returns whether all processes have this schedule. Call it before the program runs."""
         is_reached = device.startswith("cuda:") and "cuda" in self._device_types
         self._gpu = torch.device(device) if is_reached and torch.cuda.is_available() else None
         mark = zlib.crc32(repr(schedule.exchanges).encode())
@@ -185,7 +188,10 @@ class Team:
             torch.cuda.current_stream(tensor.device).synchronize()
 
     def abandon(self) -> None:
-        """Follows a program that has failed."""
+        """Call this after each run of a program.
+
+        If the program has failed, this completes its exchanges and tells the other processes.
+        """
         with contextlib.suppress(ExecutionError):
             if self._is_open:
                 self._is_open = False

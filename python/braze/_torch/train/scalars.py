@@ -73,13 +73,16 @@ class ScalarInputs:
 
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
-        """By a tensor's id. Equal tensors of one name, such as `step`, are one number."""
+        """Each tensor's name, by its id. Equal tensors of one name, like `step`, are one number."""
         self.in_optimizers: set[int] = set()
         self.terms: dict[Term, Input] = {}
         """For each input of the recording that is passed by value, the number that it holds."""
 
     def is_passed_by_value(self, tensor: Tensor) -> bool:
-        """Reading one on a GPU waits for the GPU, which is worth it only for an optimizer's."""
+        """Whether the host reads a tensor as a number before each step.
+
+        Reading from a GPU waits for it, which is worthwhile only for an optimizer's tensors.
+        """
         if type(tensor) is RecordedTensor or tensor.dim() or tensor.requires_grad:
             return False
         is_alone = tensor.untyped_storage().nbytes() == tensor.dtype.itemsize
@@ -97,10 +100,10 @@ class ScalarFollower:
         self._recorder, self._inputs = recorder, inputs
         self._known: dict[tuple[Memory, torch.dtype], _Known] = {}
         self._held: dict[int, tuple[TensorValue, torch.dtype]] = {}
-        """By the id of its storage."""
+        """The tensors that are passed by value, by the ids of their storages."""
 
     def adopt(self, tensor: Tensor, value: TensorValue) -> TensorValue:
-        """Hears of each use of a real tensor."""
+        """Starts following a real tensor if it is passed by value. Returns the value to use."""
         with compat.without_modes():
             if not value.handle or not self._inputs.is_passed_by_value(tensor):
                 return value

@@ -40,7 +40,7 @@ class _Setting:
         return vars(self.scheduler) if self.group is None else groups[self.group]
 
     def __call__(self, index: int | None = None, **assigned: Any) -> Any:
-        """Reads it or one of its items, after assigning it any `value`."""
+        """Reads the setting or one of its items, after assigning the keyword `value` if given."""
         table = self.find_table()
         table[self.name] = assigned.get("value", table[self.name])
         return table[self.name] if index is None else table[self.name][index]
@@ -62,7 +62,7 @@ def _list_settings(scheduler: LRScheduler) -> list[_Setting]:
 
 
 class _Schedules:
-    """Those of one run."""
+    """Defers the scheduler steps of one run."""
 
     def __init__(self, effects: SideEffects, stack: contextlib.ExitStack) -> None:
         self._effects, self._stack = effects, stack

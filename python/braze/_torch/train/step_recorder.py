@@ -63,11 +63,11 @@ class StepRecorder(ModelRecorder):
         self.scalar_inputs, self.scalars = scalar_inputs, ScalarFollower(self, scalar_inputs)
         self.script = Script()
         self.inspected: set[int] = set()
-        """The ids of the real tensors that the step has used, if only for their sizes."""
+        """The ids of all unrecorded operands, such as tensors of which only sizes were read."""
         self.conditions: list[tuple[Term, bool, Site]] = []
         """The decisions on settings. The host checks them, and the program does not."""
         self.interceptors: list[Callable[[Run, Any, Any, dict[str, Any]], Any]] = []
-        """Each is like `intercept`."""
+        """Hooks with the signature of `intercept`, which see each call into PyTorch."""
         self.has_differentiated = False
         self._gradients_set = 0
         self._effective_hooks: set[Any] = set()
@@ -123,7 +123,7 @@ class StepRecorder(ModelRecorder):
         return memory.last_write is not None and any(x.memory is memory for x in inputs)
 
     def find_fill(self, value: Any) -> Any:
-        """The number in each element of a tensor that the last steps have just made. Else None."""
+        """The number that fills `value`, if the last steps have just made it. Else None."""
         fill = self._fill
         return (
             fill.number if fill and fill.tensor is value and fill.end == len(self.steps) else None
@@ -148,7 +148,7 @@ class StepRecorder(ModelRecorder):
     # Numbers.
 
     def add_number(self, term: Term, value: Any) -> Number:
-        """One that the host computes before each step."""
+        """Adds a number that the host computes before each step."""
         kind = next(x for x in _DTYPES if isinstance(value, x))
         tensor = self.add_tensor(term, [], _DTYPES[kind], Role.argument, Origin.HOST)
         handle = self.evaluator.call("item", [tensor.handle], [], 1).results[0].handle
@@ -198,7 +198,7 @@ class StepRecorder(ModelRecorder):
         """A gradient hook runs only now, so one that leaves no trace in the step is refused."""
 
         def checked(*args: Any) -> Any:
-            # Looking takes long, and many tensors may have the same hook.
+            # Listing the effects is slow, and many tensors may have the same hook.
             if (code := getattr(hook, "__code__", None)) and code in self._effective_hooks:
                 return hook(*args)
             before, result = self._list_effects(), hook(*args)

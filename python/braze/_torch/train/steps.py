@@ -38,11 +38,11 @@ class Step:
     recipe: Recipe
 
     def begin(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        """Comes before each step, and gives the arguments for `recipe.run`."""
+        """Prepares a step, and returns the arguments for `recipe.run`."""
         return args, kwargs
 
     def end(self) -> None:
-        """Follows each step that has been taken."""
+        """Is called after each step that has succeeded."""
 
     def save_pending(self) -> dict[str, Any]:
         return {"accumulated": 0, "gradients": {}}
@@ -86,7 +86,7 @@ class ModelStep(Step):
         )
 
     def list_parameters(self) -> list[Tensor]:
-        """The optimizers', in their order."""
+        """The parameters of all the optimizers, in order."""
         return [x for each in self._optimizers for x in optimizer_tables.list_parameters(each)]
 
     def _predict(self, *args: Any, **kwargs: Any) -> Any:

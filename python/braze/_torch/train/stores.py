@@ -29,7 +29,7 @@ class Store:
     in_place: bool = False
 
     def save(self) -> Callable[[], None]:
-        """What puts the slot's present contents back."""
+        """Returns a function that puts the slot's present contents back."""
         value = self.slot.get()
         leaves = slots.take_apart(value).leaves
         return lambda: self.slot.put(slots.replace_leaves(value, leaves, in_place=True))
@@ -50,16 +50,17 @@ def _is_storable(value: Any) -> bool:
 
 
 def _is_memo(tensor: RecordedTensor) -> bool:
-    """Whether it follows from dynamic sizes alone, as a cached mask does."""
+    """Whether a tensor follows from dynamic sizes alone, as a cached mask does."""
     return tensor.recorded.origin in (Origin.CONSTANT, Origin.HOST) and Number in map(
         type, tensor.recorded.shape
     )
 
 
 def _list_state(table: Table) -> list[tuple[Slot, Contents, Contents]]:
-    """Apart from its counters, what a library's object changes is its own affair.
+    """The slots whose changes a compiled step must repeat, with their old and new contents.
 
-    That ends once the step gives it a tensor, which its other attributes may say how to use.
+    In a library's object only numbers and flags count, unless the step gives the object a tensor
+    that is not a memo. Its other attributes may then say how to use that tensor.
     """
     pairs = list(table.list_pairs())
     if not table.place.distance.library_objects:
@@ -92,7 +93,7 @@ def _plan(
 
 
 def _has_grown(table: Table, slot: Slot, old: Contents, new: Contents) -> bool:
-    """Whether it holds the same list, record or dict of names as before, in another form."""
+    """Whether a slot holds the same list, record or dict as before, with a changed structure."""
     first = table.values.get(slot.key)
     parts = slots.find_container(first)
     is_named = isinstance(parts, dict) and bool(parts) and all(isinstance(x, str) for x in parts)
@@ -101,7 +102,7 @@ def _has_grown(table: Table, slot: Slot, old: Contents, new: Contents) -> bool:
 
 
 def _find_slots(tables: list[Table], grown: set[int]) -> set[Slot]:
-    """The slots of those containers, unless a container holds one of them too."""
+    """The slots that hold the containers with ids in `grown`, unless those are also nested."""
     contents = [(Slot(x.place, key), x) for x in tables for key in x.values]
     nested = (y for slot, x in contents for y in x.expected[slot.key].containers[1:])
     alone = grown.difference(map(id, nested))

@@ -24,7 +24,7 @@ _SUSPECT_RECORDINGS = 12
 @dataclass(eq=False)
 class Variant:
     key: Hashable
-    """What it takes for granted, besides what its program watches."""
+    """The result of `Job.describe` for the calls that this variant serves."""
     program: Program
     executable: Executable
 
@@ -37,7 +37,7 @@ class Variants:
         self.executables: dict[Hashable, Executable] = {}
         """Programs that differ only in what the host does share one."""
         self._recordings = 0
-        """Since a program was last used again."""
+        """The number of recordings since a program was last reused."""
 
     def _compile(self, program: Program, source: Source, obstacle: str | None) -> Executable:
         key = source.text, *(fetch_array(x, name).tobytes() for name, x in source.weights.items())
@@ -83,7 +83,7 @@ class Variants:
     def choose(
         self, job: Job, rejected: Container[Variant], make_room: Callable[[], None]
     ) -> Variant:
-        """`make_room` comes before a recording."""
+        """Finds a variant that serves `job`, or else calls `make_room` and records one."""
         key, sizes = job.describe(), job.example.sizes.get_values()
         alike = [x for x in self._variants if x.key == key and x not in rejected]
         serving = (x for x in alike if x.program.prepare(sizes, job.recipe.gradients) is None)
@@ -97,7 +97,7 @@ class Variants:
         return found
 
     def retire(self, variant: Variant) -> None:
-        """Follows each step that `variant` has taken."""
+        """Drops a variant that serves only once. Call this after each step that it has taken."""
         if variant.program.serves_once:
             self._variants.remove(variant)
 

@@ -27,12 +27,12 @@ _REFLECTION = {"getattr", "vars", "__dict__", "globals", "attrgetter", "asdict",
 
 
 def is_number(value: Any) -> bool:
-    """Whether a program can take it as an input."""
+    """Whether a value is a number that a program can take as an input."""
     return type(value) in (float, np.float64) or (type(value) is int and abs(value) < 2**63)
 
 
 def is_log(value: Any) -> bool:
-    """Whether a step can append to it."""
+    """Whether a value is a list or deque, to which a step can append."""
     return type(value) in (list, collections.deque)
 
 
@@ -43,11 +43,11 @@ class Lessons:
     variables: set[Leaf] = field(default_factory=set)
     """The numbers that have changed, which later programs take as inputs."""
     constants: set[Leaf] = field(default_factory=set)
-    """The numbers that the step could not be recorded with, once they were symbolic."""
+    """The numbers that must stay constants, since recording failed when they were symbolic."""
     idle: set[Slot] = field(default_factory=set)
     """The attributes that no code of the step names, and whose change left the program alike."""
     growing: set[Slot] = field(default_factory=set)
-    """Those of the dicts that the step adds to, and of the lists, which it may then not read."""
+    """The slots of the dicts and lists that the step adds to. It may not read such a list."""
     needs_values: bool = False
     """Whether a recording must also run the step on the example, since it reads values."""
     builtins: BuiltinCalls = field(default_factory=BuiltinCalls)
@@ -59,7 +59,7 @@ class Usage:
     def __init__(self) -> None:
         self._codes: set[CodeType] = set()
         self.names: set[Any] = set()
-        """Those that occur in the code that has run."""
+        """The names that occur in the code that has run."""
         self.tensors: set[int] = set()
         """The ids of the real tensors that the step has used."""
         self.computes_names = False
@@ -73,7 +73,7 @@ class Usage:
             self._codes.add(frame.f_code)
             note_call(frame)
             local = outer(frame, *event) if outer else None
-            if outer:  # That of coverage.py puts itself back whenever it is called.
+            if outer:  # coverage.py's trace function reinstalls itself whenever it is called.
                 sys.settrace(note)
             return local
 
@@ -89,7 +89,7 @@ class Usage:
 
 
 class _Glance:
-    """Every key and object in some containers. Comparing those by identity is quick."""
+    """A snapshot of every key and item in some containers, compared quickly by identity."""
 
     def __init__(self, containers: Iterable[Any]) -> None:
         self._containers = list({id(x): x for x in containers}.values())
@@ -116,7 +116,7 @@ class Table:
         self.values = self._read()
         self.expected = {key: take_apart(value) for key, value in self.values.items()}
         self.current = self.expected
-        """As of the last look."""
+        """The table's contents as of the last `look`."""
         self.arrays = {
             id(x): x.copy()
             for each in self.expected.values()
@@ -141,7 +141,7 @@ class Table:
         return table
 
     def look(self) -> bool:
-        """Updates `current`. False if all is the very same as at the last look."""
+        """Updates `current`. Returns False if nothing can have changed since the last look."""
         table = self._read()
         items = [*table, *table.values()]
         is_same = len(items) == len(self._items) and all(map(operator.is_, items, self._items))
@@ -153,7 +153,7 @@ class Table:
         return True
 
     def list_sources(self) -> list[Any] | None:
-        """The containers of which one has changed if a look would find anything, if known."""
+        """The containers that any change to this table must touch. None if they are not known."""
         find = self.place.holder.list_sources
         return [*find(), *self._containers] if find and not self.arrays else None
 
@@ -187,18 +187,18 @@ class Watch:
     def __init__(
         self, tables: list[Table], usage: Usage, lessons: Lessons, variables: Mapping[Leaf, Leaf]
     ) -> None:
-        """`variables` has each number that was symbolic, with the one that the program reads."""
+        """`variables` maps each symbolic number's leaf to the leaf that the program reads."""
         self._usage, self._lessons, self._variables = usage, lessons, variables
         self._tables = {x.place: x for x in tables if self._may_be_read(x)}
         self._changes: dict[Place, list[Slot]] = {}
         self._restless: dict[Place, Table] = {}
         """The tables that have changed before, which are looked at one by one."""
         self._movable: set[int] = set()
-        """The ids of what they held."""
+        """The ids of the values that the tables in `_restless` held when recorded."""
         self._glance: _Glance | None = None
-        """At all the other tables."""
+        """A snapshot of all the tables that are not in `_restless`."""
         self._homes: dict[int, list[Leaf]] = {}
-        """By a tensor's id, the places that hold it. Another of its type may take them."""
+        """By a tensor's id, the leaves that hold it. A tensor of the same type may replace it."""
         for table in self._tables.values():
             for key, contents in table.expected.items():
                 for i, value in enumerate(contents.leaves):
@@ -247,7 +247,7 @@ class Watch:
         return holders.is_plain(old) and (type(old), repr(old)) == (type(new), repr(new))
 
     def _is_named(self, slot: Slot) -> bool:
-        """Whether the step's code has a way to read it. Any item of a container counts."""
+        """Whether the step's code has a way to read a slot. Any item of a container counts."""
         usage = self._usage
         return slot.key in usage.names or usage.computes_names or not slot.place.has_attributes
 
@@ -303,7 +303,7 @@ class Watch:
         return changes
 
     def read(self, leaf: Leaf) -> Any:
-        """Its value as of the last look."""
+        """The leaf's value as of the last `look`."""
         table = self._tables.get(leaf.slot.place)
         contents = table.current.get(leaf.slot.key) if table else None
         return (
