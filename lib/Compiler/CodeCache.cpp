@@ -16,8 +16,8 @@
 using namespace braze;
 namespace fs = std::filesystem;
 
-/// A hash of the loaded library that holds `address`. Its file would not do,
-/// since an upgrade may have replaced that.
+/// A hash of the loaded library that holds `address`. It reads memory, since an
+/// upgrade may have replaced the library's file.
 static uint64_t hashLibrary(const void *address) {
   std::pair search(uintptr_t(address), uint64_t(0));
   dl_iterate_phdr(
@@ -61,7 +61,8 @@ CodeCache::CodeCache(const CompileOptions &options, ModuleOp program,
     stream << hashLibrary(&typeid(backend)) << ' ' << backend.getOptions().str()
            << ' ' << backend.describeTarget() << '\n';
   program.print(stream, mlir::OpPrintingFlags().assumeVerified());
-  // Of a location, only this much reaches the code.
+  // Only the short form of a location reaches the generated code, so the key
+  // covers no more.
   DenseMap<Location, std::string> places;
   program.walk([&](Operation *op) {
     auto [place, isNew] = places.try_emplace(op->getLoc());
@@ -99,7 +100,8 @@ bool CodeCache::load(Compiled &result) const {
 }
 
 void CodeCache::store(const Compiled &result) const {
-  // Whoever can write here can run code as this user.
+  // The folder is private, since whoever can write to it can run code as this
+  // user.
   if (path.empty() ||
       llvm::sys::fs::create_directories(options.cacheDirectory, true,
                                         llvm::sys::fs::owner_all))
@@ -122,7 +124,7 @@ void CodeCache::store(const Compiled &result) const {
 void CodeCache::prune() const {
   // The folder may hold other people's files too.
   static const llvm::Regex ours("^[0-9a-f]{64}\\.braze(\\.[0-9a-f]+\\.tmp)?$");
-  // A draft that is this old was left by a process that was killed.
+  // A temporary file this old was left by a process that was killed.
   auto stale = fs::file_time_type::clock::now() - std::chrono::minutes(10);
   std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> entries;
   std::error_code isGone;

@@ -20,10 +20,10 @@ public:
   CodeCache(const CompileOptions &options, ModuleOp program,
             ArrayRef<std::unique_ptr<codegen::Backend>> backends);
 
-  /// If there is a sound entry, fills in what `store` has kept.
+  /// Fills `result` from a valid entry, and returns whether there was one.
   bool load(Compiled &result) const;
-  /// Keeps the variants, and what the report says of them. The entries that
-  /// were used longest ago make room.
+  /// Stores the variants and their figures in the report. The least recently
+  /// used entries are evicted to make room.
   void store(const Compiled &result) const;
 
 private:

@@ -130,7 +130,7 @@ static void addVariants(Session &session, ModuleOp prim,
                         ArrayRef<std::unique_ptr<Backend>> backends,
                         Compiled &result) {
   llvm::SmallSetVector<StringRef, 2> families;
-  // The compiler's own comes first.
+  // The family that the compiler itself runs on comes first.
   families.insert("x86-64");
   for (const std::unique_ptr<Backend> &backend : backends)
     families.insert(backend->getHostFamily());

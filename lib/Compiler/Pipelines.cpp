@@ -60,7 +60,8 @@ static PassOptions forDevice(const Backend &backend) {
           x.tensorCores};
 }
 
-/// A pass leaves behind what it has replaced, and the next may count uses.
+/// Adds `pass` and a clean-up. Passes leave dead ops behind, which would
+/// mislead a later pass that counts uses.
 static void addCleanly(OpPassManager &module,
                        std::unique_ptr<mlir::Pass> pass) {
   module.addNestedPass<FuncOp>(std::move(pass));
@@ -95,7 +96,7 @@ void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
                            forDevice<LegalizeForDevicePassOptions>(backend)));
   };
   addLayoutPipeline(module, backend);
-  // Weights are packed before a device that has no products can rewrite them.
+  // Quantization comes first, since legalization may rewrite the matmuls away.
   auto quantizing = forDevice<QuantizeWeightsPassOptions>(backend);
   quantizing.format = backend.getOptions().quantize;
   if (!quantizing.format.empty())
@@ -105,7 +106,7 @@ void braze::addLegalPipeline(OpPassManager &module, const Backend &backend) {
   addCleanly(module, prim::createMergeProjectionsPass());
   backend.addGraphPasses(module);
   module.addNestedPass<FuncOp>(createCleanUpPass());
-  // The back end's own passes know nothing of what the user takes away.
+  // The back end's passes ignore `without`, so they may emit ops that it bans.
   if (!backend.getOptions().without.empty())
     legalize();
   module.addNestedPass<FuncOp>(mlir::createCSEPass());

@@ -22,7 +22,8 @@ static std::vector<Guard> findGuards(ModuleOp module) {
     function.walk([&](Operation *op) {
       auto add = [&](auto check, const std::string &condition) {
         bool blamesInput = check.getBlame() == prim::Blame::Input;
-        // Elsewhere, the condition need hold only on some paths.
+        // Inside a branch or a loop, the condition need hold only on some
+        // paths.
         bool isUnconditional = op->getParentOp() == function;
         if (blamesInput || (isUnconditional && !condition.empty()))
           guards.push_back({blamesInput, condition, check.getMessage().str(),

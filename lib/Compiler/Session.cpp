@@ -169,7 +169,8 @@ void Session::advance(ModuleOp module, StringRef stage, StringRef prefix,
   addPasses(passes);
   LogicalResult result = failure();
   auto run = [&] { result = passes.run(module); };
-  // The resolver's owner may keep state for each thread, as PyTorch does.
+  // The prim stage calls the resolver, which may have thread-local state as
+  // PyTorch does. That stage therefore stays on the caller's thread.
   if (stage == "prim")
     run();
   else
@@ -203,13 +204,14 @@ void Session::check(LogicalResult result) {
   throw std::move(error);
 }
 
-/// The program as it came, or as prim if it needs the resolver, with every
-/// pipeline. Returns the file's path, or nothing if it cannot be written.
+/// Writes the input program and the whole pipeline to a file. A program that
+/// needs the resolver is written at the prim stage. Returns the file's path, or
+/// an empty string if it cannot be written.
 std::string Session::writeReproducer() {
   llvm::SmallString<128> path;
   llvm::sys::fs::createUniquePath("braze-reproducer-%%%%%%%%.mlir", path,
                                   /*MakeAbsolute=*/true);
-  // The folder is shared, and the program is the user's own.
+  // The temporary folder is shared, so only the user may read the file.
   if (llvm::sys::fs::createUniqueFile(std::string(path), path,
                                       llvm::sys::fs::owner_read |
                                           llvm::sys::fs::owner_write))

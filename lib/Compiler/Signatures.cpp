@@ -64,7 +64,7 @@ runtime::StoredTensor braze::makeState(const runtime::TensorSpec &spec,
       name || !initial)
     return runtime::storeTensor(spec, weights(name ? name.str() : spec.name));
   runtime::StoredTensor tensor{spec, std::string(spec.countBytes(), '\0')};
-  // Only a scalar is other than zero, and a bool is the integer's first byte.
+  // Only scalar state starts non-zero. A bool takes the integer's low byte.
   auto real = dyn_cast<mlir::FloatAttr>(initial);
   auto bits = real ? std::bit_cast<int64_t>(real.getValueAsDouble())
                    : cast<mlir::IntegerAttr>(initial).getInt();

@@ -13,7 +13,8 @@
 
 using namespace braze;
 
-/// LLVM aborts when an allocation fails, so under a limit it must not get near.
+/// LLVM aborts when an allocation fails, so under a memory limit the compiler
+/// must stop well before it runs out.
 static bool hasHeadroom() {
   constexpr size_t bytes = 256 << 20;
   auto isLimited = [](auto resource) {
@@ -32,7 +33,8 @@ Supervisor::Supervisor(MLIRContext &context, runtime::Poll poll)
   expectWhole();
   context.registerActionHandler([this](function_ref<void()> step,
                                        const mlir::tracing::Action &action) {
-    // A pass must see all of its own actions through.
+    // Only whole passes and Braze's own steps may be skipped. A running pass
+    // relies on its other actions being done.
     if (action.getTag() != "pass-execution" && action.getTag() != "braze-step")
       return step();
     if (!hasHeadroom())

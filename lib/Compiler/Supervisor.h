@@ -19,7 +19,8 @@ public:
 
   /// Runs `work` in another thread while this one polls.
   void watch(function_ref<void()> work);
-  /// Throws if anything has been skipped, since the IR is then half made.
+  /// Throws if steps were skipped for lack of memory, since the IR is then
+  /// incomplete. An interruption is thrown by `watch` instead.
   void expectWhole() const;
 
 private:

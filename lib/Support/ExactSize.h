@@ -47,7 +47,8 @@ private:
 
   static bool fits(Wide value) { return value == int64_t(value); }
   static Wide magnitude(Wide value) { return value < 0 ? -value : value; }
-  /// Of their magnitudes, which bounds whatever merging terms can give.
+  /// The sum of the coefficients' magnitudes, which bounds any coefficient that
+  /// merging terms can give.
   Wide sumCoefficients() const {
     Wide sum = 0;
     for (const Size::Term &term : size->getTerms())

@@ -51,8 +51,8 @@ static StringRef peekPastBlanks(StringRef text) {
   return {};
 }
 
-/// Keeps `open` as the brackets that are open. A `<` may also be a comparison,
-/// which the bracket around it ends.
+/// Updates `open`, the stack of open brackets. A `<` may also be a comparison,
+/// so it is dropped when the bracket around it closes.
 static void matchBracket(char c, std::string &open) {
   if (llvm::is_contained({'(', '[', '{', '<'}, c)) {
     open.push_back(c);

@@ -27,7 +27,7 @@ Term withoutFactor(Term term, size_t position) {
 bool prove(ExactSize claim, int &budget);
 
 /// Proves `rest + scale * atom >= 0` by putting a bound in the atom's place.
-/// `scale` has the sign that `grows` says.
+/// `scale` is not negative if `grows`, and not positive otherwise.
 bool proveWithBound(ExactSize rest, ExactSize scale, const Atom *atom,
                     bool grows, int &budget) {
   auto with = [&](ExactSize bound) {
@@ -190,8 +190,9 @@ bool isKnownBelow(Size lhs, Size rhs, int64_t gap) {
   return prove(ExactSize(rhs) - lhs - gap, budget);
 }
 
-/// For `kind(size, other)`, where `size` is `kind(a, b)` plus a constant:
-/// `size` without the one of those two that `other` always beats.
+/// Simplifies the first operand of `kind(size, other)`, where `kind` is min or
+/// max and `size` is `kind(a, b)` plus a constant. Drops `a` or `b` if `other`
+/// always wins against it.
 std::optional<Size> dropBeaten(Kind kind, Size size, Size other) {
   int64_t shift = size.getConstantTerm();
   const Atom *inner = (size - shift).getAtom();
@@ -228,9 +229,9 @@ bool hasTerms(Size size, Size part) {
   });
 }
 
-/// Joins `scale * (x % d)`, a term of `size`, with the digits above it: `x / d`
-/// or `(x / d) % e`, times `scale * d`. No term of the result is greater than
-/// the two were together, so computing it overflows nothing.
+/// Merges the term `scale * (x % d)` of `size` with the next digit in base `d`,
+/// which is `x / d` or `(x / d) % e`, times `scale * d`. No term of the result
+/// is greater than the two were together, so it cannot overflow.
 std::optional<Size> joinDigits(Size size, Size scale, const Atom *low) {
   Size x = low->lhs, base = low->rhs, quotient = floorDiv(x, base);
   auto join = [&](Size high, Size whole) -> std::optional<Size> {
@@ -250,7 +251,7 @@ std::optional<Size> joinDigits(Size size, Size scale, const Atom *low) {
     for (const Atom *high : term.factors) {
       if (high->kind != Kind::Mod || !hasTerms(high->lhs, quotient))
         continue;
-      // The multiples of the base were taken out of `x`, and are found here.
+      // Division moved the multiples of the base out of `x`, so add them back.
       ExactSize multiples = ExactSize(high->lhs - quotient) * base;
       std::optional<Size> whole = (multiples + x).get(),
                           span = (ExactSize(base) * high->rhs).get();

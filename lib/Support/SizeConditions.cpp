@@ -98,8 +98,8 @@ std::string braze::describeCondition(Size nonNegative) {
     if (atom && atom->kind == kind && atom->lhs == -atom->rhs)
       return describeRelation(atom->lhs, "!=", "!=");
   }
-  // The lesser of two sizes is large enough where both are, and the greater
-  // where either is.
+  // A lower bound on a minimum must hold for both operands, and one on a
+  // maximum for either.
   for (const Size::Term &term : nonNegative.getTerms()) {
     const Size::Atom *extreme = term.factors.front();
     if (term.factors.size() > 1 || extreme->isNamed ||
@@ -144,7 +144,7 @@ static void addConstants(Size size, std::set<int64_t> &constants,
   }
 }
 
-/// Those that fail are usually the last, so they are tried first.
+/// The conditions that fail are usually the last, so those are tried first.
 static bool holdAll(const Shape &conditions, const Bindings &values) {
   return llvm::all_of(llvm::reverse(conditions), [&](Size condition) {
     return evaluate(condition, values).value_or(-1) >= 0;

@@ -11,12 +11,12 @@ using namespace braze;
 using Atom = Size::Atom;
 
 namespace {
-/// In floats, whose infinities stand for a missing bound.
+/// Bounds are doubles, so that an infinity can stand for a missing one.
 struct Interval {
   double least, most;
 };
 
-/// Gives up a bound from where floats stop being exact.
+/// Loosens any bound that is too large for a double to hold exactly.
 Interval widenInexact(double least, double most) {
   constexpr double limit = 0x1p52;
   return {least <= -limit ? -HUGE_VAL : std::min(least, limit),
@@ -95,8 +95,8 @@ Range SizeRanges::get(Size size) const {
 }
 
 int64_t SizeRanges::guess(Size size) const {
-  // A symbol beside a large factor is likely a small batch, and one alone a
-  // length.
+  // A symbol with a large factor is likely a small batch size, and any other a
+  // sequence length.
   constexpr int64_t leastLargeFactor = 32, length = 128;
   if (size.isConstant())
     return size.getValue();

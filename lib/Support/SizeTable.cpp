@@ -42,7 +42,7 @@ static bool isNonNegative(const Atom &atom) {
   }
 }
 
-/// Notes what follows from the atom's operands, and names it if it is long.
+/// Fills in the atom's cached facts, and names the atom if its text is long.
 static void summarize(Atom &atom) {
   constexpr size_t mostCharacters = 240;
   atom.isNonNegative = isNonNegative(atom);
@@ -56,8 +56,8 @@ static void summarize(Atom &atom) {
     });
   if (atom.text.size() <= mostCharacters)
     return;
-  // The name is the same in every table. It reads as an unknown, and in this
-  // table that unknown is the atom.
+  // The name is a hash, so it is the same in every table. It parses as an
+  // unknown, and looking that unknown up in this table finds the atom.
   atom.isNamed = true;
   atom.name = fmt::format("size_{:016x}", llvm::xxh3_64bits(atom.text));
   atom.text =
@@ -81,7 +81,7 @@ const Atom *SizeTable::getAtom(Kind kind, std::string_view name, Size lhs,
     if (auto found = atoms.find(atom.text); found != atoms.end())
       return &found->second;
   }
-  // Its proofs make sizes of their own, so this runs without the lock.
+  // `summarize` creates sizes, which takes the lock, so it runs unlocked.
   summarize(atom);
   std::string text = atom.text;
   std::scoped_lock lock(mutex);

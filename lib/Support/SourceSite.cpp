@@ -41,7 +41,7 @@ static bool isGenerated(StringRef file) {
 SourceSite::Frame SourceSite::getUserFrame() const {
   auto frames = llvm::make_filter_range(
       stack, [](const Frame &frame) { return !isGenerated(frame.file); });
-  // Both site-packages and dist-packages.
+  // "-packages/" matches both site-packages and dist-packages.
   for (StringRef foreign : {"-packages/", "/torch/"})
     for (const Frame &frame : frames)
       if (!StringRef(frame.file).contains(foreign))

@@ -33,16 +33,18 @@ private:
   std::optional<int64_t> getFootprint(Operation *op) const;
   void copyIntoPrepare(Operation *op);
   void noteSources(Operation *op);
-  /// Whether the value is a large weight of bytes in a wider type, which takes
-  /// less room as it was.
+  /// Whether the value is a large 8-bit weight converted to a wider type.
+  /// Storing it would take more room than storing the weight.
   bool isWidened(Value value) const;
 
   prim::Builder builder;
   mlir::func::FuncOp prepare;
   mlir::IRMapping copies;
-  /// For each value that depends only on weights, the elements behind it.
+  /// For each value that depends only on weights, the number of elements that
+  /// must be stored to provide it.
   DenseMap<Value, int64_t> footprints;
-  /// And those of the largest weight of bytes, and of another type, behind it.
+  /// The element counts of the largest weights that a value is computed from:
+  /// `codes` among 8-bit weights, and `others` among the rest.
   struct Sources {
     int64_t codes = 0, others = 0;
   };
@@ -55,7 +57,7 @@ private:
 };
 } // namespace
 
-/// None if the op must run in each call.
+/// The op's entry for `footprints`; none if the op must run in each call.
 std::optional<int64_t> WeightHoister::getFootprint(Operation *op) const {
   // A result may outgrow its operands this much before storing it costs more
   // than computing it.
@@ -107,7 +109,8 @@ void WeightHoister::noteSources(Operation *op) {
   }
 }
 
-/// Bytes beside as many floats are a mask, and no codes.
+/// An 8-bit weight that meets an equally large weight of another type is taken
+/// to be a mask, and not quantized codes.
 bool WeightHoister::isWidened(Value value) const {
   auto [codes, others] = sources.lookup(value);
   return codes >= leastKeptCodes && others < codes &&
@@ -145,7 +148,8 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
                                       : mlir::WalkResult::advance();
   });
 
-  // Users come first, so an op that still has a use is needed in each call.
+  // Users are erased first, so an op that still has a use is needed in each
+  // call.
   SmallVector<std::pair<exec::PreparedOp, Value>> stored;
   for (Operation *op : llvm::reverse(frozen)) {
     if (!op->use_empty()) {
@@ -165,7 +169,7 @@ void WeightHoister::hoistFrom(mlir::func::FuncOp function) {
   sources.clear();
   copies.clear();
 
-  // In the order of their use, so that a call reads them front to back.
+  // Offsets follow the order of use, so that a call reads them front to back.
   for (auto [prepared, result] : llvm::reverse(stored)) {
     auto [entry, isNew] = offsets.try_emplace(result, bytes);
     prepared.setOffset(entry->second);

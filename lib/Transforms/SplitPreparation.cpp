@@ -57,8 +57,8 @@ static int64_t assignSteps(FuncOp prepare, int64_t stepBytes, Steps &steps) {
   return step + 1;
 }
 
-/// What comes from no weight belongs to the first step, and is computed again
-/// by any other that needs it.
+/// Builds the function for one step. A value that depends on no weight belongs
+/// to the first step, and any other step that needs it computes it again.
 static void buildStep(FuncOp prepare, const Steps &steps, int64_t step) {
   OpBuilder builder(prepare);
   auto function = FuncOp::create(builder, prepare.getLoc(),

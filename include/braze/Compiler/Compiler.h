@@ -20,7 +20,7 @@ namespace braze {
 enum class Observation : uint8_t { Results, Inputs, Errors };
 
 struct CompileOptions {
-  /// Its `arch` is ignored.
+  /// `backend.arch` is ignored in favour of `archs`.
   codegen::BackendOptions backend;
   /// One variant is compiled for each; the first that can run is used.
   std::vector<std::string> archs = {"native"};
@@ -33,9 +33,10 @@ struct CompileOptions {
   std::string dumpDirectory;
   /// If set, it is told the name of each stage that begins, and may throw.
   std::function<void(const std::string &)> onStage;
-  /// Its functions may throw here, which ends the compilation.
+  /// Unlike other resolvers, this one may throw, which ends the compilation.
   Resolver resolver;
-  /// Serves the program's calls out, such as the resolver's fallbacks.
+  /// Handles each `prim.call_out` at run time, such as the resolver's
+  /// fallbacks.
   runtime::CallOut callOut;
   runtime::Poll poll = nullptr;
   /// If not empty, code is kept here and reused, unless stages are dumped.
@@ -55,8 +56,9 @@ struct SizeRange {
 struct Source {
   /// MLIR of the aten or the prim stage, with one function.
   std::string text;
-  /// Stored in the signature, for the caller's own use. Without the second, the
-  /// program's own containers are.
+  /// Both are stored in the signature, for the caller's own use. If
+  /// `outputStructure` is empty, the structure of the function's result is
+  /// used.
   std::string inputStructure, outputStructure;
   /// Checked before anything else in a call.
   std::vector<SizeRange> ranges;
@@ -64,9 +66,9 @@ struct Source {
   std::vector<unsigned> expendableInputs;
   /// The weights that quantization must leave as they are.
   std::vector<std::string> exactWeights;
-  /// For some weights of integers; see `boundsAttrName`.
+  /// Bounds on the elements of integer weights, by name; see `boundsAttrName`.
   std::map<std::string, std::array<int64_t, 2>> weightBounds;
-  /// One for each of its layers, or none; see `plansAttrName`.
+  /// One quantization plan for each layer, or none at all; see `plansAttrName`.
   std::vector<std::string> plans;
 };
 
@@ -118,10 +120,11 @@ Compiled compile(const std::vector<Source> &sources,
 /// Goes only as far as it must to find every unsupported op, and reports the
 /// guards and the fallbacks.
 Report check(const std::vector<Source> &sources, const CompileOptions &options);
-/// By source, for the first architecture.
+/// Lists the quantizable layers of each source, for the first architecture.
 std::vector<std::vector<LayerFacts>>
 listLayers(const std::vector<Source> &sources, const CompileOptions &options);
-/// The text of a stage, for the first architecture. Only linalg has weights.
+/// The text of a stage, for the first architecture. Only the linalg stage
+/// embeds the weights.
 std::string lower(const std::vector<Source> &sources,
                   const WeightSource &weights, Stage stage,
                   const CompileOptions &options);

@@ -11,17 +11,19 @@ namespace braze {
 /// Registers every back end, pass and pipeline, once, and adds the dialects.
 void registerCompiler(mlir::DialectRegistry &registry);
 
-// Each pipeline takes the previous one's output.
+// The main sequence is prim, legal, exec and code. Each of these pipelines
+// takes the output of the one before.
 
 /// aten to prim.
 void addPrimPipeline(mlir::OpPassManager &module, Resolver resolver = {});
-/// prim to upstream dialects, apart from the other pipelines.
+/// prim to upstream dialects. No other pipeline follows this one.
 void addLinalgPipeline(mlir::OpPassManager &module);
-/// The start of the next pipeline, after which the layers that it would
-/// quantize can be listed. Its output is of the prim stage too.
+/// The first passes of `addLegalPipeline`, after which the layers to quantize
+/// can be listed. The output is still of the prim stage.
 void addLayoutPipeline(mlir::OpPassManager &module,
                        const codegen::Backend &backend);
-/// Follows that, and has each function measure its layers' inputs or `errors`.
+/// Makes each function measure its layers' inputs, or their quantization errors
+/// if `errors` is set. It must follow `addLayoutPipeline`.
 void addObserverPipeline(mlir::OpPassManager &module,
                          const codegen::Backend &backend, bool errors);
 /// prim to legal: what the device supports, laid out as it likes. The work on

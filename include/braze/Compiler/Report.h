@@ -22,9 +22,10 @@ struct Guard {
 
 struct Report {
   std::vector<Guard> guards;
-  /// Each use of an operator that is left to the owner: its name and place.
+  /// The name and source location of each operator that falls back to PyTorch.
   std::vector<std::pair<std::string, std::string>> fallbacks;
-  /// Whether the program needs its owner, for a fallback or for anything else.
+  /// Whether the program has a `prim.call_out`, for a fallback or anything
+  /// else.
   bool callsOut = false;
   /// The 16-bit floats that the program rounds to, by name, and "int8" if it
   /// has come with quantized activations.
@@ -32,7 +33,7 @@ struct Report {
   /// Whether some call changes an `aten.attribute`.
   bool changesAttributes = false;
   int64_t kernels = 0, launches = 0;
-  /// An expression, for the entry point that is named first.
+  /// The size of the first entry point's arena, as an expression.
   std::string arenaBytes;
   /// Whether the code came from the cache.
   bool isCached = false;
@@ -40,7 +41,7 @@ struct Report {
 
 // These take a module of the prim stage.
 
-/// Whether it has matrices of int8, as a model that comes quantized does.
+/// Whether the module has int8 matrices, as an already quantized model does.
 bool hasIntegerWeights(ModuleOp module);
 Report inspectProgram(ModuleOp module);
 

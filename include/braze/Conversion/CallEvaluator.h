@@ -51,9 +51,10 @@ public:
     std::optional<double> real;
     DType dtype = DType::Float32;
     Shape shape;
-    /// Those that PyTorch would give the tensor, if they are known.
+    /// The strides that PyTorch would give the tensor, if they are known.
     std::optional<Shape> strides;
-    /// Equal for results that are one tensor, and that share one storage.
+    /// Results that are the same tensor have the same `identity`, and results
+    /// that alias have the same `storage`.
     uintptr_t identity = 0, storage = 0;
     std::vector<Result> elements;
     /// Keeps these sizes valid once the evaluator has gone.
@@ -80,7 +81,7 @@ public:
     /// The conditions that the call checks, or the sizes of an assumption.
     Shape sizes;
     bool drawsRandomNumbers = false;
-    /// Whether some of it is left to PyTorch.
+    /// Whether any part of the call falls back to PyTorch.
     bool fallsBack = false;
     /// Keeps `sizes` valid once the evaluator has gone.
     std::shared_ptr<SizeTable> table;

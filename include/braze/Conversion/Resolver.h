@@ -13,10 +13,10 @@ namespace braze {
 /// Gives the evaluator an aten function to run in the place of a call. Callees
 /// are written as in `aten.call`. Neither function may throw.
 struct Resolver {
-  /// In the order in which they are asked; the rules come after the first.
+  /// The evaluator tries these in order, and its own rules after `Override`.
   enum class Means : uint8_t { Override, Decomposition, Fallback };
 
-  /// Both are empty if the means has nothing for this callee.
+  /// Both strings are empty if the means has nothing for this callee.
   struct Answer {
     /// Takes the tensors and the unknown numbers among the operands, in order,
     /// and returns a tuple of the call's results.
@@ -27,7 +27,7 @@ struct Resolver {
 
   /// The callees, with or without their overloads, that have an override.
   std::vector<std::string> overrides;
-  /// Whether some operands might get an answer.
+  /// Whether `resolve` might have a function for the callee, for some operands.
   std::function<bool(const std::string &callee)> knows;
   /// `operands` is JSON, as docs/architecture.md describes it.
   std::function<Answer(Means, const std::string &callee,

@@ -20,7 +20,8 @@ struct Input {
   std::vector<Dimension> shape;
   /// Stands for this input in the arguments. Only its identity counts.
   at::Tensor marker;
-  /// The argument that this input is, if it is a Python number and no tensor.
+  /// The position of the argument that this input supplies, if that argument is
+  /// a Python number instead of a tensor.
   std::optional<size_t> numberArgument;
   /// Whether nothing is known of it but its name. Such a program can be read,
   /// but not compiled.
@@ -33,16 +34,16 @@ struct Request {
   /// The entry point's name.
   std::string name;
   torch::jit::Function *function;
-  /// One for each in the schema; a method's start with its module. All but the
-  /// inputs' markers become constants.
+  /// One for each parameter in the schema; a method's first is its module. All
+  /// but the inputs' markers become constants.
   std::vector<c10::IValue> arguments;
   std::vector<Input> inputs;
-  /// Those of the model's other entry points, whose names are kept.
+  /// The weights of the model's other entry points, which keep their names.
   Weights weights;
 
   /// A message for each guard: a boolean tensor at the end of the result tuple.
   std::vector<std::string> guards;
-  /// The attribute under which the module holds the user's own, if it wraps it.
+  /// If the module is a wrapper, the attribute that holds the user's module.
   std::string wrapped;
   /// The file that holds the wrapper. Its folder's frames, and those outside
   /// the wrapper's `forward`, are left out of locations.
@@ -55,7 +56,7 @@ struct Request {
 struct Imported {
   /// MLIR with locations, and one function.
   std::string program;
-  /// The request's, and then the new ones.
+  /// The request's weights, followed by those that this import has found.
   Weights weights;
 };
 

@@ -22,8 +22,8 @@ enum class DType : uint8_t {
   Float16 = 5,
   Float32 = 6,
   Float64 = 7,
-  /// Only callers and the aten stage have these two. Compiled code sees pairs
-  /// of floats, along one more axis.
+  /// The complex types appear only in signatures and in the aten stage.
+  /// Compiled code sees pairs of floats, along one more axis.
   Complex64 = 9,
   Complex128 = 10,
   Bool = 11,
@@ -75,7 +75,8 @@ constexpr std::optional<DType> dtypeFromName(std::string_view name) {
   return std::nullopt;
 }
 
-/// Never bfloat16, which NumPy lacks.
+/// Looks a dtype up by NumPy's letter and size. The result is never bfloat16,
+/// which NumPy lacks.
 constexpr std::optional<DType> dtypeFromKind(char kind, int64_t bytes) {
   for (const DTypeInfo &info : allDTypes)
     if (info.kind == kind && info.bytes == bytes)
@@ -93,13 +94,13 @@ constexpr bool isByte(DType dtype) {
 }
 
 constexpr bool isComplex(DType dtype) { return getInfo(dtype).kind == 'c'; }
-/// The type of a complex one's parts. Any other is its own.
+/// The type of the real and imaginary parts. A real type maps to itself.
 constexpr DType getPartType(DType dtype) {
   if (!isComplex(dtype))
     return dtype;
   return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
 }
-/// For parts of float32 or float64.
+/// `part` must be float32 or float64.
 constexpr DType getComplexType(DType part) {
   return part == DType::Float64 ? DType::Complex128 : DType::Complex64;
 }
@@ -114,7 +115,7 @@ constexpr bool isUnsigned(DType dtype) {
   return dtype == DType::Bool || dtype == DType::UInt8;
 }
 
-/// The range of an integer or boolean type.
+/// The greatest value of an integer or boolean type.
 constexpr int64_t getHighest(DType dtype) {
   if (isUnsigned(dtype))
     return dtype == DType::Bool ? 1 : UINT8_MAX;

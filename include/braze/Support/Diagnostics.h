@@ -1,7 +1,7 @@
 //===- Diagnostics.h - Errors that are the program's own --------*- C++ -*-===//
 //
-// An MLIR error with no tag from this file is a fault in Braze, or in the IR
-// that it was handed.
+// An MLIR error that does not come from `emitProblem` is a fault in Braze, or
+// in the IR that Braze was handed.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,7 +19,8 @@ struct Problem {
     Unsupported,
     /// PyTorch, too, would raise here on inputs of these types.
     Invalid,
-    /// The op holds a dynamic dimension to one size; the reason is `name=size`.
+    /// The op forces a dynamic dimension to one size; the reason is
+    /// `name=size`.
     Fixed,
     /// A temporary file could not be written.
     Storage,

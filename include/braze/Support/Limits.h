@@ -31,8 +31,8 @@ inline constexpr int64_t unrolledIterations = 1 << 12;
 /// The most ops that are evaluated, counting each unrolled iteration.
 inline constexpr int64_t evaluatedOps = 1'000'000;
 
-/// Says which limit MLIR text is past, if any. MLIR's parser and printer
-/// recurse and have no limits of their own, so this comes before them.
+/// Returns a message if MLIR text exceeds a limit. Call this before parsing:
+/// MLIR's parser and printer recurse, and have no limits of their own.
 std::optional<std::string> findExcess(std::string_view text);
 
 } // namespace braze::limits

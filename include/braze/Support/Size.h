@@ -56,17 +56,19 @@ public:
   /// Replaces each unknown for which `replacement` has an answer.
   Size substitute(const std::function<std::optional<Size>(const Atom *)>
                       &replacement) const;
-  /// The same, but `replacement` is also asked about each named atom, before
-  /// the unknowns inside it.
+  /// Like `substitute`, but `replacement` is also asked about each named atom
+  /// (see `Atom::isNamed`), before the unknowns inside it.
   Size substituteNamed(const std::function<std::optional<Size>(const Atom *)>
                            &replacement) const;
   /// Rejoins `x / d * d + x % d` into `x` where that leaves fewer divisions.
   Size recombine() const;
-  /// Counts the operations on the way to its dividends, up to a bound.
+  /// Measures complexity: counts the divisions, remainders, minima and maxima,
+  /// including those nested in their left operands. The count saturates.
   int countDivisions() const;
 
   std::string str() const;
-  /// Hands `write` the text, and leaves each named atom in it to `writeNamed`.
+  /// Prints the size through `write`, except that each named atom is passed to
+  /// `writeNamed`.
   void print(const std::function<void(std::string_view)> &write,
              const std::function<void(const Atom *)> &writeNamed) const;
   size_t hash() const;
@@ -85,12 +87,12 @@ private:
 struct Size::Atom {
   enum class Kind : uint8_t { Symbol, Integer, Index, FloorDiv, Mod, Min, Max };
 
-  /// An operation on two sizes, of which at least one is no constant.
+  /// An operation on two sizes, of which at least one is not a constant.
   static const Atom *get(Kind kind, Size lhs, Size rhs);
 
   bool isUnknown() const { return kind <= Kind::Index; }
-  /// As `Size::print`, for an operation. It shows the operands even if the atom
-  /// is named.
+  /// Prints an atom that is not an unknown, as `Size::print` does. It shows the
+  /// operands even if the atom is named.
   void
   printOperation(const std::function<void(std::string_view)> &write,
                  const std::function<void(const Atom *)> &writeNamed) const;
@@ -103,13 +105,15 @@ struct Size::Atom {
   std::string text;
   SizeTable *table;
 
-  /// Whether `text` is only a name, since the operation would be too long. An
-  /// expression that uses a part twice then does not double at each step.
+  /// Whether `text` is a generated name, because the printed operation would be
+  /// too long. Names keep the text from growing exponentially where
+  /// subexpressions are shared.
   bool isNamed = false;
-  // These spare every query a walk over the operands.
+  // The remaining fields are cached, so that queries need not walk the
+  // operands.
   bool isNonNegative = false;
   int divisions = 0;
-  /// Those in the operands, once each.
+  /// The distinct unknowns in the operands.
   std::vector<const Atom *> unknowns;
 };
 

@@ -19,7 +19,7 @@ using Bindings = std::map<std::string, int64_t>;
 /// None if a symbol has no value, or if the arithmetic overflows.
 std::optional<int64_t> evaluate(Size size, const Bindings &values);
 
-/// Such as `length <= 512`.
+/// Writes a condition for people to read, such as `length <= 512`.
 std::string describeCondition(Size condition);
 
 /// Values for which all of `conditions` hold. The search changes few of the

@@ -30,8 +30,8 @@ public:
   bool isAtLeast(Size size, int64_t bound) const {
     return get(size).least.value_or(INT64_MIN) >= bound;
   }
-  /// A value to tune for. Examples are often far smaller than real inputs, so a
-  /// hint can only raise it.
+  /// A likely value of `size`, to tune for. Examples are often far smaller than
+  /// real inputs, so a hint can only raise the default guess.
   int64_t guess(Size size) const;
 
 private:

@@ -45,7 +45,7 @@ private:
 
   /// MLIR runs passes on several threads.
   std::mutex mutex;
-  // The elements of these containers never move.
+  // Sizes point into these containers, whose elements never move.
   std::unordered_map<std::string, Size::Atom> atoms;
   std::unordered_set<Terms, TermsHash> polynomials;
   size_t nextName = 0;

@@ -7,8 +7,8 @@
 
 namespace braze {
 
-/// A Python call stack and module path. As a location it is a `NameLoc` that
-/// holds the path around a chain of `CallSiteLoc`s.
+/// A Python call stack and module path. In MLIR it is a `NameLoc` with the path
+/// as its name, which wraps a chain of `CallSiteLoc`s.
 struct SourceSite {
   struct Frame {
     std::string file;

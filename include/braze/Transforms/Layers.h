@@ -8,9 +8,10 @@
 
 namespace braze {
 
-/// On a function: a string for each layer. That is empty, `floatPlan`, or the
-/// name of an f32 weight `[3, channels]` with the least, the greatest and the
-/// mean of the layer's input. A unit leaves every layer as it is.
+/// On a function: a plan for each layer, as a string. A plan is empty,
+/// `floatPlan`, or the name of an f32 weight `[3, channels]` with the minimum,
+/// maximum and mean of the layer's input. A unit attribute in place of the
+/// array turns quantization off.
 inline constexpr llvm::StringLiteral plansAttrName = "prim.plans";
 inline constexpr llvm::StringLiteral floatPlan = "float";
 
@@ -27,7 +28,7 @@ struct Layer {
   };
 
   Value getWeights() const;
-  /// The names of the parameters that those are made of.
+  /// The names of the parameters from which the layer's weights are computed.
   SmallVector<StringRef> listParameters() const;
   /// Whether its input and its result can be returned from the function.
   bool isObservable() const;
@@ -42,13 +43,15 @@ struct Layer {
   StringRef format;
   /// The integer type to which the input is rounded.
   DType codes = DType::Int16;
-  /// Whether its weights give up some precision for `boundedAttrName`.
+  /// Whether the weights are rounded more coarsely, so that they keep the
+  /// promise of `boundedAttrName`.
   bool isBounded = false;
-  /// The weight from the plan, if there is one.
+  /// The name of the weight with the calibration statistics, or empty.
   StringRef statistics;
 };
 
-/// In the order of the plans. `format` is a value of the option `quantize`.
+/// Finds the function's layers, in the order of `plansAttrName`, and chooses
+/// how to quantize each. `format` is a value of the option `quantize`.
 std::vector<Layer> planLayers(mlir::func::FuncOp function, StringRef format,
                               const codegen::Backend &backend);
 

@@ -8,13 +8,13 @@
 #include "mlir/Pass/Pass.h"
 
 namespace braze {
-/// On a `prim.weight`: it is no trained parameter, and is never quantized.
+/// On a `prim.weight`: it is not a trained parameter, and is never quantized.
 inline constexpr llvm::StringLiteral exactAttrName = "prim.exact";
-/// On a `prim.weight` of integers: the least and the greatest that its elements
-/// may be. A pass that relies on them has them checked.
+/// On a `prim.weight` of integers: inclusive bounds on its elements. A pass
+/// that relies on the bounds must emit a check of them.
 inline constexpr llvm::StringLiteral boundsAttrName = "prim.bounds";
-/// A weight of this many bytes is never stored in a wider type. A smaller one
-/// may be prepared as floats.
+/// An 8-bit weight with at least this many elements is never stored in a wider
+/// type. A smaller one may be prepared as floats.
 inline constexpr int64_t leastKeptCodes = 4096;
 
 #define GEN_PASS_DECL

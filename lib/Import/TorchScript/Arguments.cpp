@@ -58,7 +58,7 @@ static std::optional<Input> parseTensor(StringRef text) {
   return input;
 }
 
-/// None unless `json` is of that type.
+/// Returns Python's None unless `json` is of the given type.
 static c10::IValue fromJson(const llvm::json::Value &json,
                             const c10::TypePtr &type) {
   if (auto list = type->cast<c10::ListType>(); list && json.getAsArray()) {
@@ -172,7 +172,7 @@ void torchscript::addArguments(Request &request,
     std::string name = parameters[i].name();
     for (size_t n = i - first; !isName(name) || !names.insert(name).second; ++n)
       name = "input" + std::to_string(n);
-    // The schema forgets the sizes.
+    // The type comes from the graph, since the schema has no sizes.
     c10::TypePtr type = values[i]->type();
     std::optional<DType> number = getNumberType(*type);
     c10::IValue argument;

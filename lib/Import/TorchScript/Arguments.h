@@ -9,9 +9,9 @@
 
 namespace braze::torchscript {
 
-/// Appends the arguments that `request` lacks, with their inputs. Each is the
-/// first there is of these: the next of `given`, the next of `examples`, its
-/// default value, and an input of the parameter's own type.
+/// Appends the arguments that `request` lacks, with their inputs. Each comes
+/// from the first of these that exists: its entry in `given`, its tensor in
+/// `examples`, its default value, or an input of the parameter's own type.
 void addArguments(Request &request, llvm::ArrayRef<std::string> given,
                   llvm::ArrayRef<c10::IValue> examples);
 

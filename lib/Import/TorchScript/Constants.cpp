@@ -29,7 +29,8 @@ Constants::Constants(Block &entry, ArrayRef<Input> inputs, Weights earlier,
                      const ModuleTree &modules)
     : weights(std::move(earlier)), modules(modules),
       builder(entry.getParentOp()->getContext()), loc(builder.getUnknownLoc()) {
-  // Everything is built before this op, and the program after it.
+  // This placeholder op separates the constants, which are built before it,
+  // from the program.
   builder.setInsertionPointToEnd(&entry);
   builder.setInsertionPoint(getLiteral(builder.getUnitAttr()).getDefiningOp());
   for (auto [input, argument] : llvm::zip(inputs, entry.getArguments()))
@@ -134,7 +135,7 @@ Value Constants::getPacked(const c10::IValue &object, const std::string &path) {
   } else {
     state = ask("__getstate__");
   }
-  // The objects in the state are known by their addresses.
+  // Keep the state alive, since `tensors` and `packs` are keyed by address.
   unpacked.push_back(state);
   Value tuple = get(state, path);
   return packs[&object.toObjectRef()] = tuple;
@@ -156,7 +157,8 @@ Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
   if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_meta())
     return getOpaque(
         "a nested or meta tensor, or a sparse one that is neither COO nor CSR");
-  // A trace holds the Python numbers that met a tensor in this form.
+  // A trace stores a Python number that is a tensor's operand as a "wrapped
+  // number" tensor.
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
     return get(tensor.item(), path);
 
@@ -165,8 +167,8 @@ Value Constants::getTensor(const at::Tensor &tensor, const std::string &path) {
   Value source;
   if (path.empty() && shape.empty() &&
       (dtype == DType::Int64 || dtype == DType::Float64)) {
-    // Saving a trace turns those numbers into plain tensors, which sizes may
-    // depend on.
+    // Saving a trace turns wrapped numbers into plain tensors. Sizes may depend
+    // on them, so they become constants and not weights.
     source = prim::ConstantOp::create(
         builder, loc, type,
         isFloat(*dtype)

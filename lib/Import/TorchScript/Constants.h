@@ -12,7 +12,7 @@
 namespace braze::torchscript {
 
 /// Turns constants, attributes and arguments into ops at the top of a function.
-/// One tensor, wherever it is met, is one value.
+/// Every occurrence of a tensor gives the same value.
 class Constants {
 public:
   /// `entry` has an argument for each input.

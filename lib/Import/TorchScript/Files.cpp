@@ -18,7 +18,8 @@ using namespace braze::torchscript;
 using llvm::StringRef;
 namespace jit = torch::jit;
 
-/// Runs `action`, and turns what libtorch throws into `context` and a sentence.
+/// Runs `action`. If libtorch throws, rethrows with `context` followed by the
+/// first sentence of libtorch's message.
 static auto explain(const char *context, const auto &action) {
   std::string reason;
   try {

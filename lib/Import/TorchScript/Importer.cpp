@@ -61,7 +61,8 @@ private:
                        Activation &activation);
   void importRegion(jit::Block &block, mlir::Region &region,
                     Activation &activation);
-  /// For the nodes that leave no op behind.
+  /// Handles constants, calls to inline and other nodes that need no op of
+  /// their own. Returns none if the node is left to `translate`.
   std::optional<Operands> resolve(jit::Node &node, const Operands &inputs,
                                   const Activation &activation);
   Operation *translate(jit::Node &node, const Operands &operands,
@@ -325,7 +326,8 @@ Operation *Importer::translate(jit::Node &node, const Operands &operands,
   case c10::prim::SetAttr:
     return call("prim::SetAttr", {inputs[0], attributeName(), inputs[1]});
   case c10::prim::unchecked_cast:
-    // Saying so lets the evaluator drop the case in which the value is None.
+    // A cast that excludes None becomes an unwrap, which lets the evaluator
+    // drop the case in which the value is None.
     return call(
         node.outputs().size() == 1 &&
                 !c10::NoneType::get()->isSubtypeOf(*node.output()->type())
@@ -369,8 +371,9 @@ Operation *Importer::translate(jit::Node &node, const Operands &operands,
   return op;
 }
 
-/// Checks each guard where it is computed, so that it fails before whatever the
-/// frozen value would break.
+/// Turns the guards at the end of the result into `aten.guard` ops. Each goes
+/// where its condition is computed, so that it fails before any op that relies
+/// on the traced value.
 Value Importer::extractGuards(Value result) {
   if (request.guards.empty())
     return result;
@@ -393,7 +396,7 @@ Imported Importer::run() {
   Operands arguments;
   for (auto [argument, parameter] : llvm::zip(
            request.arguments, request.function->getSchema().arguments())) {
-    // A default is one object in every call.
+    // A default value is shared by all calls, so the function never owns it.
     const std::optional<c10::IValue> &preset = parameter.default_value();
     bool isOwned = request.ownsArguments && !argument.isModule() &&
                    !(preset && preset->isSameIdentity(argument));

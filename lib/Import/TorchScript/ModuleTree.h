@@ -11,8 +11,8 @@
 
 namespace braze::torchscript {
 
-/// A module and all of its submodules. It looks at all of their methods, so
-/// each entry point of a model is told the same.
+/// A module and all of its submodules. It scans all of their methods, so every
+/// entry point of a model gets the same answers.
 class ModuleTree {
 public:
   /// The tree is empty unless `root` is a module.

@@ -14,7 +14,8 @@ SourceFrames::SourceFrames(const torch::jit::SourceRange &saved,
                            StringRef wrapperFile) {
   if (!saved.source())
     return;
-  // A module that was loaded points into its archive, which points onwards.
+  // A loaded module's ranges point into its archive, which records the original
+  // Python source.
   torch::jit::SourceRange range =
       saved.findSourceRangeThatGenerated().value_or(saved);
   auto position = range.file_line_col();

@@ -13,7 +13,7 @@ public:
   PaddedGather(Rewriter &rewriter, Value source, Shape space)
       : rewriter(rewriter), source(source), space(std::move(space)) {}
 
-  /// Each of these indexes the source's next axis.
+  /// Each call of `add` or `addWindow` indexes the source's next axis.
   void add(Term index) { indices.push_back(index); }
   void addWindow(int64_t positionAxis, int64_t tapAxis, int64_t stride,
                  int64_t dilation, int64_t padding) {
@@ -24,7 +24,7 @@ public:
     add(index.only(isInside, BinaryKind::Add));
   }
 
-  /// What lies outside reads as what `kind` ignores.
+  /// Elements outside the source read as the identity of `kind`.
   Term finish(BinaryKind kind) {
     Term taps = rewriter(rewriter.gather(source, indices));
     return mask ? taps.only(mask, kind) : taps;

@@ -47,7 +47,8 @@ Value UpdateByGather::rewrite(Rewriter &rewriter, UpdateSliceOp op) const {
       Term isHit =
           (position * step).equals(distance) & position.isBelow(part[axis]);
       isUpdated = isUpdated ? isUpdated & isHit : isHit;
-      // A bare iota would promise to fit.
+      // `prim.gather` does not clamp an iota, so positions outside the update
+      // are replaced by 0.
       positions.push_back(part[axis] == shape[axis]
                               ? position
                               : position.only(isHit, BinaryKind::Add));
@@ -80,8 +81,8 @@ Value GatherByComparing::rewrite(Rewriter &rewriter, GatherOp op) const {
 }
 
 namespace {
-/// For each row of the base: whether any update names it, and all that do as
-/// one.
+/// For each row of the base: whether any update targets it, and all such
+/// updates combined into one row.
 struct Gathered {
   Term isHit, rows;
 };

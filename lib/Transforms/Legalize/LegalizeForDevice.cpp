@@ -40,8 +40,8 @@ static bool lacksOp(const Capabilities &device, Operation *op) {
   return !device.has(op->getName().stripDialect());
 }
 
-/// Visits the ops that will become code: not the bodies that a generator
-/// stands for.
+/// Visits the ops that will become code. That excludes the body of a composite
+/// that has its own generator.
 static void forEachLiveOp(FuncOp function,
                           function_ref<void(Operation *)> visit) {
   SmallVector<Operation *> ops;
@@ -72,7 +72,7 @@ private:
   const Backend &backend;
   Capabilities device;
   mlir::ConversionTarget target;
-  /// The back end's, and then Braze's.
+  /// The back end's patterns, which are tried first, and then the generic ones.
   std::array<mlir::FrozenRewritePatternSet, 2> rewrites;
 };
 } // namespace
@@ -93,7 +93,8 @@ static mlir::RewritePatternSet listRewrites(MLIRContext *context,
 
 Legalizer::Legalizer(MLIRContext *context, const Backend &backend)
     : backend(backend), device(backend.getCapabilities()), target(*context) {
-  // By name, so that a back end's own test for an op can defer to this one.
+  // Legality is registered for each op name, and not for the dialect, so that a
+  // back end's own callback for an op can defer to this one.
   for (mlir::OperationName name : context->getRegisteredOperationsByDialect(
            PrimDialect::getDialectNamespace()))
     target.addDynamicallyLegalOp(
@@ -137,8 +138,9 @@ void Legalizer::settleComposites(FuncOp function) const {
   });
 }
 
-/// Each kind of op has one turn, so legalization ends whatever the patterns do.
-/// What a rewrite makes is rewritten in turn only if its kind comes later.
+/// Each kind of op is rewritten in a single sweep, so legalization ends
+/// whatever the patterns do. An op that a rewrite creates is itself rewritten
+/// only if its kind comes later.
 void Legalizer::rewriteIllegal(FuncOp function) const {
   mlir::PatternRewriter rewriter(function.getContext());
   std::array applicators{mlir::PatternApplicator(rewrites[0]),
@@ -172,7 +174,8 @@ void Legalizer::legalize(FuncOp function) const {
   settleComposites(function);
   rewriteIllegal(function);
 
-  // Halves come last, since a rewrite may compute with what its op only moves.
+  // 16-bit floats are widened last, since a rewrite may add arithmetic on
+  // values that the original op only moved.
   WidenHalves widen(function.getContext(), device);
   mlir::PatternRewriter rewriter(function.getContext());
   forEachLiveOp(function, [&](Operation *op) {
@@ -193,7 +196,8 @@ LogicalResult Legalizer::reportMissing(FuncOp function) const {
   forEachLiveOp(function, [&](Operation *op) {
     if (target.isIllegal(op))
       return report(op, "this primitive");
-    // What only names elements is blamed on those who use them.
+    // Ops that compute nothing are skipped: a missing dtype is reported at
+    // their users.
     if (op->hasTrait<View>() || isGenerated(op) || isa<exec::PreparedOp>(op) ||
         op->hasTrait<mlir::OpTrait::IsTerminator>())
       return;

@@ -1,7 +1,8 @@
 //===- Rewrites.h - The rewrites that serve every device --------*- C++ -*-===//
 //
-// Each uses only primitives whose rewrites come later in this file. Where an op
-// has two, the second serves a device without `gather`, at a quadratic cost.
+// Each rewrite emits only primitives whose own rewrites come later in this
+// file. Scatter, sort and scan have two each: the second serves a device
+// without `gather`, at a quadratic cost.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,7 +17,7 @@ namespace braze::codegen {
 /// Keeps a kernel's arguments within what any device takes.
 inline constexpr size_t mostConcatInputs = 128;
 
-/// Joins too many parts a group at a time.
+/// Splits a concatenation of over `mostConcatInputs` parts into nested ones.
 struct ConcatInGroups : Rewrite<prim::ConcatOp> {
   using Rewrite::Rewrite;
   Value rewrite(Rewriter &rewriter, prim::ConcatOp op) const override;
@@ -72,7 +73,7 @@ struct SortByNetwork : Rewrite<prim::SortOp> {
   Value rewrite(Rewriter &rewriter, prim::SortOp op) const override;
 };
 
-/// Counts the entries before each, and inverts those ranks.
+/// Ranks each entry by counting those that precede it, and inverts the ranks.
 struct SortByCounting : Rewrite<prim::SortOp> {
   using Rewrite::Rewrite;
   Value rewrite(Rewriter &rewriter, prim::SortOp op) const override;

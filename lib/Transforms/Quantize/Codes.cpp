@@ -32,7 +32,8 @@ int64_t braze::countDepth(Operation *contraction) {
 }
 
 static bool isNarrow(Operation *contraction) {
-  // The bits cost some precision, and only a 3x3 filter's overlaps repay that.
+  // `narrowAttrName` needs two spare bits, which can cost precision. Only 3x3
+  // convolutions of stride 1 repay that, through Winograd's method.
   auto op = dyn_cast<ConvolutionOp>(contraction);
   return op && op.getStrides() == ArrayRef<int64_t>{1, 1} &&
          shapeOf(op.getFilter())[0] == 3 && shapeOf(op.getFilter())[1] == 3 &&
@@ -46,7 +47,8 @@ int64_t braze::findMostWideCode(Operation *contraction) {
 }
 
 bool braze::suitsIntegers(Operation *op) {
-  // This many products of bytes, less their zero, cannot overflow.
+  // A sum of this many products of 8-bit codes fits an int32, even after the
+  // zero point is subtracted.
   constexpr int64_t mostDepth = 32768;
   if (!isa<MatmulOp, ConvolutionOp>(op))
     return false;
@@ -104,7 +106,8 @@ Axes braze::getRowAxes(Operation *contraction) {
   return axisRange(0, isa<MatmulOp>(contraction) ? rank - 1 : 1);
 }
 
-/// From a part of the left side that varies only by row to the result's shape.
+/// Broadcasts the left side's scale or zero point, which varies only by row, to
+/// the result's shape.
 static Term spreadRows(Rewriter &rewriter, Operation *contraction, Value part,
                        const Shape &shape) {
   Axes rows = getRowAxes(contraction);

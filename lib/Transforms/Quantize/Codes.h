@@ -10,19 +10,20 @@ namespace braze {
 /// The type in which scales are computed and applied.
 inline constexpr DType real = DType::Float32;
 
-/// The tensor `(codes - zero) * scale`, whose parts have one shape. A part that
-/// would change nothing is null.
+/// A quantized tensor `(codes - zero) * scale`, where the codes are the stored
+/// integers. All three have one shape. `zero` is null for 0, and `scale` for 1.
 struct Affine {
   codegen::Term toFloats() const;
 
   codegen::Term codes, zero, scale;
 };
 
-/// False for a convolution whose groups are too narrow for a matrix's kernel.
+/// False for a grouped convolution whose groups are too narrow for a matmul
+/// kernel, and true for any other op.
 bool hasWideGroups(Operation *op);
 /// Whether the op is a contraction that `multiplyCodes` takes.
 bool suitsIntegers(Operation *op);
-/// The terms in each of its sums.
+/// The number of terms in each of the contraction's sums.
 int64_t countDepth(Operation *contraction);
 /// The greatest magnitude that `multiplyCodes` allows an int16 code.
 int64_t findMostWideCode(Operation *contraction);
@@ -35,15 +36,16 @@ bool isConstantAlong(Value value, int64_t axis,
 codegen::Term keepAxes(codegen::Rewriter &rewriter, Value value,
                        const Axes &axes);
 /// The axes of a contraction's left side along which its scale may vary. They
-/// are the result's first.
+/// are also the leading axes of the result.
 Axes getRowAxes(Operation *contraction);
 
-/// The int32 sums that the contraction makes of `left`, without its scale, and
-/// the int8 `right`. The left side's bytes are turned into `dtype` first.
+/// Rebuilds the contraction on `left`, without its scale, and the int8 `right`,
+/// giving int32 sums. The left side's codes are converted to `dtype` first.
 codegen::Term multiplyCodes(codegen::Rewriter &rewriter, Operation *contraction,
                             Affine left, Value right, DType dtype,
                             bool isBounded = false);
-/// Those sums times the scales of both sides, as float32.
+/// Multiplies the sums from `multiplyCodes` by both sides' scales, in float32.
+/// Either scale may be null.
 codegen::Term scaleSums(codegen::Rewriter &rewriter, Operation *contraction,
                         codegen::Term sums, Value leftScale, Value rightScale);
 

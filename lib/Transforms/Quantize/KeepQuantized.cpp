@@ -16,8 +16,7 @@ using namespace braze::codegen;
 using namespace braze::prim;
 using mlir::func::FuncOp;
 
-/// What is left of `value` without its views, and the conversions that keep a
-/// small number as it is.
+/// Looks through views, and through conversions that preserve small numbers.
 static Value findSource(Value value) {
   Operation *op = value.getDefiningOp();
   return op && (op->hasTrait<View>() ||
@@ -26,7 +25,7 @@ static Value findSource(Value value) {
              : value;
 }
 
-/// Whether it is known to hold integers, whatever its type.
+/// Whether `value` is known to hold integers, whatever its type.
 static bool isWhole(Value value) {
   Operation *op = value.getDefiningOp();
   if (std::optional<double> number = matchFloat(value))
@@ -66,7 +65,8 @@ static void dropZero(Affine &x) {
     x.zero = {};
 }
 
-/// The least code, if the codes and their zero are among 16 values.
+/// If the codes and their zero point fit 4 bits, the start of their range,
+/// which is -8 or 0.
 static std::optional<int64_t> matchNibbles(const Affine &x) {
   for (int64_t least : {-8, 0})
     if (assumeWithin(x.codes, least, least + 15) &&
@@ -80,7 +80,8 @@ static bool isLarge(Value weights) {
   return typeOf(weights).getNumElements().getValue() >= leastKeptCodes;
 }
 
-/// Whether all that becomes of `value` is a product with a frozen tensor.
+/// Whether the only use of `value` is to be multiplied by a weight, possibly
+/// after reshapes and conversions.
 static bool isScaledLater(Value value) {
   Operation *user = value.hasOneUse() ? *value.user_begin() : nullptr;
   if (isa_and_present<ReshapeOp, ConvertOp>(user))
@@ -98,18 +99,19 @@ public:
     rewriter.moveBefore(op);
   }
 
-  // Each gives what stands for the op's result, or null.
+  // Each returns a replacement for the op's result, or null.
   Value lookUp();
   Value multiply();
 
 private:
-  /// Reads `value` as arithmetic on bytes. It builds nothing unless it can.
+  /// Matches `value` as `(codes - zero) * scale`, with 8-bit codes.
   std::optional<Affine> match(Value value, int levels = 12);
   std::optional<Affine> matchBinary(BinaryOp binary, int levels);
   /// Whether `part`, unless it is null, varies only along `axes`.
   static bool variesAlong(Value part, const Axes &axes);
 
-  /// Sees to it that the zero is one of the codes. False if it may not be.
+  /// Ensures that the zero point lies in the range of the codes' type, by a
+  /// run-time check if `mayCheck` allows one. Returns false if it cannot.
   bool holdZeroToCodes(const Affine &left, bool mayCheck);
   Value multiplyIntegers(const Affine &right);
   Value multiplyPanels(const Affine &right, int64_t bits);
@@ -134,7 +136,8 @@ std::optional<Affine> CodeKeeper::matchBinary(BinaryOp binary, int levels) {
   } else if (x && !x->scale && !x->zero &&
              (isFloat(dtypeOf(binary)) || isByte(dtypeOf(findSource(other))) ||
               assumeWithin(other, -UINT8_MAX, UINT8_MAX))) {
-    // Among integers, a greater zero might wrap.
+    // In integer arithmetic, a larger zero point might make the difference
+    // wrap.
     x->zero = other;
   } else {
     return std::nullopt;
@@ -157,7 +160,7 @@ std::optional<Affine> CodeKeeper::match(Value value, int levels) {
   if (!isExact && !source->hasTrait<View>())
     return std::nullopt;
   std::optional<Affine> x = match(source->getOperand(0), levels - 1);
-  // The rounding to a half would be lost on the way back.
+  // Matching through a widened 16-bit float would skip its rounding.
   if (x && (x->scale || x->zero) && isExact &&
       isHalf(dtypeOf(source->getOperand(0))))
     return std::nullopt;
@@ -205,7 +208,7 @@ bool CodeKeeper::holdZeroToCodes(const Affine &left, bool mayCheck) {
       isByte(dtypeOf(source)))
     return false;
   Term zero = rewriter(source).to(DType::Float32);
-  // A NaN comes with a scale that is one too, which spoils the result.
+  // A NaN zero point may pass: its scale is NaN too, and so is the result.
   rewriter.assertAll(Blame::Execution,
                      ~((zero < zero.filledWith(double(least))) |
                        (zero.filledWith(double(most)) < zero)),
@@ -226,7 +229,8 @@ Value CodeKeeper::multiplyIntegers(const Affine &right) {
       !variesAlong(left->zero, isa<MatmulOp>(op) ? rows : Axes()) ||
       (left->zero && !isWhole(left->zero)))
     return {};
-  // Only with scales is it a quantized layer, whose zero has no other meaning.
+  // A run-time check is allowed only if both sides have scales. Otherwise this
+  // may be an ordinary subtraction, and not a zero point.
   if (left->zero && !holdZeroToCodes(*left, left->scale && right.scale))
     return {};
   Term sums = multiplyCodes(rewriter, op, *left, right.codes, *dtype);
@@ -272,8 +276,8 @@ Value CodeKeeper::multiply() {
   if (!right)
     return {};
   dropZero(*right);
-  // Panels may round the left side to 16 bits, which only a quantized layer,
-  // one with scales, can afford.
+  // A product with packed weights may round its left side to 16 bits. Only a
+  // quantized layer, which is one with scales, can afford that.
   bool takesPanels = isa<MatmulOp>(op) && isFloat(type.getDType()) &&
                      isLarge(weights) &&
                      backend.getOptions().precision != "strict" &&

@@ -25,10 +25,11 @@ constexpr double leastRange = 1e-30;
 /// The rows of a layer's statistics.
 enum class Statistic : uint8_t { Least, Greatest, Mean };
 
-/// How floats become codes: `x * factor + zero`, held to the codes' range.
+/// How floats become codes: `x * factor + zero`, clamped to the codes' range.
 struct Rounding {
   Term apply(Rewriter &rewriter, Term x, Term factor) const;
-  /// The same for a vector of factors along the last axis.
+  /// Like `apply`, with a vector of factors along the last axis. It rounds
+  /// before any max pool or concatenation that produces `x`.
   Term applyEarly(Rewriter &rewriter, Term x, Term factors) const;
 
   DType dtype;
@@ -62,8 +63,8 @@ Term Rounding::apply(Rewriter &rewriter, Term x, Term factor) const {
   return clamp(x, least, most).roundedTo(dtype);
 }
 
-/// Rounding keeps the order of values, so it can come before a max pool or a
-/// concatenation, which then moves codes.
+/// Rounding is monotonic, so it can come before a max pool or a concatenation,
+/// which then moves codes instead of floats.
 Term Rounding::applyEarly(Rewriter &rewriter, Term x, Term factors) const {
   Shape shape = x.shape();
   Operation *op = x.getDefiningOp();
@@ -106,7 +107,8 @@ static Term getGroupedWeights(Rewriter &rewriter, const Layer &layer) {
                  floorDiv(shape.back(), groups)});
 }
 
-/// From a vector over the input's channels to the shape of such weights.
+/// Broadcasts a vector over the input's channels to the shape that
+/// `getGroupedWeights` gives.
 static Term alongChannels(Term vector, const Shape &grouped) {
   return vector.reshaped({grouped[2], grouped[1]}).spread(grouped, {2, 1});
 }
@@ -121,9 +123,11 @@ static Term getStatistic(Rewriter &rewriter, const Layer &layer,
       .reshaped({channels});
 }
 
-/// The geometric mean of a channel's range and of the inverse of its weights'.
+/// The smoothing factor of each input channel: the square root of the input's
+/// range over the weights' range.
 static Term findFactors(Rewriter &rewriter, const Layer &layer) {
-  // A channel that calibration has found faint may not always be.
+  // A channel that was faint in calibration may not always be, so each range is
+  // raised to at least this share of the largest.
   constexpr double leastShare = 1.0 / 32;
   auto flatten = [&](Term x) {
     Term top = x.reduce(BinaryKind::Max, {0});
@@ -144,20 +148,22 @@ static Term findFactors(Rewriter &rewriter, const Layer &layer) {
          flatten(shares).apply(UnaryKind::Sqrt);
 }
 
-/// The step of each column's codes, as `[groups, features]`.
+/// The quantization step of each column's weights, as `[groups, features]`.
 static Term findSteps(Rewriter &rewriter, const Layer &layer, Term weights) {
   if (!layer.isBounded) {
     Term tops = weights.apply(UnaryKind::Abs).reduce(BinaryKind::Max, {0, 1});
     return tops * tops.filledWith(1 / mostWeight);
   }
-  // 255 times 128 fits an int16, and rounding adds up to a half to each term.
+  // Four products with inputs of up to 255 fit an int16 if the weights' codes
+  // sum to at most 128. Rounding adds up to a half to each code.
   constexpr double mostSum = 128 - 4 * 0.5;
   Shape shape = weights.shape();
   Size runs = ceilDiv(shape[1], 8);
   Term terms =
       rewriter(rewriter.pad(weights, Shape(4, 0), withSize(shape, 1, runs * 8)))
           .reshaped({shape[0] * runs, 2, 2, 2, shape[2], shape[3]});
-  // Inputs of 255 may meet all the terms of one sign, and zeros the others.
+  // At worst, the weights of one sign meet inputs of 255 and the others meet 0.
+  // `sums` is twice the greater of the two signs' totals.
   Term sums = terms.apply(UnaryKind::Abs).reduce(BinaryKind::Add, {1, 3}) +
               terms.reduce(BinaryKind::Add, {1, 3}).apply(UnaryKind::Abs);
   Term tops = sums.reduce(BinaryKind::Max, {0, 1});
@@ -168,8 +174,9 @@ static int64_t findMostCode(const Layer &layer) {
   return layer.codes == DType::Int16 ? findMostWideCode(layer.op) : INT8_MAX;
 }
 
-/// Gives each row or image the scale of its greatest element. That is not
-/// finite if the element is not, and so spoils the results that it should.
+/// Rounds the input, with a scale for each row or image from its greatest
+/// magnitude. An infinity or a NaN makes that scale non-finite, and so still
+/// reaches the results that depend on it.
 static Affine measure(Rewriter &rewriter, const Layer &layer, Term factors) {
   Term x = rewriter(layer.op->getOperand(0)).to(real),
        magnitudes = x.apply(UnaryKind::Abs), inverses;
@@ -191,7 +198,8 @@ static Affine measure(Rewriter &rewriter, const Layer &layer, Term factors) {
           (top * top.filledWith(1 / most)).spread(shape, rows)};
 }
 
-/// One scale and one zero cover the ranges of all the smoothed channels.
+/// Rounds the input with one scale and one zero point, which cover the
+/// calibrated ranges of all the smoothed channels.
 static Affine calibrate(Rewriter &rewriter, const Layer &layer, Term factors,
                         bool isEarly) {
   // Wide codes can spare some of their bits for inputs outside the range.
@@ -273,7 +281,8 @@ LayerRounder::Input LayerRounder::roundInput(const Layer &layer) {
 /// A weight with several users is packed for each. Hoisting merges those.
 Value LayerRounder::readPanels(const Layer &layer) {
   auto gather = dyn_cast<GatherOp>(layer.op);
-  // A table is packed as the product that shares it would have it.
+  // An embedding table is packed transposed, as a matmul with tied weights
+  // would pack it, so that the two share one copy.
   Value matrices = layer.getWeights();
   if (gather)
     matrices = rewriter.transpose(matrices, {1, 0});
@@ -305,7 +314,7 @@ LayerRounder::Product LayerRounder::multiply(const Layer &layer) {
   Shape grouped = weights.shape(), shape = shapeOf(layer.getWeights());
   if (factors)
     weights = weights * alongChannels(factors, grouped);
-  // A step that is not a normal number would lose the bounds to its rounding.
+  // A subnormal step is too imprecise to keep the codes within their bounds.
   Term steps = findSteps(rewriter, layer, weights);
   steps =
       steps.equals(steps.filledWith(0)).choose(steps, atLeast(steps, FLT_MIN));
@@ -367,7 +376,8 @@ void LayerRounder::replace(const Layer &layer) {
     return result.replaceAllUsesWith(round(layer));
   rewriter.moveBefore(layer.op);
   Product product = multiply(layer);
-  // After few terms, each step of the epilogue counts, so these join the first.
+  // Fold the per-column multiplications and additions that follow into one
+  // multiply-add. The epilogue's cost matters when the depth is small.
   Rewriter later(layer.op->getContext());
   later.moveBefore(layer.op);
   while (BinaryOp step = matchColumnStep(result)) {

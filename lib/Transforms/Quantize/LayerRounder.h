@@ -13,12 +13,15 @@ public:
   LayerRounder(MLIRContext *context, ArrayRef<Layer> layers,
                int64_t panelColumns);
 
-  /// What stands for the layer's result, which is left as it is.
+  /// Builds and returns the quantized layer's result. The original op and its
+  /// users are left as they are.
   Value round(const Layer &layer);
-  /// Has the layer's users read that.
+  /// Builds the quantized layer, and makes the original's users read its
+  /// result.
   void replace(const Layer &layer);
-  /// Has the sums that read a calibrated input read its codes, so that no float
-  /// copy of it is stored. It follows the last `replace`.
+  /// Makes residual additions that read a calibrated input read its codes
+  /// instead, so that no float copy is stored. Call it after the last
+  /// `replace`.
   void shareCodes();
 
 private:
@@ -29,7 +32,8 @@ private:
     codegen::Term factors;
   };
 
-  /// A layer's result as `sums * factors + offsets`, with a vector of each.
+  /// A layer's result as `sums * factors + offsets`, with one factor and one
+  /// offset for each column.
   struct Product {
     Value finish(codegen::Rewriter &at, DType dtype) const;
 
@@ -45,9 +49,10 @@ private:
   codegen::Rewriter rewriter;
   int64_t panelColumns;
   llvm::DenseSet<Operation *> calibrated;
-  /// By a calibrated input, and the greatest code that its layer can sum.
+  /// Rounded inputs that layers share, keyed by the float input and by the
+  /// greatest code that the layer allows.
   DenseMap<std::pair<Value, int64_t>, Input> shared;
-  /// The inputs that `shareCodes` replaces, and what their codes stand for.
+  /// The inputs that `shareCodes` replaces, each with its dequantized codes.
   SmallVector<std::pair<Value, Value>> restored;
 };
 

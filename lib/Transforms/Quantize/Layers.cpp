@@ -14,7 +14,7 @@ using namespace braze::prim;
 
 Value Layer::getWeights() const { return op->getOperand(!isa<GatherOp>(op)); }
 
-/// A mask, a table of angles or a filter bank is no parameter.
+/// Weights marked exact, such as a mask or a filter bank, are left out.
 SmallVector<StringRef> Layer::listParameters() const {
   SmallVector<StringRef> names;
   llvm::SmallSetVector<Value, 16> found;
@@ -91,8 +91,9 @@ static void chooseMethod(Layer &layer, StringRef format, bool isTable,
   auto convolution = dyn_cast<ConvolutionOp>(layer.op);
   if (convolution && !format.starts_with("int"))
     return;
-  // An error in a table's row is not averaged away, and a filter is used too
-  // often to gain from fewer bits.
+  // Embedding tables and filters get int8 instead of int4. An error in a
+  // table's row is not averaged away, and a filter is reused too often to gain
+  // from fewer bits.
   layer.method = Layer::Method::Panels;
   layer.format = format == "int4" && (isTable || convolution) ? "int8" : format;
   std::optional<DType> fastest = backend.getCodeType();
@@ -100,9 +101,10 @@ static void chooseMethod(Layer &layer, StringRef format, bool isTable,
   if (!fastest || layer.format != "int8" || isTable ||
       !suitsIntegers(layer.op) || (!convolution && !isCalibrated))
     return;
-  // Without a scale for each channel, 8 bits are too few.
+  // Without calibration's factor for each channel, 8 bits are too few for the
+  // input.
   layer.codes = isCalibrated ? *fastest : DType::Int16;
-  // Bounds do not pay for a few channels, as an image's own are.
+  // Bounding the sums does not pay with few input channels, as in an RGB image.
   constexpr int64_t leastChannels = 16;
   layer.isBounded =
       isCalibrated && backend.sumsInShorts() &&
@@ -110,8 +112,8 @@ static void chooseMethod(Layer &layer, StringRef format, bool isTable,
           leastChannels;
   if (layer.isBounded)
     layer.codes = DType::UInt8;
-  // A row's own scale follows a transformer's outlying tokens, and costs little
-  // beside its products.
+  // A matmul measures a scale for each row even when calibrated. That adapts to
+  // a transformer's outlier tokens, and costs little beside the products.
   layer.method = convolution && isCalibrated ? Layer::Method::CalibratedCodes
                                              : Layer::Method::MeasuredCodes;
   if (convolution && backend.prefersFloats(convolution, layer.codes))

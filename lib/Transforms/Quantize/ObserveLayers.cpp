@@ -14,8 +14,8 @@ using namespace braze::codegen;
 using namespace braze::prim;
 using mlir::func::FuncOp;
 
-/// For each channel: the least and the greatest element, the sums of the
-/// elements and of their magnitudes, and how many are not zero. Then the rows.
+/// For each channel: the minimum, the maximum, the sum, the sum of magnitudes
+/// and the count of non-zeros. The number of rows comes last.
 static Terms describeInput(Rewriter &rewriter, const Layer &layer) {
   Term x = rewriter(layer.op->getOperand(0)).to(real);
   Shape shape = x.shape();
@@ -79,7 +79,7 @@ struct ObserveLayersPass
         parts.push_back(part.reshaped({product(part.shape())}));
     }
     rewriter.moveBefore(function.front().getTerminator());
-    // A launch takes only so many tensors.
+    // A launch takes a limited number of tensors, so join them in batches.
     constexpr size_t mostJoined = 64;
     Value all = rewriter.zeros({0}, real);
     for (size_t i = 0; i < parts.size(); i += mostJoined) {

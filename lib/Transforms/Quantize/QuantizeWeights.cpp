@@ -14,7 +14,8 @@ using namespace braze::codegen;
 using namespace braze::prim;
 using mlir::func::FuncOp;
 
-/// Calibrated codes have none for a NaN, which would vanish on the way.
+/// Checks the float arguments for NaN. Rounding with a calibrated scale would
+/// silently turn a NaN into a number.
 static void refuseNaNs(FuncOp function) {
   Rewriter rewriter(function.getContext());
   rewriter.setInsertionPointToStart(&function.front());

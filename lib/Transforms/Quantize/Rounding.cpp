@@ -22,7 +22,8 @@ struct Grid {
   Term spacing, zero;
 };
 
-/// Lays out what has been computed with the columns first.
+/// Packs tensors whose first axis is the columns into the panels of
+/// `prim.dequantize`.
 class PanelPacker {
 public:
   PanelPacker(Rewriter &rewriter, const Shape &matrices, int64_t width)
@@ -31,7 +32,8 @@ public:
                     {ceilDiv(matrices.back(), width)})),
         width(width) {}
 
-  /// From `[..., depth, columns]` to `[columns, depth]`, both filled up.
+  /// From `[..., depth, columns]` to `[columns, depth]`, both padded with
+  /// zeros.
   Term transpose(Value matrices, Size depth) const;
   /// From `[columns, rest...]` to `[panels..., rest[0], width, rest[1]...]`.
   Value pack(Value x) const;
@@ -66,10 +68,10 @@ private:
     return sum * sum.filledWith(1 / double(x.shape().back().getValue()));
   }
   Term findNibbles(const Grid &grid) const;
-  /// The grid that fits best, if each weight keeps its nibble.
+  /// The least-squares grid, given that each weight keeps its nibble.
   Grid refit(const Grid &grid) const;
-  /// Sets `scales` and `steps`, and gives their products, which are at least
-  /// `spacing`.
+  /// Splits each group's spacing into a float scale for the column and a uint8
+  /// step, rounded up. Sets `scales` and `steps`, and returns their products.
   Term roundSpacing(Term spacing);
 
   Term weights;
@@ -148,7 +150,8 @@ Grid GroupRounder::refit(const Grid &grid) const {
   Term variance = average(nibbles * nibbles) - meanNibble * meanNibble,
        spacing = (average(nibbles * weights) - meanNibble * mean) / variance,
        zero = meanNibble - mean / spacing;
-  // Equal nibbles have no line through them, and a stored zero has its limits.
+  // Keep the old grid if all nibbles are equal, so that there is no fit, or if
+  // the new spacing or zero point is out of range.
   Term fits =
       (variance.filledWith(0) < variance) & (spacing.filledWith(0) < spacing) &
       (spacing < spacing.filledWith(HUGE_VAL)) & (zero.filledWith(0) <= zero) &

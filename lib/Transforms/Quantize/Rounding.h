@@ -7,14 +7,14 @@
 
 namespace braze {
 
-/// The operands of a `prim.dequantize` that comes near to `matrices`, which are
+/// The operands of a `prim.dequantize` that approximates `matrices`, which are
 /// `[..., depth, columns]`. `format` is a value of the option `quantize`.
 SmallVector<Value> roundWeights(codegen::Rewriter &rewriter, Value matrices,
                                 StringRef format, int64_t width);
 
-/// The same for `[depth, columns]` that have been rounded already. Bytes have a
-/// scale for each column, and no zero. Nibbles are uint8 codes with a scale and
-/// a zero for each of their groups.
+/// The operands of a `prim.dequantize` for a `[depth, columns]` matrix that is
+/// already quantized. 8-bit codes have a scale for each column, and no zero
+/// point. 4-bit codes come as uint8, with a scale and a zero point per group.
 SmallVector<Value> packCodes(codegen::Rewriter &rewriter, const Affine &matrix,
                              int64_t bits, int64_t width);
 

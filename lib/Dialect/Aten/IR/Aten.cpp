@@ -7,7 +7,7 @@
 using namespace braze;
 using namespace braze::aten;
 
-/// Every result has the one type, so only their number is written, as `-> 2`,
+/// All results have the same type, so only their number is written, as `-> 2`,
 /// and only where it is not 1.
 static mlir::ParseResult parseResultCount(mlir::OpAsmParser &parser,
                                           llvm::SmallVectorImpl<Type> &types) {

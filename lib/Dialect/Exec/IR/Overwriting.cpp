@@ -36,7 +36,8 @@ static bool isDeadAfter(mlir::OpOperand &use) {
     while (
         !(theirs = own->getBlock()->findAncestorOpInBlock(*other.getOwner())))
       own = own->getParentOp();
-    // If both are in one branch, they are on its two sides.
+    // Two uses inside the same `prim.if` are on opposite sides, so only one
+    // runs.
     return own == theirs ? own != user || &other == &use
                          : theirs->isBeforeInBlock(own);
   });

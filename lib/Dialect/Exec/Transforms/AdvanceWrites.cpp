@@ -11,15 +11,17 @@ namespace braze::exec {
 using namespace braze;
 using namespace braze::exec;
 
-/// Such as the factors of an optimizer's update, which must not hold it back.
+/// Whether the kernel's result is a few numbers, such as an optimizer's
+/// factors. Such kernels move up too, so that they do not hold an update back.
 static bool isTiny(DispatchOp op) {
   return !op.getOutputs().empty() &&
          isKnownAtMost(prim::typeOf(op.getResult(0)).getNumBytes(),
                        bufferAlignment);
 }
 
-/// Whether the op only decides if the call fails. A call-out that takes and
-/// gives nothing asks the other processes whether theirs has.
+/// Whether the op only decides if the call fails. That includes a call-out with
+/// no inputs and an unused result, which asks whether the call has failed in
+/// another process.
 static bool isCheck(Operation *op) {
   if (auto dispatch = dyn_cast<DispatchOp>(op))
     return dispatch.getBlame().has_value();
@@ -31,8 +33,8 @@ static bool isCheck(Operation *op) {
 /// Moves the checks, the tiny kernels and `writes` up to their dependencies.
 /// None passes an op that can fail, so the first failure stays the first.
 static void advance(Block &body, const LateWrites &writes) {
-  // An op that advances takes the place of its latest dependency, and is sorted
-  // just behind that.
+  // `places` has each op's sort key. An op that advances takes the key of its
+  // latest dependency, and so lands just after that op.
   DenseMap<Operation *, int64_t> places;
   SmallVector<Operation *> ops;
   int64_t barrier = 0;
@@ -80,7 +82,8 @@ void AdvanceWritesPass::runOnOperation() {
   if (!function.getBody().hasOneBlock() ||
       llvm::none_of(llvm::seq(function.getNumResults()), isWrite))
     return;
-  // Once the checks have moved up, more writes come after the last of them.
+  // The first round moves the checks up. More writes then follow the last
+  // check, and the second round can move those.
   for (int round = 0; round < 2; ++round)
     advance(function.front(), findLateWrites(function));
 }

@@ -8,8 +8,8 @@
 using namespace braze;
 using namespace braze::exec;
 
-/// Puts each buffer in turn into the lowest gap that the earlier ones leave it.
-/// Returns the top of the highest, and its place in `order`.
+/// Places the buffers first-fit, in `order`. Returns the end offset of the
+/// highest buffer, and that buffer's position in `order`.
 static std::pair<int64_t, size_t>
 placeInOrder(std::span<const Lifetime> buffers, const Axes &order,
              std::vector<Size> &offsets) {
@@ -46,8 +46,9 @@ static int64_t findPeak(std::span<const Lifetime> buffers,
   return peak;
 }
 
-/// Largest first; then whichever buffer ends up highest goes first in the next
-/// attempt, until one reaches the peak.
+/// Packs buffers of constant size, largest first. Each further attempt starts
+/// with the buffer that ended up highest, until a layout needs no more than the
+/// peak of live bytes or the attempts run out.
 static void placeStatic(std::span<const Lifetime> buffers, Axes order,
                         ArenaLayout &layout) {
   // An attempt takes time that is quadratic in the buffers.
@@ -73,8 +74,9 @@ static void placeStatic(std::span<const Lifetime> buffers, Axes order,
   }
 }
 
-/// Sizes that cannot be ordered cannot be packed, so these buffers take turns
-/// in slots, which keeps each offset a short sum.
+/// Buffers of symbolic size cannot be packed, since their sizes may not be
+/// comparable. Those with disjoint lifetimes share a slot instead, which keeps
+/// each offset a short sum.
 static void placeSymbolic(std::span<const Lifetime> buffers, Axes members,
                           ArenaLayout &layout) {
   struct Slot {
@@ -102,7 +104,8 @@ static void placeSymbolic(std::span<const Lifetime> buffers, Axes members,
   for (const Slot &slot : slots) {
     for (int64_t i : slot.tenants)
       layout.offsets[i] = layout.bytes;
-    // A size that a later check will refuse must not pull the others back.
+    // A size may be negative until a later check refuses it, and must not lower
+    // the other slots' offsets meanwhile.
     layout.bytes = layout.bytes + max(slot.bytes, 0);
   }
 }

@@ -31,14 +31,16 @@ public:
 private:
   /// Whether `use` is the base of an update that fills an undefined slice.
   bool isFilled(mlir::OpOperand &use);
-  /// Whether that update can write to the base's own buffer.
+  /// Whether `isFilled(use)` holds and the update can write to the base's own
+  /// buffer.
   bool fillsInPlace(mlir::OpOperand &use);
   /// Whether the owner of `use` may overwrite the tensor's buffer: the buffer
   /// is the function's own, and nothing reads it afterwards.
   bool isLastUse(mlir::OpOperand &use);
   LogicalResult convertBlock(Block &block);
-  /// The buffer of an operand that dies, if the kernel allows and no other
-  /// result has `taken` it, or a new one.
+  /// The buffer for `result`. It reuses the buffer of an operand that dies here
+  /// if the kernel may overwrite that and it is not in `taken`, and otherwise
+  /// allocates one.
   Value findOutput(mlir::OpResult result, KernelOp kernel,
                    ArrayRef<Value> taken);
   /// The buffer of the argument that `result` replaces, if the kernel can
@@ -52,7 +54,7 @@ private:
   void convertCallOut(prim::CallOutOp op);
   LogicalResult convertIf(prim::IfOp op);
   LogicalResult convertLoop(prim::LoopOp op);
-  /// Finds a home for each of the op's results.
+  /// Chooses the storage for each result of a branch or a loop.
   SmallVector<EdgeStorage> makeCrossings(Operation *op);
   Value open(const EdgeStorage &crossing, Value tensor);
   LogicalResult convertRegion(mlir::Region &source, mlir::Region &target,
@@ -266,8 +268,9 @@ void BufferAssigner::convertDispatch(DispatchOp op) {
   LaunchOp::create(builder, loc, op.getKernelAttr(), op.getSizesAttr(),
                    arguments, op.getBlameAttr(), op.getMessageAttr());
 
-  // An input has to be copied anyway, and doing so now frees the temporary.
-  // State has not, since the runtime exchanges its buffers.
+  // The new value of an input must be copied back anyway, and doing so now
+  // frees the temporary. State needs no copy, since the runtime swaps its
+  // buffers.
   for (auto [result, home] : llvm::zip(op->getOpResults(), homes)) {
     mlir::BlockArgument written = lateWrites.lookup(result);
     if (!written || home ||
@@ -329,7 +332,8 @@ LogicalResult BufferAssigner::convertRegion(mlir::Region &source,
   if (failed(convertBlock(source.front())))
     return failure();
 
-  // A value that moves to another carried buffer is set aside first.
+  // A value that moves from one carried buffer to another goes through a
+  // temporary, since its own buffer may be overwritten first.
   auto yield = cast<prim::YieldOp>(source.front().getTerminator());
   SmallVector<Value> origins;
   for (auto [i, tensor] : llvm::enumerate(yield.getValues())) {
@@ -341,7 +345,7 @@ LogicalResult BufferAssigner::convertRegion(mlir::Region &source,
   }
   for (size_t i = 0; i < origins.size(); ++i) {
     Value tensor = yield.getValues()[i];
-    // A branch computes its result where it is wanted.
+    // A branch computes straight into its result's buffer, which saves a copy.
     auto temporary = origins[i] ? origins[i].getDefiningOp<AllocOp>() : nullptr;
     if (temporary && carried.empty() && crossings[i].buffer &&
         temporary->getBlock() == builder.getInsertionBlock()) {
@@ -413,7 +417,7 @@ void BufferAssigner::convertReturn(mlir::func::ReturnOp op) {
     temporary->getResult(0).replaceAllUsesWith(target);
     temporary->erase();
   }
-  // Allocating can fail.
+  // Allocating a result can fail, so it must come before the commit.
   if (commitOp)
     for (Operation &late : llvm::make_early_inc_range(llvm::make_range(
              commitOp->getIterator(), commitOp->getBlock()->end())))

@@ -59,7 +59,8 @@ struct Timeline {
 
 void PlanArenaPass::runOnOperation() {
   Timeline timeline(getOperation());
-  // A loop's symbols have one value inside it, and another after it.
+  // Buffers are grouped by the op that binds their size, and by whether they
+  // are inside it: a loop's symbols have one value inside, and another after.
   llvm::MapVector<std::pair<Operation *, unsigned>, SmallVector<AllocOp>>
       segments;
   getOperation().walk([&](AllocOp buffer) {

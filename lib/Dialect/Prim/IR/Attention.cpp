@@ -90,7 +90,7 @@ private:
   Value equals(Value x, double number) {
     return builder.compare(Predicate::Eq, x, like(x, number));
   }
-  /// The product with a key head's matrix, for each head that shares it.
+  /// Multiplies each query head's matrix in `lhs` by its key head's in `rhs`.
   Value multiply(Value lhs, Value rhs);
   /// The first key in each query's band, and the end of the band.
   std::pair<Value, Value> findBand();
@@ -202,8 +202,9 @@ Value Expansion::softmax(Value x) {
       });
 }
 
-/// A weight of zero would let a hidden infinity or NaN through. So those stay
-/// out of the product, and are added for the queries that see them. A NaN
+/// Multiplies the weights by the values, so that hidden values have no effect.
+/// Zero times an infinity or a NaN is NaN, so non-finite values stay out of the
+/// product, and are added afterwards for the queries that see them. A NaN
 /// counts as both infinities.
 Value Expansion::mixVisible(Value weights) {
   Value value = op.getValue(), wide = builder.convert(value, dtype);

@@ -243,13 +243,14 @@ void Builder::assertAll(Blame blame, Value condition, StringRef message,
   SmallVector<Value> operands{condition};
   llvm::append_range(operands, details);
   if (std::optional<Narrowed> narrowed = narrow(operands)) {
-    // Each element need be checked once, provided that it occurs at all.
+    // A repeated element needs only one check, unless it is repeated 0 times.
     Size repeats =
         product(pick(shape, otherAxes(narrowed->axes, std::ssize(shape))));
     if (isKnownLess(0, repeats))
       operands = narrowed->operands;
   }
-  // The first check of a condition fails the call, so a second never would.
+  // If the condition is false, an earlier check of it has already failed the
+  // call.
   Block *block = getInsertionBlock();
   if (getInsertionPoint() == block->end() &&
       llvm::any_of(operands.front().getUsers(), [&](Operation *user) {

@@ -17,7 +17,8 @@ static void addBindingEffect(SizeBinder op, Effects &effects) {
     effects.emplace_back(mlir::MemoryEffects::Write::get());
 }
 
-/// The op's own verifier compares the sizes, for which it needs the symbols.
+/// Sizes are ignored here. The op's own verifier compares them, since it can
+/// substitute the symbols.
 static bool differOnlyInSizes(Type lhs, Type rhs) {
   auto left = dyn_cast<TensorType>(lhs), right = dyn_cast<TensorType>(rhs);
   return left && right && left.getRank() == right.getRank() &&
@@ -145,7 +146,7 @@ void LoopOp::getSuccessorRegions(RegionBranchPoint,
 }
 
 namespace {
-/// Stops carrying each tensor that the body hands on as it came.
+/// Stops carrying each tensor that is the same in every iteration.
 struct DropInvariantCarried : mlir::OpRewritePattern<LoopOp> {
   using OpRewritePattern::OpRewritePattern;
 

@@ -145,7 +145,7 @@ static bool isIdentity(BinaryKind kind, Value value) {
   }
 }
 
-/// The element that `op` gives, where `number` is a constant.
+/// `number` as a constant of `op`'s dtype; null unless `number` is a constant.
 static OpFoldResult toElement(Value op, std::optional<Size> number) {
   if (!number || !number->isConstant())
     return {};
@@ -239,8 +239,8 @@ static Value computeBeforeBroadcast(Builder &builder, Operation *op) {
                            shapeOf(op->getResult(0)), narrowed->axes);
 }
 
-// Arithmetic on sizes is no folder's work: its result would have to be a
-// constant, which MLIR moves out of the region that binds the size.
+// Arithmetic on sizes belongs in `simplify` and not in `fold`. A fold's result
+// must be a constant, which MLIR moves out of the region that binds the size.
 
 static std::optional<Size> matchScalarSize(Value value) {
   return typeOf(value).getRank() == 0 ? matchSize(value) : std::nullopt;

@@ -19,8 +19,8 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor) {
              : Value();
 }
 
-/// The simplest broadcast repeats something, from an input with no axis of size
-/// 1 that is no broadcast itself.
+/// A canonical broadcast really repeats its input. That input has no axis of
+/// size 1, and is not itself a broadcast.
 Value BroadcastOp::simplify(Builder &builder) {
   ArrayRef<Size> shape = getType().getDims();
   if (llvm::is_contained(typeOf(getInput()).getDims(), Size(1)) ||

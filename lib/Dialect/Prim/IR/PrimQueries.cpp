@@ -93,7 +93,7 @@ std::optional<double> prim::matchFloat(Value value) {
   return cast<mlir::FloatAttr>(constant.getValue()).getValueAsDouble();
 }
 
-/// The same as `matchCondition`, for a comparison.
+/// Implements `matchCondition` for a comparison.
 static std::optional<Size> matchComparison(CompareOp op) {
   Predicate predicate = op.getPredicate();
   std::optional<Size> lhs = matchSize(op.getLhs()),

@@ -44,7 +44,8 @@ static bool liesInside(Value part, Value whole, ArrayRef<Size> starts,
   return true;
 }
 
-/// An index is clamped, for which there must be an element. An iota is not.
+/// Whether the indices stay in bounds. A computed index is clamped, so its axis
+/// only has to be non-empty. An iota is not clamped, so it must fit.
 static bool areInside(ValueRange indices, Value whole) {
   return llvm::all_of_zip(
       indices, shapeOf(whole), [](Value index, Size extent) {

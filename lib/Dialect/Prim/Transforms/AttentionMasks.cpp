@@ -8,7 +8,7 @@ using namespace braze;
 using namespace braze::prim;
 
 namespace {
-/// An element that is one number where `condition` is not negative, and another
+/// A step function: `inside` where `condition` is not negative, and `outside`
 /// elsewhere.
 struct Step {
   Size condition;
@@ -50,8 +50,8 @@ static bool isSimple(ArrayRef<Size> index) {
   return llvm::all_of(index, [](Size x) { return x.countDivisions() < 8; });
 }
 
-/// Whether sums of a few such sizes cannot overflow, as they would where a
-/// model writes the greatest integer for a window without end.
+/// Whether the size is small enough that sums of a few cannot overflow. A model
+/// may write the greatest integer for an unlimited window.
 static bool isModest(Size size) {
   constexpr int64_t mostConstant = int64_t(1) << 40, mostFactor = 1 << 16;
   bool isOnLengths = true;
@@ -172,7 +172,7 @@ Value BandFinder::strip(Value mask, const Index &index) {
 }
 
 void prim::extractBand(Builder &builder, AttentionOp op) {
-  // Without a mask or a band, the way of hiding is still free.
+  // An op with no mask or band hides nothing yet, so its `hiding` may change.
   bool mayAdd =
       op.getHiding() == Hiding::Add || (!op.getMask() && !op.hasBand());
   if (Value bias = op.getBias(); bias && mayAdd) {

@@ -7,8 +7,8 @@
 
 namespace braze::prim {
 
-/// Moves into the op's band whatever its mask or its bias says by comparing
-/// positions. `builder` must be before the op.
+/// Moves the parts of the op's mask or bias that only compare positions, such
+/// as a causal mask, into its band. `builder` must insert before the op.
 void extractBand(Builder &builder, AttentionOp op);
 
 } // namespace braze::prim

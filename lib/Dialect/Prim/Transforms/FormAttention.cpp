@@ -17,22 +17,22 @@ namespace {
 /// The steps from a product to the input of a softmax.
 struct Scores {
   MatmulOp product;
-  /// Products and quotients, whose right sides are scalars.
+  /// The scalars by which the scores are multiplied or divided.
   SmallVector<std::pair<BinaryKind, Value>> factors;
   std::optional<double> cap;
   SmallVector<Value> biases;
-  /// Its other side is `filler`.
+  /// The select between the scores and `filler`, or null.
   SelectOp masking;
   bool masksIfTrue = false;
   double filler = 0;
 };
 
-/// The order in which attention takes those steps.
+/// The order in which `prim.attention` applies the steps in `Scores`.
 enum class Stage : uint8_t { Scale, Cap, Bias, Mask };
 } // namespace
 
-/// The op that gives `value`, past reshapes of the batch, if nothing else needs
-/// any of them.
+/// The op that defines `value`, looking through reshapes of the batch axes.
+/// Null unless every value on the way has a single use.
 static Operation *findOnlySource(Value value) {
   while (value.hasOneUse()) {
     auto reshape = value.getDefiningOp<ReshapeOp>();
@@ -53,7 +53,7 @@ static Value matchScalar(Value value) {
                                                   : Value();
 }
 
-/// The operand of `cap * tanh(x / cap)`.
+/// Matches `cap * tanh(x / cap)`. Returns `x` and sets `cap`, or returns null.
 static Value matchCap(BinaryOp op, std::optional<double> &cap) {
   cap = matchFloat(op.getRhs());
   auto tanh = llvm::dyn_cast_if_present<UnaryOp>(findOnlySource(op.getLhs()));
@@ -68,7 +68,7 @@ static Value matchCap(BinaryOp op, std::optional<double> &cap) {
              : Value();
 }
 
-/// Takes only the steps up to `last`.
+/// Matches the ops from a matmul to `value`, allowing no stage after `last`.
 static std::optional<Scores> matchScores(Value value, Stage last,
                                          int depthLeft = 8) {
   Operation *op = findOnlySource(value);
@@ -125,7 +125,8 @@ static bool isSoftmaxOfRows(CompositeOp op) {
   });
 }
 
-/// Only float32, since a model in halves rounds after each step.
+/// Matches only float32, since a model in 16-bit floats rounds after each step
+/// and the fused op would not.
 static Value formAttention(Builder &builder, MatmulOp op) {
   auto softmax =
       llvm::dyn_cast_if_present<CompositeOp>(findOnlySource(op.getLhs()));
@@ -184,7 +185,8 @@ static Value formAttention(Builder &builder, MatmulOp op) {
                          shapeOf(op));
 }
 
-/// What `value` is made from, if it repeats each of that tensor's heads.
+/// The broadcast behind `value`, if `value` repeats each head as grouped-query
+/// attention does; or null.
 static Value matchRepeatedHeads(Value value) {
   if (auto reshape = value.getDefiningOp<ReshapeOp>())
     if (auto repeat = reshape.getInput().getDefiningOp<BroadcastOp>()) {
@@ -212,7 +214,8 @@ static void shareHeads(Builder &builder, AttentionOp op) {
   op.getValueMutable().set(takeFirst(value));
 }
 
-/// The 16-bit floats that `value` is a widened view of, viewed alike; or null.
+/// If `value` is a view of 16-bit floats that were widened, builds the same
+/// view of the 16-bit floats themselves. Otherwise returns null.
 static Value matchWidened(Builder &builder, Value value) {
   Operation *op = value.getDefiningOp();
   if (isa_and_present<ConvertOp>(op))
@@ -228,7 +231,7 @@ static Value matchWidened(Builder &builder, Value value) {
   return view;
 }
 
-/// A cache of 16-bit floats is then read where it lies.
+/// Lets the op read a KV cache of 16-bit floats without a widened copy.
 static void readNarrowKeys(Builder &builder, AttentionOp op) {
   if (dtypeOf(op.getKey()) != DType::Float32)
     return;

@@ -13,7 +13,7 @@ using namespace braze;
 using namespace braze::prim;
 
 namespace {
-/// A product with frozen weights, plus any frozen bias, that is only viewed.
+/// A matmul by frozen weights, plus any frozen bias, whose users are all views.
 struct Projection {
   MatmulOp product;
   /// Null if there is none.
@@ -37,7 +37,7 @@ static std::optional<Projection> matchProjection(MatmulOp op) {
       bias.getAxes() == ArrayRef(op.getType().getRank() - 1) &&
       dependsOnWeightsAlone(bias.getInput()))
     projection = {op, bias.getInput(), sum};
-  // Arithmetic on the result could no longer be the product's epilogue.
+  // After merging, arithmetic on the result could not fuse into the epilogue.
   auto isViewed = [](Operation *user) { return user->hasTrait<View>(); };
   return llvm::all_of(projection.result.getUsers(), isViewed)
              ? std::optional(projection)

@@ -90,7 +90,7 @@ static Value narrowReshape(Builder &builder, ReshapeOp op, const Part &part) {
 
 static Value narrowMatmul(Builder &builder, MatmulOp op, const Part &part) {
   int64_t last = op.getType().getRank() - 1;
-  // Columns that move from call to call could not be packed ahead.
+  // Weights cannot be packed ahead of time if the first column varies.
   if (!part.starts[last].isConstant())
     return {};
   Part left = Part::whole(op.getLhs()), right = Part::whole(op.getRhs());
@@ -107,7 +107,7 @@ static Value narrowMatmul(Builder &builder, MatmulOp op, const Part &part) {
   return builder.matmul(lhs, right.take(builder, op.getRhs()));
 }
 
-/// That part of the op's result, from parts of its operands; or null.
+/// Computes `part` of the op's result from slices of its operands; or null.
 static Value narrow(Builder &builder, Operation *operation, const Part &part) {
   auto takeEach = [&](ValueRange values) {
     return llvm::map_to_vector(values,
@@ -178,7 +178,8 @@ static void replaceSlices(Operation *op, const Part &part) {
   }
 }
 
-/// Erases `op` once nothing needs it, so that its operands' users are all live.
+/// Narrows `op`, and erases it if it is then dead, so that it does not count as
+/// a user of its operands.
 static void visit(Operation *op) {
   if (op->getNumResults() != 1 || !mlir::isMemoryEffectFree(op) ||
       op->hasTrait<RunsOnHost>())
@@ -193,7 +194,7 @@ static void visit(Operation *op) {
 
 namespace {
 struct NarrowSlicesPass : prim::impl::NarrowSlicesPassBase<NarrowSlicesPass> {
-  /// Backwards, since each step leaves slices for the producers.
+  /// Walks backwards, since narrowing an op puts slices on its operands.
   void narrowBlock(Block &block) {
     for (Operation *next = block.getTerminator(); next;) {
       Operation *op = std::exchange(next, next->getPrevNode());

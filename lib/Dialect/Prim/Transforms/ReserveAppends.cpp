@@ -15,11 +15,12 @@ using namespace braze;
 using namespace braze::prim;
 
 namespace {
-/// A carried tensor whose next value is itself and more, along `axis`.
+/// A loop-carried tensor that each iteration appends to, along `axis`.
 struct Append {
   unsigned position;
   int64_t axis;
-  /// The most that an iteration may need, in the symbols that it starts with.
+  /// An upper bound on the length after an iteration, in terms of the symbols
+  /// that are known when the iteration starts.
   Size needed;
 };
 
@@ -101,8 +102,8 @@ static void sinkAppend(IfOp op, mlir::OpResult result, int64_t axis) {
     use->set(whole);
 }
 
-/// At least `size`, without the symbols that `block` binds. There is such a
-/// bound only if each is a branch's, and is simply added.
+/// An upper bound on `size` that uses no symbol that `block` binds. It is found
+/// only if a branch binds each such symbol, and `size` simply adds it.
 static std::optional<Size> findBound(Size size, Block &block) {
   for (Operation &op : llvm::reverse(block)) {
     Shape symbols = getBoundSymbols(&op);
@@ -126,7 +127,7 @@ static std::optional<Size> findBound(Size size, Block &block) {
   return size;
 }
 
-/// Those for which an iteration knows, as it starts, how much room it needs.
+/// Finds the appends whose new length can be bounded when an iteration starts.
 static SmallVector<Append> findAppends(LoopOp loop) {
   Block &body = loop.getBody().front();
   SmallVector<Append> appends;
@@ -233,7 +234,8 @@ static void reserve(LoopOp inner, ArrayRef<Append> appends, Namer &namer) {
   for (Size symbol : symbols)
     own.push_back(namer.makeLike(symbol, "_inner"));
   rename(inner, symbols, own);
-  // A capacity stays as the outer iteration found it.
+  // The capacities use the outer loop's symbols, so they are fixed while the
+  // inner loop runs.
   Size innerCondition = inner.getCondition();
   for (auto [append, capacity] : llvm::zip(appends, capacities)) {
     Size needed = substitute(append.needed, symbols, own);

@@ -21,8 +21,8 @@ static std::optional<Axes> findPermutation(ValueRange operands) {
   return std::nullopt;
 }
 
-/// A reshape can come first if each run of axes that it joins or splits is
-/// still in order before the transpose. Null otherwise.
+/// Moves the reshape before the transpose. Returns null unless each run of axes
+/// that it joins or splits is adjacent and in order before the transpose.
 static Value sinkReshape(Builder &builder, ReshapeOp op,
                          TransposeOp transpose) {
   Shape from = shapeOf(transpose), to = shapeOf(op);
@@ -138,12 +138,12 @@ static Value sink(Builder &builder, Operation *op, const Axes &permutation) {
   return builder.transpose(result, permutation);
 }
 
-/// The result of `op` with its operands' transposes after it; null if they
-/// stay.
+/// Rebuilds `op` so that its operands' transposes come after it. Returns null
+/// if they cannot move, or should not.
 static Value rewrite(Builder &builder, Operation *op);
 
-/// Moves the transpose into the body, and its inverse to the body's end, so
-/// that the two meet there.
+/// Moves the transpose into the body and puts its inverse at the body's end.
+/// Sinking through the body then cancels the two.
 static Value sinkComposite(Builder &builder, CompositeOp op,
                            const Axes &permutation) {
   Value input =
@@ -194,7 +194,8 @@ static Value rewrite(Builder &builder, Operation *op) {
                           : Value();
       })
       .Case([&](UpdateSliceOp update) {
-        // An argument, such as a cache, would be copied whole, twice.
+        // Sinking past an update of an argument, such as a KV cache, would copy
+        // the whole argument twice.
         Value base = update.getBase();
         while (auto earlier = base.getDefiningOp<UpdateSliceOp>())
           base = earlier.getBase();

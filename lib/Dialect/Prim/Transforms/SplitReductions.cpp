@@ -11,9 +11,9 @@ namespace braze::prim {
 using namespace braze;
 using namespace braze::prim;
 
-// Each of these gives the same reduction in two steps, or null if that would
-// not pay. Only shapes decide, so the result never depends on the number of
-// threads.
+// Each `split` function below gives the same reduction in two steps, or null if
+// that would not pay. Only shapes decide, so the result never depends on the
+// number of threads.
 
 /// The reduced axes that come before one that is kept.
 static Axes findColumnAxes(ReduceOp op) {
@@ -26,7 +26,7 @@ static Axes findColumnAxes(ReduceOp op) {
   return axes;
 }
 
-/// A few tall columns become many, which are the pieces of each.
+/// Cuts a few tall columns into pieces, which can be reduced in parallel.
 static Value splitColumns(Builder &builder, ReduceOp op) {
   constexpr int64_t leastElements = int64_t(1) << 17, taskColumns = 512,
                     enoughTasks = 8, mostPieces = 32, leastPiece = 32;
@@ -54,8 +54,8 @@ static Value splitColumns(Builder &builder, ReduceOp op) {
       shapeOf(op));
 }
 
-/// Where short rows are reduced along with columns, the columns go first, with
-/// whole vectors across the rows.
+/// Where both columns and short rows are reduced, reduces the columns first, so
+/// that vectors can run across the rows.
 static Value splitOffShortRows(Builder &builder, ReduceOp op) {
   constexpr int64_t mostRow = 64, leastColumn = 8;
   Shape shape = shapeOf(op.getInput());
@@ -76,7 +76,7 @@ static Value splitOffShortRows(Builder &builder, ReduceOp op) {
   return builder.reduce(op.getKind(), partial, rows);
 }
 
-/// A few long rows become many.
+/// Cuts a few long rows into pieces, which can be reduced in parallel.
 static Value splitRows(Builder &builder, ReduceOp op) {
   constexpr int64_t leastLength = int64_t(1) << 16, mostResults = 16,
                     pieceLength = 4096;
@@ -91,7 +91,8 @@ static Value splitRows(Builder &builder, ReduceOp op) {
       join(otherAxes(op.getAxes(), std::ssize(shape)), op.getAxes().vec());
   Value rows = builder.reshape(builder.transpose(op.getInput(), order),
                                {results, length});
-  // An exact divisor leaves one reader, into which the producer can fuse.
+  // A piece length that divides the row leaves no tail. The input then has one
+  // reader, into which its producer can fuse.
   int64_t piece = pieceLength;
   while (piece > pieceLength / 4 && length.getValue() % piece)
     --piece;

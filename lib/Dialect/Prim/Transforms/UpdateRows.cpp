@@ -26,8 +26,8 @@ static Value matchFactor(Value value) {
   return isPythons || matchFloat(scalar) ? scalar : Value();
 }
 
-/// Collects, with each op after its operands, a sum of scaled scatters into
-/// zeros that has no other use.
+/// Matches a sum of scaled scatters into zeros, whose values have no other use.
+/// Appends its ops to `terms`, each after its operands.
 static bool collectTerms(Value value, Block *block,
                          llvm::SmallVectorImpl<Operation *> &terms) {
   if (!value.hasOneUse() || value.getParentBlock() != block)
@@ -60,8 +60,9 @@ static void expectFinite(Builder &builder, Value factor) {
                     "a factor, such as a learning rate, is not finite");
 }
 
-/// The terms are computed on one row for each update. Equal keys share one of
-/// those, so every sum rounds as it did.
+/// Evaluates `terms` on a compact matrix with one row for each scattered
+/// update. Updates with equal keys share a row, so every sum rounds as it did
+/// before. Returns null unless few of the table's rows change.
 static Value updateRows(Builder &builder, BinaryOp update,
                         ArrayRef<Operation *> terms) {
   constexpr int64_t leastSparsity = 8;

@@ -25,11 +25,12 @@ inline constexpr llvm::StringLiteral bytesAttrName = "exec.bytes";
 /// On a buffer argument: the tensor that it holds.
 inline constexpr llvm::StringLiteral tensorAttrName = "exec.tensor";
 
-/// On a kernel that has code: the steps that it takes, and those that its ops
-/// would take apart.
+/// On a kernel that has code: its estimated steps, and the steps that its ops
+/// would take unfused. `verify-work` compares the two.
 inline constexpr llvm::StringLiteral stepsAttrName = "exec.steps";
 
-/// Whether the op's loops shape its kernel. A kernel has at most one such op.
+/// Whether the op determines its kernel's loop nest. A kernel has at most one
+/// such op.
 inline bool isAnchor(Operation *op) {
   return isa<prim::ReduceOp, prim::ReduceWindowOp, prim::MatmulOp,
              prim::ConvolutionOp, prim::AttentionOp, prim::CompositeOp>(op);
@@ -44,7 +45,8 @@ inline bool isMapOp(Operation *op) {
 /// Buffers start on cache lines.
 inline constexpr int64_t bufferAlignment = 64;
 
-/// The tensors that a function on buffers takes; fails if one is not given.
+/// The tensor type behind each buffer argument of `function`. Fails if an
+/// argument lacks `tensorAttrName`.
 FailureOr<SmallVector<prim::TensorType>>
 getArgumentTensors(mlir::FunctionOpInterface function);
 

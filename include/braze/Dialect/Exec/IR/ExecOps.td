@@ -49,12 +49,14 @@ def Exec_KernelOp : Exec_Op<"kernel", [IsolatedFromAbove, Symbol]> {
     ValueRange getOutputs() { return getBlock().getTerminator()->getOperands(); }
     /// The first tensor that the kernel computes; null for a check.
     Value getOutput();
-    /// The op that defines that, or the assertion; null for a plain copy.
+    /// The op that defines the first output, or the assertion of a check. It is
+    /// null for a plain copy.
     Operation *getRoot();
     bool isInPlace();
-    /// The bytes that its generator may use while it runs, if it needs any.
+    /// The bytes of scratch memory that the kernel needs, if any.
     std::optional<Size> getScratchBytes();
-    /// The arguments, any scratch memory, and the outputs that are not in place.
+    /// The number of buffers that a launch passes: the arguments, any scratch
+    /// memory, and the outputs that are not in place.
     unsigned getNumBuffers();
   }];
 }

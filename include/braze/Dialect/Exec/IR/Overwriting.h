@@ -7,21 +7,22 @@
 
 namespace braze::exec {
 
-/// Whether a launch may pass one buffer as both this argument and this output:
-/// the kernel is a plain map, and reads each element of the argument only for
-/// the outputs' elements at the same place.
+/// Whether a launch may pass one buffer as both this argument and this output.
+/// That is safe if the kernel is elementwise in the argument, so that each
+/// element is read only to compute the outputs at the same index.
 bool mayOverwrite(KernelOp kernel, unsigned argument, unsigned output);
 
 /// Whether an op of a function on tensors can fail the call.
 bool isFallible(Operation *op);
 
-/// Each new value of an argument that can take the argument's place at once:
-/// nothing after its kernel can fail, or reads the old value.
+/// Maps the new value of a written argument to that argument, where the old
+/// value may be overwritten right away: nothing after the kernel that computes
+/// the new value can fail, or reads the old one.
 using LateWrites = DenseMap<Value, mlir::BlockArgument>;
 LateWrites findLateWrites(mlir::func::FuncOp function);
 
-/// The argument in whose own buffer `tensor` can be computed, by updates whose
-/// bases nothing reads afterwards; or null.
+/// The function argument from which a chain of in-place updates leads to
+/// `tensor`, provided that each update's base is dead afterwards; or null.
 mlir::BlockArgument findUpdatedArgument(Value tensor,
                                         mlir::SymbolTable &kernels);
 

@@ -32,20 +32,20 @@ public:
     loc = op->getLoc();
   }
 
-  /// Creates the op as given, or returns its earlier twin.
+  /// Creates the op without simplifying it, or returns an equal earlier op.
   template <typename Op, typename... Args>
   Op emit(Args &&...args) {
     return cast<Op>(insertUnique(makeOp<Op>(std::forward<Args>(args)...)));
   }
 
-  /// Inserts a detached op, or erases it and returns its earlier twin.
+  /// Inserts a detached op, or erases it and returns an equal earlier op.
   Operation *insertUnique(Operation *op);
 
-  /// A scalar that holds the attribute of an element of `dtype`.
+  /// A constant of rank 0. `element` must be an attribute of type `dtype`.
   Value constant(Attribute element, DType dtype);
   Value floatConstant(double value, DType dtype);
   Value intConstant(Size value, DType dtype = DType::Int64);
-  /// The scalar that an associative function ignores.
+  /// The identity element of an associative function, as a scalar.
   Value identity(BinaryKind kind, DType dtype);
   Value zeros(ArrayRef<Size> shape, DType dtype);
   /// Counts along `axis`, and repeats along the others.
@@ -60,7 +60,7 @@ public:
   /// The elementwise op `like`, applied to other operands.
   Value elementwise(Operation *like, ValueRange operands);
 
-  /// Unlike the op, this also stretches sizes of 1.
+  /// Unlike `prim.broadcast`, this also stretches sizes of 1.
   Value broadcast(Value input, ArrayRef<Size> shape, ArrayRef<int64_t> axes);
   Value reshape(Value input, ArrayRef<Size> shape);
   Value transpose(Value input, ArrayRef<int64_t> permutation);
@@ -99,13 +99,14 @@ public:
   /// Runs `build` at the end of `block`, which may be thrown away afterwards.
   void within(Block &block, function_ref<void()> build);
 
-  /// Operands of one shape, without the axes along which all are broadcasts.
+  /// Operands of one shape, without the axes along which all are only repeated.
   struct Narrowed {
     SmallVector<Value> operands;
     /// The axes that are left.
     Axes axes;
   };
-  /// None if there is no such axis.
+  /// Drops the axes along which every operand is a broadcast. Returns none if
+  /// there is no such axis.
   std::optional<Narrowed> narrow(ValueRange operands);
 
 private:
@@ -116,7 +117,7 @@ private:
     return Operation::create(state);
   }
 
-  /// The result of such an op, in its simplest form.
+  /// Creates the op, and returns its result after folding and simplifying.
   template <typename Op, typename... Args>
   Value emitSimplest(Args &&...args) {
     return insertSimplest(makeOp<Op>(std::forward<Args>(args)...));

@@ -61,7 +61,7 @@ namespace braze::prim {
 inline constexpr llvm::StringLiteral nameAttrName = "prim.name";
 /// On a function: its result's containers, as JSON.
 inline constexpr llvm::StringLiteral resultStructureAttrName = "prim.structure";
-/// On a function: its answer holds only for contiguous arguments.
+/// On a function: its results are right only if its arguments are contiguous.
 inline constexpr llvm::StringLiteral contiguousAttrName = "prim.contiguous";
 
 /// On a function or a kernel: a `RangeAttr` for some of its symbols, by name.
@@ -70,13 +70,13 @@ inline constexpr llvm::StringLiteral rangesAttrName = "prim.ranges";
 inline constexpr llvm::StringLiteral changesAttributesAttrName =
     "prim.changes_attributes";
 
-/// On a trailing argument: it is the state whose name it has.
+/// On a trailing argument: it is state, which `nameAttrName` identifies.
 inline constexpr llvm::StringLiteral stateAttrName = "prim.state";
 /// On state: its value before the first call, as the name of a weight or as the
 /// number that fills it. Without this, it is the weight of its own name.
 inline constexpr llvm::StringLiteral initialAttrName = "prim.initial";
-/// On an argument: its owner can do without what a failed call has written to
-/// it, so updates go there at once.
+/// On an argument: a failed call may leave it partly updated, so updates can be
+/// written to it without waiting for the checks.
 inline constexpr llvm::StringLiteral expendableAttrName = "prim.expendable";
 /// On a trailing result: the number of the argument whose new value it is.
 inline constexpr llvm::StringLiteral writesAttrName = "prim.writes";
@@ -84,19 +84,20 @@ inline constexpr llvm::StringLiteral writesAttrName = "prim.writes";
 /// On a `prim.require`: it checks a bound that the user has declared.
 inline constexpr llvm::StringLiteral declaredAttrName = "prim.declared";
 
-/// On a weight that is bound for linalg: its elements.
+/// On a weight that will be converted to linalg: its elements.
 inline constexpr llvm::StringLiteral valueAttrName = "prim.value";
 /// The i64 weight from which random numbers are drawn, which makes it state.
 inline constexpr llvm::StringLiteral randomStateName = "braze.random_state";
 
-/// A rule's composite: `[rows, depth]` times `[groups, depth, columns]`, where
-/// a third operand has the i64 row at which each group ends. Later rows are 0.
+/// The composite that multiplies `[rows, depth]` by `[groups, depth, columns]`,
+/// with one matrix for each group of rows. A third operand has the i64 row at
+/// which each group ends. Rows past the last group give 0.
 inline constexpr llvm::StringLiteral groupedMatmulName = "grouped_matmul";
 
 /// The owner of the sizes in `context`'s types and attributes.
 SizeTable &getSizeTable(MLIRContext *context);
 
-/// What the function or kernel around `op` says of its symbols.
+/// The ranges of the symbols of the function or kernel around `op`.
 SizeRanges getSizeRanges(Operation *op);
 /// A value of `size` to tune `op` for.
 inline int64_t guess(Operation *op, Size size) {
@@ -124,9 +125,9 @@ mlir::TypedAttr getIntegerElement(MLIRContext *context, int64_t value,
 /// `dtype` must be a float.
 mlir::TypedAttr getFloatElement(MLIRContext *context, double value,
                                 DType dtype);
-/// The integer in an element's attribute, which may be null or a float.
+/// The integer in `element`; none if the attribute is null or a float.
 std::optional<int64_t> matchInteger(Attribute element);
-/// The number that an associative function ignores.
+/// The identity element of an associative function.
 mlir::TypedAttr getIdentity(MLIRContext *context, BinaryKind kind, DType dtype);
 
 /// The index into a view's operand of the result's element at `index`.
@@ -138,22 +139,23 @@ std::optional<double> matchFloat(Value value);
 /// The axis along which `value` counts 0, 1, 2, ..., if that is all it does.
 std::optional<int64_t> matchIotaAxis(Value value);
 
-/// An index that stands for every element of `value`.
+/// A symbolic index into `value`, with one loop variable for each axis. What is
+/// proved at this index holds for every element.
 Index makeProbe(Value value, StringRef prefix = "");
 /// The element of an i64 tensor at `index`, if it is a short computation on
 /// iotas and sizes.
 std::optional<Size> matchElement(Value value, ArrayRef<Size> index);
-/// Whether neighbours along `axis` are neighbours in the tensor that `value` is
-/// a view of.
+/// Whether `axis` has a stride of 1 in the tensor that `value` is a view of.
 bool isContiguousAlong(Value value, int64_t axis);
 
 /// Whether `value` is a short computation on frozen weights and constants, and
 /// so will be prepared once.
 bool dependsOnWeightsAlone(Value value);
 
-/// Whether the reduction runs along the rows in which its input is stored.
+/// Whether the reduced axes are the innermost ones, apart from axes of size 1.
 bool reducesRows(ReduceOp op);
-/// The only user of `op`, if that takes the first positions of each line.
+/// The sort's only user, if that is a slice of the first positions along the
+/// sorted axis, as in `topk`; or null.
 SliceOp matchFirstInOrder(SortOp op);
 
 /// Whether a view's index arithmetic is free of divisions.

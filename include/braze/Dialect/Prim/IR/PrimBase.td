@@ -19,7 +19,7 @@ def Prim_Dialect : Dialect {
     SizeTable &getSizeTable() const { return *sizes; }
 
   private:
-    /// A front end may share it, to keep sizes after the context has gone.
+    /// Shared, so that a front end can keep sizes after the context has gone.
     std::shared_ptr<SizeTable> sizes = std::make_shared<SizeTable>();
   }];
 }

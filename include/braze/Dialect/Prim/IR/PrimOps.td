@@ -33,7 +33,8 @@ class Prim_PureOp<string mnemonic, string syntax, list<Trait> traits = []>
       syntax # " attr-dict `:` functional-type(operands, results)";
 }
 
-// As above, where the result's type says all there is to say.
+// A pure op whose syntax shows only the result's type, since that implies the
+// operands' types.
 class Prim_TersePureOp<string mnemonic, string syntax, list<Trait> traits = []>
     : Prim_PureOp<mnemonic, syntax, traits> {
   let assemblyFormat = syntax # " attr-dict `:` qualified(type($result))";
@@ -337,11 +338,12 @@ def Prim_DequantizeOp : Prim_PureOp<"dequantize", [{
   let arguments = (ins Prim_Tensor:$codes, Optional<Prim_Tensor>:$scales,
                        Optional<Prim_Tensor>:$steps, Optional<Prim_Tensor>:$zeros);
   let extraClassDeclaration = [{
-    /// A zero counts in fractions of a code, of which there are this many.
+    /// `zeros` are fixed-point numbers, with this many units to one code.
     static constexpr int64_t zeroFractions = 16;
-    /// The terms that share a step, for codes of 4 or 8 bits.
+    /// The group size: how many terms share a step, for codes of 4 or 8 bits.
     static int64_t getGroupTerms(int64_t bits) { return bits == 4 ? 32 : 64; }
-    /// Takes as many of the operands as the codes need, in their order.
+    /// `operands` are the codes, scales, steps and zeros. Trailing ones that
+    /// the format lacks are left out.
     static DequantizeOp emit(Builder &builder, TensorType type, ValueRange operands);
     /// The bits of a code.
     int64_t getBits();
@@ -395,8 +397,8 @@ def Prim_AttentionOp : Prim_PureOp<"attention", [{
     bool hasBand() { return getAhead() || getBehind() || getKeyLength(); }
     /// The key head that a query head reads.
     Size getKeyHead(Size head);
-    /// The keys in the band of the query at `position`: the first, which may be
-    /// past the end, and the end, which may be negative.
+    /// The half-open range of keys that the query at `position` may see. Its
+    /// start may be past its end, and its end may be negative.
     std::pair<Size, Size> getBand(Size position);
     /// Whether it computes in f32, on heads of a fixed width up to `mostWidth`.
     bool hasFixedWidths(int64_t mostWidth);
@@ -480,14 +482,16 @@ def Prim_CompositeOp : Prim_PureOp<"composite", "", [IsolatedFromAbove]> {
   let extraClassDeclaration = [{
     /// Replaces the op by its body, and erases it.
     void expand();
-    /// Whether the body only says what a back end's generator computes.
+    /// Whether a back end's generator computes the op. The body is then only a
+    /// specification, and no code is made from it.
     bool hasGenerator() { return getFusion().value_or(Fusion::Rows) != Fusion::Rows; }
   }];
 }
 
-// Sizes cross the edges of control flow beside tensors. Each of `symbols` is bound
-// to the size that a yield gives for it, and stays bound after the op. A crossing
-// tensor's type is the result's, with those sizes in the symbols' places.
+// Control flow carries sizes as well as tensors. Each of `symbols` is bound to
+// the size that a yield gives for it, and stays bound after the op. A yielded
+// tensor has the result's type, with the yielded sizes substituted for the
+// symbols.
 
 class Prim_ControlFlowOp<string mnemonic, list<Trait> traits>
     : Prim_Op<mnemonic, traits # [Prim_RunsOnHost, RecursiveMemoryEffects,

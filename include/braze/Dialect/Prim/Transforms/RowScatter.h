@@ -13,7 +13,8 @@ class RowScatter {
 public:
   RowScatter(Builder &builder, ScatterOp op);
 
-  /// Give a matrix like `base`, or like `updates`, the shape that the op's has.
+  /// These turn a matrix shaped like `base`, or like `updates`, back into the
+  /// shape of the op's own operand.
   Value restoreBase(Value matrix) const {
     return restore(matrix, baseShape, baseOrder);
   }
@@ -21,13 +22,13 @@ public:
     return restore(matrix, updatesShape, updatesOrder);
   }
 
-  /// Whether the rows and the columns are those of a base of rank 2.
+  /// Whether the op's base is already the matrix `[targets, width]`.
   bool isOfPlainRows() const {
     return baseOrder == Axes{0, 1} && Shape{targets, width} == baseShape;
   }
 
   Size targets, count, width;
-  /// Of the shapes `[targets, width]`, `[count]` and `[count, width]`.
+  /// Their shapes are `[targets, width]`, `[count]` and `[count, width]`.
   Value base, keys, updates;
 
 private:
