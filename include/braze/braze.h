@@ -58,9 +58,9 @@ typedef struct BrazeTensor {
 /* Zero means the default for each field but the first. */
 typedef struct BrazeLoadOptions {
   size_t structSize;
-  /* The most that one call uses; by default, every usable core. */
+  /* The most threads that one call uses; by default, every usable core. */
   int32_t threads;
-  /* Which of the devices of the model's kind. */
+  /* The device's number among the devices of the model's kind. */
   int32_t deviceNumber;
   /* How long to wait for a device that another process holds. */
   double waitSeconds;
@@ -69,7 +69,8 @@ typedef struct BrazeLoadOptions {
   int32_t mapsWeights;
 } BrazeLoadOptions;
 
-/* What these two point to is valid as long as the model. */
+/* The pointers in BrazeMethodInfo and BrazeTensorInfo are valid as long as the
+   model. */
 typedef struct BrazeMethodInfo {
   size_t structSize;
   const char *name;
@@ -93,35 +94,36 @@ typedef struct BrazeTensorInfo {
 /* The caller's memory for one result, which will be contiguous. */
 typedef struct BrazeOutput {
   size_t structSize;
-  /* In host memory, aligned to an element, and apart from the other tensors. */
+  /* Host memory that is aligned to an element and overlaps no other tensor. */
   void *data;
   size_t capacity;
   /* NULL, or room for each of the result's sizes. */
   int64_t *shape;
-  /* Set, like `shape`, as soon as it is known: also if the result is too large,
-     so that the call can be made again. */
+  /* Receives the result's size in bytes. This and `shape` are set even if the
+     result exceeds `capacity`, so that the caller can retry with more room. */
   size_t bytes;
 } BrazeOutput;
 
-/* Zero means the default for each field but the first. The model's own
-   generation_config has no part in these, but for its stop tokens. */
+/* Zero means the default for each field but the first. Of the model's own
+   generation_config, only the stop tokens apply. */
 typedef struct BrazeGenerateOptions {
   size_t structSize;
   /* By default, as many as the context has room for. */
   int64_t maxNewTokens;
-  /* By default the likeliest token is taken. The next three need this. */
+  /* By default the likeliest token is taken. topK, topP and seed need a
+     temperature above 0. */
   double temperature;
   int64_t topK;
   double topP;
   uint64_t seed;
   double repetitionPenalty;
-  /* NULL means the model's own. */
+  /* NULL means the model's own stop tokens. */
   const int64_t *stopTokens;
   size_t stopTokenCount;
 } BrazeGenerateOptions;
 
-/* Hears each new token, the stop token too, and returns 0 to end early. It must
-   not call the model. */
+/* Receives each new token, including the stop token, and returns 0 to end
+   early. It must not call the model. */
 typedef int32_t BrazeTokenCallback(int64_t token, void *data);
 
 typedef struct BrazeModel BrazeModel;
@@ -168,7 +170,8 @@ BrazeStatus brazeGetOutputInfo(const BrazeModel *model, const char *method,
    ends with the old weights. */
 BrazeStatus brazeLoadWeights(BrazeModel *model, const char *const *names,
                              const BrazeTensor *const *tensors, size_t count);
-/* Take and give up the device. A call attaches by itself. */
+/* Move the model onto its device, or off it. A call attaches the model if need
+   be. */
 BrazeStatus brazeAttachModel(const BrazeModel *model);
 BrazeStatus brazeDetachModel(const BrazeModel *model);
 
@@ -178,21 +181,21 @@ BrazeStatus brazeDetachModel(const BrazeModel *model);
 BrazeStatus brazeRunModel(const BrazeModel *model,
                           const BrazeTensor *const *inputs, size_t count,
                           BrazeResults **results);
-/* The same, for an entry point by name. */
+/* Like brazeRunModel, for an entry point by name. */
 BrazeStatus brazeRunMethod(const BrazeModel *model, const char *method,
                            const BrazeTensor *const *inputs, size_t count,
                            BrazeResults **results);
-/* The same, into the caller's memory, whose contents a failure leaves
-   undefined. */
+/* Like brazeRunMethod, but writes the results into the caller's memory, whose
+   contents are undefined after a failure. */
 BrazeStatus brazeRunInto(const BrazeModel *model, const char *method,
                          const BrazeTensor *const *inputs, size_t inputCount,
                          BrazeOutput *const *outputs, size_t outputCount);
 
-/* These take a model from compile_generation, whose calls take turns. A failure
-   leaves it with the tokens that it held. */
+/* The next five functions take a model from compile_generation. Calls to one
+   such model are serialized, and a failure leaves its tokens unchanged. */
 
-/* Goes on from the `count` tokens of `prompt`, of which it computes only those
-   that differ from what its cache holds. `options` may be NULL. */
+/* Generates a continuation of the `count` tokens of `prompt`, reusing the
+   prefix that is in the KV cache. `options` may be NULL. */
 BrazeStatus brazeGenerate(BrazeModel *model, const int64_t *prompt,
                           size_t count, const BrazeGenerateOptions *options,
                           BrazeTokenCallback *callback, void *data);

@@ -14,7 +14,7 @@ class AsyncCopies {
 public:
   static constexpr int64_t copyBytes = 16;
 
-  /// Zeros follow the `bytes` of the source.
+  /// Starts a copy of `bytes`, which is padded with zeros to `copyBytes`.
   void start(char *target, const char *source, int64_t bytes);
   /// Ends a group of copies.
   void commit() { ++groups; }

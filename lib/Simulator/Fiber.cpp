@@ -13,12 +13,14 @@ extern "C" {
 /// Pushes the callee-saved registers, exchanges the stack pointer with
 /// `*other`, and pops them there.
 void brazeSwitchStacks(void **other);
-/// Calls r12 with r13, as a new fiber's first switch leaves them.
+/// A new fiber's first code. It calls the function in r12 with the argument in
+/// r13, both of which `Fiber::reset` sets up.
 void brazeEnterFiber();
 }
 
 #ifdef __x86_64__
-// It leaves by a jump, since a return to another stack is always mispredicted.
+// `brazeSwitchStacks` ends in a jump, since a return to another stack is always
+// mispredicted.
 asm(R"(
   .pushsection .text
   .globl brazeSwitchStacks, brazeEnterFiber

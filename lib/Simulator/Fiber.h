@@ -7,8 +7,9 @@
 
 namespace braze::runtime::sim {
 
-/// `swapcontext` would make a system call at each switch, and a simulated
-/// kernel switches at every barrier of every thread.
+/// A stackful coroutine. It avoids `swapcontext`, which makes a system call at
+/// each switch, since a simulated kernel switches at every barrier of every
+/// thread.
 class Fiber {
 public:
   /// Throws an `Error` if there is no memory for the stack.

@@ -59,17 +59,20 @@ struct Thread : BrazeSimThread {
   AccessLog *log = nullptr;
 };
 
-/// Each of the host's threads has one, and keeps its stacks.
+/// Runs one block at a time. Each host thread has its own, which reuses its
+/// fibers' stacks.
 class BlockRunner {
 public:
-  /// Throws a `Fault`. The counts are whole only if the grid asks for them.
+  /// Throws a `Fault` if the kernel faults. The counts are complete only if
+  /// `grid.counts` is set.
   KernelCounts run(const Grid &grid, int64_t block);
 
 private:
   static void resume(Thread &thread);
   /// Runs the warp that starts at `first` up to a barrier or its end.
   void runWarp(int64_t first, int64_t count, bool isReversed);
-  /// Counts what the lanes have done, and brings on those whose log is full.
+  /// Counts the lanes' logged accesses, and resumes the lanes that stopped
+  /// because their log was full.
   void emptyLogs(std::span<BrazeSimThread *const> lanes);
 
   std::deque<Thread> threads;

@@ -23,7 +23,8 @@ struct Grid {
   const BrazeSimKernel &kernel;
   int64_t blocks, threads, sharedBytes;
   std::span<const int64_t> parameters, limits;
-  /// If there are counts to add to, only this many blocks run, evenly spread.
+  /// If `counts` is set, the launch adds to it, and runs at most
+  /// `countedBlocks` blocks, evenly spread over the grid.
   KernelCounts *counts;
   int64_t countedBlocks;
 };

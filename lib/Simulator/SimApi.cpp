@@ -26,7 +26,8 @@ struct cuda::Context : SimDevice {
 struct cuda::Function {
   const BrazeSimKernel *kernel;
   std::string name;
-  /// Is set once the kernel may have more than the usual shared memory.
+  /// Set by `functionSetAttribute`, which overrides the default limit on shared
+  /// memory.
   std::optional<int64_t> mostDynamicSharedBytes;
 };
 struct cuda::Module {
@@ -108,14 +109,16 @@ Graph *findCapture(const Queue *queue) {
   return found == context.captures.end() ? nullptr : found->second;
 }
 
-/// For a call that no graph can hold.
+/// The current context, for an API call that a graph cannot capture. Throws if
+/// `queue` is being captured.
 Context &getUncaptured(const Queue *queue) {
   expect(!findCapture(queue), Result::CaptureUnsupported,
          "the stream is being captured");
   return getLiving();
 }
 
-/// For a call that is no part of any stream's work.
+/// Fails a call outside any stream, such as an allocation, while a stream is
+/// being captured, unless the thread is in relaxed mode.
 void expectSafeForCaptures() {
   Context &context = getCurrent();
   std::scoped_lock lock(context.capturesMutex);
@@ -157,7 +160,8 @@ sim::Launch makeLaunch(const KernelNode &node) {
   return launch;
 }
 
-/// Each function of `Api`, throwing in the place of an error code.
+/// The implementations of `Api`'s functions, which throw instead of returning
+/// an error code.
 namespace calls {
 void init(unsigned) {
   expect(!getMachine().devices.empty(), Result::NoDevice,

@@ -20,7 +20,8 @@ class WorkQueues {
   struct Queue;
 
 public:
-  /// A point in a queue, as an event holds it. At first it has been reached.
+  /// A position in a queue, which an event records. A default `Mark` counts as
+  /// already reached.
   struct Mark {
     std::shared_ptr<Queue> queue;
     uint64_t position = 0;
@@ -57,7 +58,8 @@ private:
 
   const std::shared_ptr<Queue> &find(const cuda::Queue *handle);
 
-  /// Is held while work is done, which may be to wait for another queue.
+  /// Held while work runs. It is recursive, since a work item may wait for
+  /// another queue.
   std::recursive_mutex mutex;
   std::map<const cuda::Queue *, std::shared_ptr<Queue>> queues;
   std::vector<std::shared_ptr<Queue>> removed;

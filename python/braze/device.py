@@ -10,7 +10,7 @@ from braze.errors import DeviceUnavailableError
 
 # DLPack's number for CUDA's legacy default stream, which is also CUDA's own.
 DEFAULT_STREAM = 1
-# With this, a consumer sees to the order of the work itself.
+# DLPack's value for a consumer that does its own synchronization.
 NO_STREAM = -1
 _DLPACK_HOST = (1, 0)
 
@@ -29,7 +29,7 @@ class Device:
     memory: int
     """In bytes."""
     holder: int | None
-    """The id of the process that keeps all others from the device."""
+    """The id of the process that holds the device exclusively."""
     _line: str = field(repr=False, compare=False)
 
     def __str__(self) -> str:

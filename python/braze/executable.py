@@ -150,7 +150,7 @@ class Method:
                 return pytrees.build(self._results, iter(tensors), iter(self._rebuilds), given)
 
     def _compute(self, args: tuple[Any, ...], names: Sequence[str]) -> Sequence[Any]:
-        """From the tensors among the arguments to those among the results."""
+        """Runs the model on the flattened inputs, and returns the flattened results."""
         for i in self._storage_starters:
             if offset := getattr(args[i], "storage_offset", int)():
                 raise InputError(
@@ -236,7 +236,7 @@ class Method:
         return tuple(name for name, _ in leaves), tuple(tensors)
 
     def _fill_absent(self, tensors: list[Any]) -> list[Any]:
-        """Their sizes are those of the other tensors, or else 0."""
+        """Makes zeros for an unfilled KV cache. Sizes that no other input gives are 0."""
         pairs = list(zip(self.inputs, tensors, strict=True))
         sizes = {
             symbol: size
@@ -280,7 +280,7 @@ class Executable(Method):
 
     @property
     def device(self) -> str:
-        """Such as `cpu` or `cuda:0`."""
+        """The model's device, such as `cpu` or `cuda:0`."""
         return self._model.device
 
     @property
@@ -321,7 +321,7 @@ class Executable(Method):
             raise InputError(f"expected a state dict, got {type(state).__name__}")
         state = state_dicts.expand(state)
         matches = self._model.match_keys(list(map(str, state)), bool(strict))
-        # Of tied weights, the last counts, as in PyTorch.
+        # Of tied weights, the last one wins, as in PyTorch.
         self._model.load_weights({name: conversion.fetch_array(state[k], k) for k, name in matches})
         if self._follower:
             self._follower.skip_changes()

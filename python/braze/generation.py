@@ -41,7 +41,7 @@ class Engine:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
-        """No other thread calls meanwhile. After an error, the tokens are those held before."""
+        """Locks out other threads, and restores the conversation if the block raises."""
         with self.turn:
             before, outer = self.native.get_conversation(), self._changer
             try:
@@ -91,7 +91,7 @@ class Generator:
 
     @property
     def length(self) -> int:
-        """The tokens that each sequence holds."""
+        """The number of tokens that each sequence holds."""
         return self._engine.native.get_length()
 
     @property
@@ -127,7 +127,7 @@ class Generator:
         return result.numpy() if is_numpy and conversion.is_torch(result) else result
 
     def encode(self, inputs: Any, attention_mask: Any = None) -> None:
-        """Gives an encoder its input, about which `feed` then takes the decoder's tokens."""
+        """Runs the encoder on `inputs`. Later calls of `feed` take the decoder's tokens."""
         arrays = read_encoder_inputs(self._engine.executable._model, inputs, attention_mask)
         with self._engine.turn:
             self._engine.native.encode(arrays)
@@ -160,11 +160,11 @@ class Generator:
             return Profile(self._engine.native.profile(read_ids(ids, "ids")), self.report())
 
     def report(self) -> Report:
-        """As `Executable`'s."""
+        """The model's report, as from `Executable.report`."""
         return self._engine.executable.report()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """As `Executable`'s. The next call reads the tokens that are held again."""
+        """As `Executable.load_state_dict`. The next call rebuilds the KV cache from the tokens."""
         return self._engine.load_state_dict(state, strict)
 
     def attach(self) -> None:
@@ -199,7 +199,7 @@ class Generator:
         return pickle_by_saving(self.save, self.device, is_seeded_by_torch=False)
 
     def save(self, path: PathLike, metadata: Any = None, *, weights: bool = True) -> None:
-        """As `Executable`'s. Without an encoder, the file has the tokens that are held."""
+        """As `Executable.save`. A model without an encoder also saves the tokens that it holds."""
         text = encode_metadata(self._engine.executable._model, metadata)
         with self._engine.turn:
             module, limits = self._module, self._engine.limits

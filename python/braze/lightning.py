@@ -37,7 +37,7 @@ class _Compiling(strategies.Strategy):
         # This checks the options.
         open_session(device or "cpu", **options)
         self._steps: dict[str, CompiledStep | None] = {}
-        """By the module's method. None for one that runs in PyTorch."""
+        """The compiled steps by method name, with None for one that runs in PyTorch."""
         self._ending = contextlib.ExitStack()
 
     def _get_step(self, name: str, make: Callable[..., CompiledStep]) -> Any:
@@ -49,7 +49,7 @@ class _Compiling(strategies.Strategy):
         return self._steps[name]
 
     def setup(self, trainer: Trainer) -> None:
-        """Lightning calls a step's hooks from its loops, so the whole of those is compiled."""
+        """Replaces Lightning's optimization loops whole, since they call the step's hooks."""
         super().setup(trainer)
         loops = trainer.fit_loop.epoch_loop
         for loop in (loops.automatic_optimization, loops.manual_optimization):
@@ -69,13 +69,14 @@ class _Compiling(strategies.Strategy):
         ):
             if is_refused:
                 raise InputError(f"Braze's strategy cannot train with {what}; use {advice}")
-        # StochasticWeightAveraging ends with such an epoch, for batch norm's statistics.
+        # StochasticWeightAveraging ends with an epoch without backward, to update batch norm's
+        # statistics.
         if trainer.fit_loop._skip_backward:
             return run(*args)
         return self._get_step("training_step", TrainingStep)(args[-1])
 
     def _evaluate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """A step that fails has changed nothing, so PyTorch can take it instead."""
+        """Runs the compiled step, or PyTorch's if that fails, since a failure changes nothing."""
         name = method.__name__
         # Processes may have different numbers of batches, and so cannot agree on each.
         is_wanted = self._compiles_evaluation and not kwargs and replicas.count_processes() == 1

@@ -12,4 +12,4 @@ Decompositions = Mapping[Any, Callable[..., Any]] | None
 """By operator, a function that computes it from other operators."""
 
 DeviceOptions = Mapping[str, Any] | None
-"""`"wait"` and `"tensor_cores"`."""
+"""A mapping with the optional keys `"wait"` and `"tensor_cores"`."""

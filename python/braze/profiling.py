@@ -16,7 +16,7 @@ class KernelCounts:
     """What the simulator saw a kernel do. An instruction counts once for each warp."""
 
     blocks: int
-    """Those that were run, which the rest is summed over."""
+    """The blocks that were run, over which the other counts are summed."""
     float_instructions: int
     matrix_instructions: int
     shared_accesses: int
@@ -48,7 +48,7 @@ class KernelTime:
     fused: str
     """The primitives that the kernel computes, such as `matmul, add, max`."""
     counts: KernelCounts | None = None
-    """Only the simulator has these."""
+    """The instruction counts, which only the simulator provides."""
 
 
 def _show_bytes(count: float) -> str:
@@ -69,7 +69,7 @@ class Profile:
             KernelTime(*row[:-1], KernelCounts(**row[-1]) if row[-1]["blocks"] else None)
             for row in native.rows
         ]
-        """Slowest first."""
+        """The kernels, slowest first."""
         self.seconds = sum(each.seconds for each in self.kernels)
         """The time of all the kernels together."""
 

@@ -19,7 +19,7 @@ class Quantization:
     bits: int = 8
     """16, 8 or 4, for `"bfloat16"`, `"int8"` or `"int4"`."""
     group_size: int | None = None
-    """The weights that share a step. The kernels take 64 for 8 bits, and 32 for 4."""
+    """How many weights share a scale. The kernels take 64 for 8 bits, and 32 for 4."""
     exclude: Sequence[Any] = ()
     """The modules that stay in float, or their names."""
     max_error: float | None = None

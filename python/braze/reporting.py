@@ -41,7 +41,7 @@ class Fallback:
 
 @dataclass(frozen=True)
 class QuantizedLayer:
-    """What `quantize` has made of a product, a convolution or a table."""
+    """What `quantize` has made of a matrix product, a convolution or an embedding table."""
 
     name: str
     place: str
@@ -63,7 +63,7 @@ class Report:
     signature: str = ""
     weight_bytes: int = 0
     quantize: str | None = None
-    """The format that the weights of products were given."""
+    """The format that the weights were quantized to."""
     layers: list[QuantizedLayer] = field(default_factory=list)
     error: float | None = None
     """The quantized model's relative distance from the float one, where that was measured."""
@@ -73,7 +73,7 @@ class Report:
     kernels: int = 0
     launches: int = 0
     arena_bytes: str = ""
-    """An expression, where sizes vary."""
+    """The arena's size in bytes, as an expression if sizes are dynamic."""
     rounds_to: tuple[str, ...] = ()
     """The types with fewer digits than float32 that results may pass through."""
     verification: str = ""

@@ -18,8 +18,9 @@ from braze._torch.train.recipe import Recipe
 
 
 class Trainer(transformers.Trainer):
-    """`braze_options` has those of `braze.compile_training` that `TrainingArguments` has none for.
+    """A `transformers.Trainer` whose forward and backward passes are compiled.
 
+    `braze_options` takes the options of `braze.compile_training` that `TrainingArguments` lacks.
     The sizes that change from batch to batch become dynamic. The gradients are left in `grad`, so
     clipping, the optimizer and the callbacks run as they always do.
     """
@@ -45,7 +46,7 @@ class _CompiledStep:
         self._dynamic_shapes = shapes and {"inputs": shapes}
         device = choose_device(options.pop("device", None), trainer.model)
         self._session = open_session(device, **options)
-        # It stands for the trainer's state, whose history of logs a step must not depend on.
+        # This replaces the trainer's state during a step, which must not depend on its log history.
         self._counts = types.SimpleNamespace()
         self._engine: Engine | None = None
         self._model: Any = None
@@ -77,7 +78,7 @@ class _CompiledStep:
         vars(self._counts).update(
             {k: x for k, x in vars(state).items() if isinstance(x, (int, float))}
         )
-        # Evaluation leaves the other mode, for which the step would be recorded again.
+        # Evaluation leaves the model in eval mode, for which the step would be recorded again.
         model.train()
         count = torch.tensor(count) if isinstance(count, int) else count
         with contextlib.ExitStack() as stack:

@@ -27,7 +27,7 @@ private:
   std::vector<int64_t> strides;
 };
 
-/// Of the tensor that a capsule describes; empty if Braze has no such dtype.
+/// The name of the capsule's dtype; empty if Braze has no such dtype.
 std::string_view getDTypeName(const pybind11::capsule &capsule);
 
 /// DLPack's kind of device and number for a name such as `cuda:0`.

@@ -16,7 +16,7 @@ namespace py = pybind11;
 
 using Fetch = std::function<py::array(const std::string &)>;
 
-/// Valid as long as `fetch` is, and without the GIL.
+/// The result refers to `fetch`, and may be called without holding the GIL.
 static WeightSource toSource(const Fetch &fetch) {
   return [&](const std::string &name) -> runtime::LentTensor {
     py::gil_scoped_acquire acquire;
@@ -29,7 +29,8 @@ static WeightSource toSource(const Fetch &fetch) {
   };
 }
 
-/// Otherwise the process keeps most of what LLVM and the recorder have freed.
+/// Returns freed heap memory to the system. Without this, the process keeps
+/// most of what LLVM and the recorder have freed.
 static void releaseFreeMemory() { malloc_trim(0); }
 
 static std::pair<runtime::Artifact, Report>

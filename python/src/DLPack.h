@@ -30,7 +30,7 @@ inline std::optional<DType> findDType(const DLTensor &tensor) {
   return std::nullopt;
 }
 
-/// A contiguous tensor, on the host.
+/// Describes `view` as a contiguous host tensor.
 inline DLTensor describe(const runtime::TensorView &view) {
   return {.data = const_cast<void *>(view.data),
           .device = {kDLCPU, 0},

@@ -49,7 +49,8 @@ static PyObject *toObject(const DLPackExchangeAPI &exchange,
                       },
                   .dl_tensor = {.device = {kDLCPU, 0}}},
                  std::move(result)};
-  // From version 1.2 on there must be strides. They share the shape's vector.
+  // DLPack 1.2 and later require strides. They are stored after the sizes in
+  // the shape's vector.
   std::vector<int64_t> &words = managed->owner.shape;
   size_t rank = words.size();
   words.resize(2 * rank, 1);
@@ -95,7 +96,8 @@ py::object DirectCall::operator()(const py::tuple &arguments) {
     if (!dtype || tensor.device.device_type != kDLCPU ||
         (!isNegated.is_none() && isNegated(argument).ptr() != Py_False))
       return py::none();
-    // The library's own arrays may change once the GIL is released.
+    // Copy the shape and the strides, since the library may change them once
+    // the GIL is released.
     size_t rank = tensor.ndim, strideCount = tensor.strides ? rank : 0;
     int64_t *words =
         std::pmr::polymorphic_allocator<int64_t>(&scratch).allocate(2 * rank +

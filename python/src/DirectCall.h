@@ -15,8 +15,9 @@ public:
   DirectCall(const runtime::Model &model, size_t entry)
       : model(model), entry(entry) {}
 
-  /// The results, as a tuple. None, and nothing has run, unless the arguments
-  /// are plain host tensors of one such library.
+  /// Returns the results as a tuple. Returns None without running the model
+  /// unless all arguments are plain host tensors of one library with that
+  /// table.
   pybind11::object operator()(const pybind11::tuple &arguments);
 
 private:

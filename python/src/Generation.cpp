@@ -19,7 +19,7 @@ namespace {
 /// visible.
 using Tokens = py::array_t<int64_t>;
 
-/// A conversation's source, which Python only passes on.
+/// An encoder's output, which is opaque to Python.
 struct Encoded {
   std::shared_ptr<const std::vector<StoredTensor>> tensors;
 };

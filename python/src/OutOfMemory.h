@@ -9,8 +9,8 @@
 
 namespace braze::python {
 
-/// Each extension registers it for itself alone, since other libraries'
-/// failures are not Braze's to name.
+/// Each extension registers this as a local translator, so that other
+/// libraries' `std::bad_alloc` is left alone.
 inline void translateBadAlloc(std::exception_ptr pending) {
   try {
     std::rethrow_exception(std::move(pending));

@@ -24,9 +24,9 @@ using Floats4 = float __attribute__((vector_size(16)));
 using Floats8 = float __attribute__((vector_size(32)));
 using Floats16 = float __attribute__((vector_size(mostVectorBytes)));
 
-/// Gives the number of operations. Without `data`, it does `count`
-/// multiply-adds on each chain. With it, it reads about `count` bytes and gives
-/// those instead.
+/// Without `data`, does `count` multiply-adds on each chain and returns the
+/// number of operations. With `data`, reads about `count` bytes and returns the
+/// number of bytes.
 template <typename Vector, size_t... Chain>
 [[gnu::always_inline]] static inline double
 exercise(const char *data, int64_t count, std::index_sequence<Chain...>) {
@@ -72,8 +72,8 @@ static double exerciseWidest(const char *data, int64_t count) {
   return exercise<Floats4>(data, count, chains);
 }
 
-/// The best of a few rounds, in which each thread repeats `work` for a while.
-/// That is given the thread's number, and says how much it has done.
+/// The best rate of a few rounds, in which each thread repeats `work` for a
+/// while. `work` takes the thread's number, and returns how much it has done.
 static double measureRate(int64_t threads,
                           const std::function<double(int64_t)> &work) {
   using Clock = std::chrono::steady_clock;

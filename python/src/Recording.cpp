@@ -41,7 +41,7 @@ static Shape adopt(SizeTable &table, const KeptShape &sizes) {
   return shape;
 }
 
-/// The same sizes, all in the table of the first that has one.
+/// Moves `sizes` into one `SizeTable`, that of the first size that has a table.
 static Shape unite(const KeptShape &sizes) {
   SizeTable *table = nullptr;
   Shape shape;
@@ -181,7 +181,8 @@ static void bindRecords(py::module_ &module) {
       .value("boolean", Result::Kind::Boolean)
       .value("sequence", Result::Kind::Sequence)
       .value("other", Result::Kind::Other);
-  // Copies, so that no part keeps its whole alive or outlives it.
+  // Members are returned by copy, so that a Python reference to one neither
+  // keeps its owner alive nor dangles.
   auto copyOf = []<typename Owner, typename T>(T Owner::*member) {
     return [member](const Owner &owner) { return owner.*member; };
   };

@@ -88,7 +88,8 @@ static void runOnDevice(const Model &model, size_t entry,
                     "the caller's library did not allocate a result as asked");
       return reinterpret_cast<int64_t>(room.get().data);
     } catch (const py::error_already_set &error) {
-      // The runtime can make room, or start afresh, if it knows.
+      // Convert these two errors, so that the runtime can evict other models or
+      // reset the device.
       for (Error::Kind kind :
            {Error::Kind::DeviceMemory, Error::Kind::DeviceLost})
         if (error.matches(py::module_::import("braze.errors")

@@ -8,8 +8,7 @@
 using namespace braze;
 namespace py = pybind11;
 
-/// A name, a dtype's name, sizes or symbols, the marker, and a number's
-/// parameter.
+/// The fields of a `torchscript::Input`, with the dtype given by name.
 using InputTuple =
     std::tuple<std::string, std::string, std::vector<torchscript::Dimension>,
                at::Tensor, std::optional<size_t>>;

@@ -15,18 +15,18 @@ inline constexpr int64_t brazeRuntimeVersion = 6;
 
 struct BrazeCall;
 
-/// In the place of a kernel's number: the row copies, and its arguments are the
-/// target, the source and the number of bytes.
+/// The kernel number of a launch-table row that copies memory. The row's
+/// arguments are the target, the source and the number of bytes.
 inline constexpr int64_t brazeCopyRow = -1;
 
-/// A row may have these last arguments, which no kernel reads: its number among
-/// the program's launches, its arithmetic operations and the bytes that it
-/// moves.
+/// The number of extra arguments that end each row of a program with profiling
+/// data: the launch's number, its arithmetic operations and the bytes that it
+/// moves. No kernel reads them.
 inline constexpr int64_t brazeProfileWords = 3;
 
-/// All that generated code can reach; it imports no symbol. Device addresses
-/// are integers. Once a call has failed, the services that take it do nothing
-/// and return 0, so host code needs no error paths.
+/// The functions that generated code can call; it imports no symbol. Device
+/// addresses are integers. Once a call has failed, the functions that take a
+/// `BrazeCall` do nothing and return 0, so host code needs no error paths.
 struct BrazeServices {
   /// Runs `count` rows of a launch table. A row is the kernel's number, its
   /// number of arguments, and then words: its tasks, its work and each
@@ -59,14 +59,15 @@ struct BrazeServices {
   double (*pow)(double, double);
   double (*fmod)(double, double);
 
-  /// Has the model's owner fill the last of `count` tensors from the others.
-  /// Each is an address, a dtype, a rank and that many sizes.
+  /// Runs the host callback for `prim.call_out`, which computes the last of
+  /// `count` tensors from the others. Each tensor is encoded as an address, a
+  /// dtype, a rank and that many sizes.
   void (*callOut)(BrazeCall *call, int64_t key, const int64_t *tensors,
                   int64_t count);
 
-  /// Since version 3. Like `launch`, but runs no row if an earlier check fails,
-  /// and otherwise all. These are the call's last rows, and may overwrite the
-  /// arguments that it writes; it allocates no result for those.
+  /// Like `launch`, but runs either all rows or, if an earlier check has
+  /// failed, none. These are the call's last rows, so they may update inputs
+  /// and state in place, with no result allocated for them. Since version 3.
   void (*launchWrites)(BrazeCall *call, const int64_t *table, int64_t count,
                        const int64_t *slots);
 };
@@ -78,9 +79,10 @@ struct BrazeCall {
   int64_t failed;
 };
 
-/// Exported by host code as `entry_<name>`. The arguments are the address of
-/// the prepared weights, the address of each input, and the value of each of
-/// the inputs' symbols in the order of their first appearance.
+/// Exported by host code as `entry_<name>`. The arguments are the addresses of
+/// the prepared weights, of each input and of each piece of state, then the
+/// value of each of the inputs' symbols in order of first appearance, and then
+/// the state's dynamic sizes.
 using BrazeEntry = void(BrazeCall *call, const int64_t *arguments);
 
 /// Exported by CPU code as `kernel_<number>`; runs the tasks in [begin, end).
@@ -88,13 +90,13 @@ using BrazeEntry = void(BrazeCall *call, const int64_t *arguments);
 using BrazeCpuKernel = void(BrazeCall *call, const int64_t *arguments,
                             int64_t begin, int64_t end);
 
-/// CUDA code has the entries `kernel_<number>`, whose tasks are blocks of this
-/// many threads. Their parameters are words: the address of a
-/// `BrazeCheckStatus`, and then the arguments of a CPU kernel. There is also an
-/// entry `copy_bytes`, whose arguments are those of a copying row, and which
-/// takes a block for each `brazeCopyBlockBytes`. In the place of its work, a
-/// launch has the bytes of dynamic shared memory that each block needs, plus
-/// `brazeChecksNothing` if the kernel never writes the status.
+/// CUDA code has the entries `kernel_<number>`, whose tasks are blocks of
+/// `brazeBlockThreads` threads. Their parameters are 64-bit words: the address
+/// of a `BrazeCheckStatus`, and then the arguments of a CPU kernel. The entry
+/// `copy_bytes` runs a `brazeCopyRow`, with a block for each
+/// `brazeCopyBlockBytes`. A launch's `work` holds the bytes of dynamic shared
+/// memory for each block, plus `brazeChecksNothing` if the kernel never writes
+/// the status.
 inline constexpr int64_t brazeChecksNothing = int64_t(1) << 32;
 inline constexpr int64_t brazeBlockThreads = 256;
 inline constexpr int64_t brazeCopyBlockBytes = 16 * brazeBlockThreads;

@@ -12,7 +12,8 @@
 namespace braze::runtime {
 
 struct Dimension {
-  /// The size, if `symbol` is empty. For state, it is the present size anyway.
+  /// The fixed size, if `symbol` is empty. For state, it is always the current
+  /// size.
   int64_t size = 0;
   /// An input's symbol, an output's expression, or a name for a size of state
   /// that calls change.
@@ -22,7 +23,7 @@ struct Dimension {
 struct TensorSpec {
   /// Such as `float32[n, 3]`.
   std::string str() const;
-  /// Of a tensor whose sizes are all known.
+  /// Requires that all sizes are known.
   int64_t countBytes() const {
     int64_t bytes = getInfo(dtype).bytes;
     for (const Dimension &dimension : shape)
@@ -41,8 +42,8 @@ struct Signature {
   /// The containers around the tensors, as JSON. The runtime only stores them.
   std::string inputStructure, outputStructure;
   bool needsContiguousInputs = false;
-  /// What a call changes: inputs by their number, and state numbered after
-  /// them.
+  /// The indices of the tensors that a call writes. Inputs are numbered first,
+  /// and then the pieces of state.
   std::vector<int64_t> writes;
 };
 
@@ -74,15 +75,15 @@ struct LaunchSite {
   std::string kernel, place;
 };
 
-/// What a model's owner does for `prim.call_out`.
+/// The host callback that implements `prim.call_out`.
 struct CallOut {
   /// Computes `result` in the calling thread. All tensors are dense, and are
   /// valid only until it returns. What it throws fails the call.
   std::function<void(int64_t key, std::span<const TensorView> inputs,
                      const TensorView &result)>
       answer;
-  /// Whether a call's tensors stay in the device's memory. If not, or if this
-  /// is empty, `answer` gets copies on the host.
+  /// Whether the call-out with this key takes tensors in device memory. If it
+  /// returns false or is unset, `answer` gets copies on the host.
   std::function<bool(int64_t key)> takesDeviceTensors;
 
   explicit operator bool() const { return bool(answer); }
@@ -94,12 +95,13 @@ struct Program {
   std::string deviceCode;
   int64_t kernelCount = 0;
   std::vector<Site> sites;
-  /// If it has these, each row of a launch table ends in `brazeProfileWords`.
+  /// If present, each row of a launch table ends in `brazeProfileWords` extra
+  /// arguments.
   std::optional<std::vector<LaunchSite>> launchSites;
-  /// For each of those, the primitives that its kernel computes. An older file
-  /// lacks them.
+  /// For each launch site, the primitives that its kernel computes. Empty in
+  /// older files.
   std::vector<std::string> fusedOps;
-  /// No file can hold a program that has one.
+  /// A program with a call-out cannot be saved.
   CallOut callOut;
 };
 
@@ -108,20 +110,21 @@ struct Variant {
   std::string device, arch;
   Program program;
   int64_t weightBytes = 0;
-  /// Null if the model was saved without them.
+  /// Null if the model was saved without weights.
   std::shared_ptr<const HostMemory> weights;
 
-  /// The CPU program that makes `weights` from the model's own.
+  /// The CPU program that computes `weights` from the source model's weights.
   struct Preparation {
     std::string arch;
     /// Has all of the weights as its inputs.
     Signature signature;
     Program program;
   } preparation;
-  /// If there are any, the preparation has these entry points in place of its
-  /// own, each of which takes a few of the weights.
+  /// If not empty, these entry points replace the preparation's single one.
+  /// Each takes only a few of the weights.
   std::vector<Signature> preparationSteps;
-  /// The same for other families of processors, such as the compiler's own.
+  /// The preparation compiled for other processor families, such as that of the
+  /// compiling machine.
   std::vector<Preparation> otherPreparations;
 };
 
@@ -140,17 +143,18 @@ struct Generation {
   int64_t context = 0, batch = 1, vocabulary = 0;
   /// The ids that end a sequence, unless the caller names others.
   std::vector<int64_t> stopTokens;
-  /// The model's own way to generate, as JSON. The runtime only stores it.
+  /// The model's generation settings, as JSON. The runtime only stores them.
   std::string settings;
-  /// The tokens that it holds.
+  /// The tokens that the generator held when the model was saved.
   std::vector<std::vector<Token>> sequences;
 };
 
 struct Artifact {
-  /// Throws an `Error` unless the file is whole and of a known format. If it
-  /// `mapsWeights`, the file must not be changed in place while they live.
+  /// Throws an `Error` unless the file is intact and of a known format. With
+  /// `mapsWeights`, the weights are mmapped, and the file must not be changed
+  /// in place while they are in use.
   static Artifact read(const std::string &path, bool mapsWeights = false);
-  /// The same for a file's bytes, which are copied.
+  /// Like `read`, but from a file's bytes, which are copied.
   static Artifact parse(std::string_view bytes);
   /// Whether the file is a program that `write` has added a model to.
   static bool isStandAlone(const std::string &path);
@@ -163,9 +167,11 @@ struct Artifact {
   std::vector<Signature> entries;
   /// The tensors that calls change, and that outlive them.
   std::vector<StoredTensor> state;
-  /// The weights that a state dict lacks, which preparing the others needs.
+  /// The weights that are not in the state dict. They are kept so that new
+  /// weights can be prepared.
   std::vector<StoredTensor> constants;
-  /// Absent where they were not recorded. Each tensor then goes by its name.
+  /// The state dict's keys. If they were not recorded, each tensor's name
+  /// serves as its key.
   std::optional<std::vector<StateDictKey>> keys;
   /// The weights and state that are complex. Code knows them as pairs of
   /// floats.
@@ -177,7 +183,7 @@ struct Artifact {
   std::vector<Variant> variants;
   /// Present if the entry points are those of a language model.
   std::optional<Generation> generation;
-  /// The user's own, as JSON.
+  /// The user's metadata, as JSON.
   std::string metadata;
 };
 

@@ -17,8 +17,8 @@ struct CudaArch {
   int capability;
   /// Ten times the oldest PTX version that has the architecture.
   int ptxVersion;
-  /// The oldest driver for that PTX and for Braze's own calls, as CUDA numbers
-  /// it.
+  /// The oldest driver that supports `ptxVersion` and Braze's API calls, in the
+  /// encoding of `cuDriverGetVersion`.
   int driverVersion;
 };
 

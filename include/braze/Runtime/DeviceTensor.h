@@ -7,12 +7,12 @@
 
 namespace braze::runtime {
 
-/// For callers who have no other way to hold one. It is contiguous, and keeps
-/// its device open.
+/// A contiguous tensor in device memory, for callers without a device allocator
+/// of their own. It keeps its device open.
 class DeviceTensor {
 public:
-  /// On `model`'s device, with undefined contents. This makes no room, so it
-  /// suits `CallOptions::allocateResult`.
+  /// Allocates uninitialized memory on `model`'s device. It evicts no other
+  /// model, so it may be used inside `CallOptions::allocateResult`.
   DeviceTensor(const Model &model, DType dtype, std::span<const int64_t> shape);
   /// Copies a tensor from the host.
   DeviceTensor(const Model &model, const TensorView &source);
@@ -26,7 +26,7 @@ public:
   std::string getDeviceName() const;
   /// Throws an `Error` if the tensor was lost with its device.
   TensorView getView() const;
-  /// Comes after the work in the caller's `queue`.
+  /// Copies after the work that is already in the caller's `queue`.
   OwnedTensor copyToHost(int64_t queue) const;
   /// Has the caller's `queue` wait for the calls that have been made so far.
   void handOver(int64_t queue) const;

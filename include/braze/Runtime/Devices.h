@@ -16,17 +16,18 @@ struct DeviceReport {
   std::string absence;
   std::string model, arch;
   int64_t memoryBytes = 0;
-  /// The process that keeps all others from the device, or 0.
+  /// The id of the process that holds the device exclusively, or 0.
   int64_t holder = 0;
 
   std::string str() const;
 };
 
-/// Opens none of them.
+/// Lists the devices without opening any.
 std::vector<DeviceReport> listDevices();
 
-/// Another library in the process may keep memory that it does not use. A
-/// device that runs short first asks `release`, with its name and no lock held.
+/// Registers a function that frees another library's cached device memory. When
+/// a device runs out of memory, the runtime calls it with the device's name and
+/// no lock held, before evicting any model.
 void setMemoryReleaser(void (*release)(const std::string &device));
 
 /// The cores that affinity and cgroup limits leave this process.

@@ -7,7 +7,7 @@
 
 #include <cstddef>
 
-// A driver's own objects start with these.
+// A driver derives its own classes from these empty handle types.
 
 /// An open device. Any thread may use it.
 struct BrazeDevice {};
@@ -18,7 +18,7 @@ struct BrazeKernels {};
 
 extern "C" {
 
-/// Valid until its thread next calls the driver.
+/// A driver's error. It is valid until the same thread next calls the driver.
 struct BrazeFailure {
   /// A `BrazeStatus`.
   int32_t status;
@@ -29,7 +29,7 @@ struct BrazeDeviceInfo {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays)
   char model[256], arch[32];
   int64_t memoryBytes;
-  /// The process that keeps all others from the device, or 0.
+  /// The id of the process that holds the device exclusively, or 0.
   int64_t holder;
 };
 
@@ -57,10 +57,11 @@ struct BrazeDriver {
   /// Fails unless the device can run code that was compiled for `arch`.
   const BrazeFailure *(*accept)(int64_t ordinal, const char *arch);
   const BrazeFailure *(*open)(int64_t ordinal, BrazeDevice **device);
-  /// Comes after all that the device has given out has been returned.
+  /// Called only after all of the device's buffers, streams and kernels have
+  /// been released.
   void (*close)(BrazeDevice *device);
 
-  /// A 0 follows the bytes of `code`.
+  /// `code` is followed by a null byte, which `bytes` does not count.
   const BrazeFailure *(*load)(BrazeDevice *device, const char *code,
                               size_t bytes, int64_t count,
                               BrazeKernels **kernels);
@@ -81,14 +82,15 @@ struct BrazeDriver {
   /// May read `source` until the next wait.
   const BrazeFailure *(*copyToDevice)(BrazeStream *stream, int64_t target,
                                       const void *source, int64_t bytes);
-  /// Waits for the work before it.
+  /// Returns when the stream's earlier work and the copy are done.
   const BrazeFailure *(*copyToHost)(BrazeStream *stream, void *target,
                                     int64_t source, int64_t bytes);
-  /// Waits for all work, and lets go of what the stream shares. More may
-  /// follow.
+  /// Waits for all of the stream's work, and releases shared resources such as
+  /// the thread pool. The stream stays usable.
   const BrazeFailure *(*finish)(BrazeStream *stream);
-  /// Like `finish`, but it need wait only for checks and for the sources of
-  /// copies. Whatever is later asked of the device comes after the rest.
+  /// Like `finish`, but it need wait only for checks and for copies that still
+  /// read host memory. Later work on the device, in any stream, must be ordered
+  /// after what is still running.
   const BrazeFailure *(*flush)(BrazeStream *stream);
 };
 }
@@ -96,7 +98,8 @@ struct BrazeDriver {
 namespace braze::runtime {
 const BrazeDriver &getCpuDriver();
 const BrazeDriver &getCudaDriver();
-/// The CUDA driver, on the simulator. Null in a program that lacks that.
+/// The CUDA driver, running on the simulator. Null if the simulator is not
+/// linked in.
 const BrazeDriver *findSimDriver();
 } // namespace braze::runtime
 

@@ -8,14 +8,15 @@
 
 namespace braze::runtime {
 
-/// They all have one length.
+/// A batch of token sequences, all of the same length.
 using Sequences = std::vector<std::vector<Token>>;
 
 inline int64_t countTokens(const Sequences &sequences) {
   return sequences.empty() ? 0 : std::ssize(sequences[0]);
 }
 
-/// What a generator holds. Its cache only saves computing this again.
+/// A generator's tokens and encoder output. The KV cache can always be
+/// recomputed from these.
 struct Conversation {
   Sequences sequences;
   /// What a decoder attends to: the results of the entry point `encode`.
@@ -27,56 +28,62 @@ struct Stopping {
   /// By default, as many as the context has room for.
   std::optional<int64_t> mostNewTokens;
   std::vector<int64_t> tokens;
-  /// Follows a stop token while other sequences go on; by default the first
-  /// stop token.
+  /// The token that pads a finished sequence while others go on; by default the
+  /// first stop token.
   std::optional<int64_t> padding;
-  /// Hears each step's tokens, one for each sequence, and says whether to go
-  /// on.
+  /// Receives each step's tokens, one for each sequence. Returning false ends
+  /// the generation.
   std::function<bool(std::span<const int64_t>)> listener;
 };
 
-/// Keeps the key-value cache of a model that `compile_generation` has made.
-/// Calls take turns. One that throws leaves the conversation as it was.
+/// Runs a model from `compile_generation`, and owns its KV cache. Calls are
+/// serialized. A call that throws leaves the conversation as it was.
 class Generator {
 public:
   /// `model` must outlive this. Throws an `Error` unless it can generate.
   explicit Generator(const Model &model, Poll poll = nullptr);
-  /// Copies the conversation and the cache, for a copy of the other's model.
+  /// Copies `other`'s conversation and KV cache. `model` must be a copy of
+  /// `other`'s model.
   Generator(const Model &model, Generator &other);
   Generator(const Generator &) = delete;
   Generator &operator=(const Generator &) = delete;
   ~Generator();
 
-  /// This does not wait for a call, so a listener may ask.
+  /// The number of tokens in each sequence. It takes no lock, so a listener may
+  /// call it.
   int64_t getLength() const;
   Conversation getConversation();
   /// Computes nothing until logits are asked for.
   void setConversation(Conversation next);
   /// Forgets the tokens after `length`.
   void rewind(int64_t length);
-  /// Starts a conversation about what the encoder makes of `inputs`.
+  /// Runs the encoder on `inputs`, and starts a new conversation with its
+  /// output as the source.
   void encode(std::span<const TensorView> inputs);
 
-  /// Holds `next`, and gives the float32 logits of its last `kept` tokens, as
-  /// `[sequences, kept, vocabulary]`. Only what the cache lacks is computed.
+  /// Makes `next` the conversation, and returns the float32 logits of its last
+  /// `kept` tokens, as `[sequences, kept, vocabulary]`. Only tokens that the KV
+  /// cache lacks are computed.
   OwnedTensor advance(Conversation next, int64_t kept);
   /// Appends the int64 `ids`, which are `[sequences, count]`.
   OwnedTensor feed(const TensorView &ids, bool keepsAll);
   /// Times `feed`, and appends nothing.
   Profile profile(const TensorView &ids);
 
-  /// Goes on from `prompts`, about the present source, and gives the ids of the
-  /// whole sequences. It then holds all but the last of them.
+  /// Continues `prompts`, with the current encoder output, and returns the ids
+  /// of the whole sequences. The generator then holds all but the last token of
+  /// each.
   std::vector<std::vector<int64_t>> generate(Sequences prompts,
                                              const Sampling &sampling,
                                              const Stopping &stopping);
 
-  /// Gives up the cache's memory.
+  /// Frees the KV cache.
   void dropCache();
-  /// The model's weights must change only within this. An encoder's result is
-  /// then forgotten, with the tokens that followed it.
+  /// Runs `change` and drops the KV cache; all weight changes must go through
+  /// this. A model with an encoder also forgets its conversation.
   void changeWeights(const std::function<void()> &change);
-  /// As `Model`'s, with `generation` and, if there is no encoder, the tokens.
+  /// Like `Model::save`, but also stores `generation` and, if there is no
+  /// encoder, the conversation's tokens.
   void save(const std::string &path, const std::string &metadata,
             bool withWeights, Generation generation);
 

@@ -11,10 +11,12 @@ namespace braze::runtime {
 
 /// Frees a block that a `HostMemory` has released.
 void freeHost(void *data);
-/// Fills such a block with zeros, which take no memory until they are written.
+/// Zeroes a block that a `HostMemory` has allocated. The pages of a large block
+/// take no memory until they are written.
 void clearHost(char *data, int64_t bytes);
 
-/// The memory at a device's address, where that device shares the host's.
+/// Turns a device address into a pointer, which is usable only if the device
+/// shares the host's memory.
 inline char *toPointer(int64_t address) {
   return reinterpret_cast<char *>(address); // NOLINT(performance-no-int-to-ptr)
 }
@@ -26,8 +28,8 @@ public:
   HostMemory() = default;
   /// Throws an `Error` if there is no memory.
   explicit HostMemory(int64_t bytes);
-  /// Maps part of an open file for reading, from an offset that is on a page.
-  /// Empty if that fails.
+  /// Mmaps part of an open file read-only, from a page-aligned offset. Returns
+  /// an empty object on failure.
   static HostMemory map(int file, int64_t offset, int64_t bytes);
   HostMemory(HostMemory &&other) noexcept { *this = std::move(other); }
   HostMemory &operator=(HostMemory &&other) noexcept {
@@ -40,7 +42,8 @@ public:
 
   char *data() const { return block; }
   int64_t size() const { return bytes; }
-  /// The caller must pass the block, which is no mapping, to `freeHost`.
+  /// Gives up ownership; the caller must free the block with `freeHost`. Not
+  /// allowed for a mapped file.
   void *release() { return std::exchange(block, nullptr); }
 
 private:

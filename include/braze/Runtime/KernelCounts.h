@@ -28,7 +28,7 @@ struct KernelCounts {
 
   KernelCounts &operator+=(const KernelCounts &other);
 
-  /// Is 0 on a device that counts nothing.
+  /// The number of blocks that ran. It is 0 on any device but the simulator.
   int64_t blocks = 0;
   int64_t floatInstructions = 0, matrixInstructions = 0, sharedAccesses = 0,
           globalAccesses = 0, shuffles = 0, barriers = 0;

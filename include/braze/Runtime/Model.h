@@ -13,14 +13,14 @@
 namespace braze::runtime {
 
 struct Placement {
-  /// Which of the devices of the model's kind.
+  /// The device's number among the devices of its kind.
   int64_t ordinal = 0;
   /// 0 means every usable core.
   int64_t threads = 0;
   /// How long to wait for a device that another process holds.
   double waitSeconds = 0;
-  /// Is called now and then while waiting for the device. It may throw to end
-  /// the wait.
+  /// Called periodically while waiting for the device. It may throw to end the
+  /// wait.
   Poll poll = nullptr;
 };
 
@@ -43,13 +43,14 @@ public:
   /// Throws if the device is present and cannot run the model.
   void expectRunnable() const;
 
-  /// These have neither the weights, the constants nor the state's values.
+  /// The artifact, without its weights, its constants and the values of its
+  /// state.
   const Artifact &getArtifact() const { return *artifact; }
   const Variant &getVariant() const;
   SharedDevice &getDevice() const;
   /// Such as `cuda:0`.
   std::string getDeviceName() const;
-  /// The most that one call uses.
+  /// The most threads that one call uses.
   int64_t getThreads() const;
   /// The number of the entry point with this name.
   size_t findEntry(std::string_view name) const;
@@ -63,7 +64,7 @@ public:
 
   /// Puts the code, the weights and the state on the device.
   void attach() const;
-  /// Brings the state back, and gives up the rest.
+  /// Copies the state back to the host, and frees the model's device memory.
   void detach() const;
   bool isAttached() const;
 
@@ -72,20 +73,21 @@ public:
   /// the model never had is an error.
   std::vector<StateDictKey> matchKeys(std::span<const std::string> given,
                                       bool isStrict) const;
-  /// Takes every weight from `tensors`, and the state and the constants that it
-  /// has. Other models that shared the weights keep the old ones.
+  /// Replaces all weights from `tensors`, along with any state and constants
+  /// that `tensors` names. Other models that shared the weights keep the old
+  /// ones.
   void loadWeights(const std::map<std::string, TensorView> &tensors);
 
   bool drawsRandomNumbers() const;
-  /// Starts the stream that calls draw from, at `state`. Without one, no two
-  /// calls draw the same numbers, whether of clones or of forked processes.
+  /// Sets the random state that calls draw from. With no `state`, no two calls
+  /// draw the same numbers, even in clones or forked processes.
   void seed(std::optional<int64_t> state);
-  /// Chooses the next call's stream, if the model has no seed.
+  /// Sets the random state for the next call only. A seeded model ignores it.
   void seedNextCall(int64_t state);
 
   /// The whole artifact, with the state as it is now.
   Artifact copyArtifact(bool withWeights = true) const;
-  /// Writes that.
+  /// Writes the result of `copyArtifact` to `path`, with `metadata`.
   void save(const std::string &path, const std::string &metadata,
             bool withWeights = true, std::string_view runner = {}) const;
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-/// What a plug-in exports as `brazeDriverPlugin`. It never changes, so that
-/// every release can say what is wrong with any plug-in.
+/// What a plug-in exports as `brazeDriverPlugin`. Its layout never changes, so
+/// that every release can report a version mismatch with any plug-in.
 struct BrazeDriverPlugin {
   const char *release;
   int64_t runtimeVersion;
@@ -26,15 +26,16 @@ struct BrazeDriverPlugin {
 
 namespace braze::runtime {
 
-/// A shared library that stays loaded until the process ends. What is wrong
-/// with one is thrown as an `Error`.
+/// A shared library that stays loaded until the process ends. Failures throw an
+/// `Error`.
 class Plugin {
 public:
   explicit Plugin(std::string path);
 
   /// Null unless the library, or one that it links, has the symbol.
   const void *find(const char *symbol) const;
-  /// Makes its device known, unless that is known from this library already.
+  /// Registers the plug-in's driver. Registering the same driver again does
+  /// nothing.
   void addDriver() const;
   [[noreturn]] void refuse(const std::string &reason) const;
 
@@ -43,7 +44,7 @@ private:
   void *handle;
 };
 
-/// Braze's own, and then those of the plug-ins.
+/// The built-in drivers, followed by those of the plug-ins.
 std::vector<const BrazeDriver *> listDrivers();
 
 } // namespace braze::runtime

@@ -18,7 +18,8 @@ struct Sampling {
   int64_t topK = 0;
   double topP = 1, repetitionPenalty = 1;
   uint64_t seed = 0;
-  /// The ids that are never chosen, and those that are not chosen first.
+  /// The ids that are never chosen, and the ids that are not chosen as the
+  /// first new token.
   std::vector<int64_t> suppressed, suppressedAtFirst;
 };
 

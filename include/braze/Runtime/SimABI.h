@@ -13,7 +13,7 @@ struct BrazeSimThread;
 
 /// What the threads of a warp do together.
 enum class BrazeSimCollective : int64_t { // NOLINT(performance-enum-size)
-  /// `words[0]` becomes that of the lane `words[1]`.
+  /// Each lane receives the `words[0]` of the lane that its `words[1]` names.
   Shuffle,
   // For `mma.sync`, the words are the registers of A, B and C, and D replaces
   // C.
@@ -43,8 +43,8 @@ struct BrazeSimServices {
   /// return.
   void (*fault)(BrazeSimThread *thread, int64_t parameter, int64_t offset,
                 int64_t bytes, int64_t limit);
-  /// Comes before an access that is bad, and before each one of a thread that
-  /// `isCounted`.
+  /// Called before each invalid memory access, and before every access if the
+  /// thread's `isCounted` is set.
   void (*inspect)(BrazeSimThread *thread, const BrazeSimAccess *access,
                   int64_t address, int64_t offset, int64_t bytes,
                   int64_t limit);
@@ -68,12 +68,13 @@ struct BrazeSimThread {
   /// The shared memory that the launch adds after the kernel's own.
   int64_t launchSharedBytes;
   int64_t isCounted;
-  /// The kernel adds each one that it runs.
+  /// The kernel increments this for each floating-point instruction that it
+  /// runs.
   int64_t floatInstructions;
 };
 
-/// Exported under the name of each entry. A module is the number of bytes of a
-/// shared object, as a word, and then those bytes.
+/// Describes a kernel, and is exported under the kernel's name. A simulated
+/// module is a shared object that is prefixed with its size as a 64-bit word.
 struct BrazeSimKernel {
   void (*run)(BrazeSimThread *thread);
   int64_t parameterCount, sharedBytes, mostThreads;

@@ -35,31 +35,31 @@ struct OwnedTensor {
 };
 
 struct LaunchRecord {
-  /// Numbers one of the program's `launchSites`.
+  /// An index into the program's `launchSites`.
   int64_t site;
   int64_t operations, bytes;
   double start, seconds;
   KernelCounts counts;
 };
 
-/// Long work runs it now and then, in the caller's thread, and stops with what
-/// it throws.
+/// A cancellation callback. Long-running work calls it periodically in the
+/// caller's thread, and stops if it throws.
 using Poll = void (*)();
 
 struct CallOptions {
   /// The caller's queue, as the device's own API knows it. The call's work goes
   /// there, after what is queued already.
   std::optional<int64_t> queue;
-  /// How far the work must have got when the call returns. If it is captured,
-  /// the queue is recording a graph, which may be replayed while the model
-  /// lives.
+  /// How far the work must have got when the call returns. `Captured` means
+  /// that the queue is recording a CUDA graph, which may be replayed as long as
+  /// the model lives.
   enum class Ending : uint8_t { Finished, Queued, Captured };
   Ending ending = Ending::Finished;
-  /// If set, results stay on the device, at the addresses that this gives. It
-  /// may be asked twice for one result, and may throw.
+  /// If set, results stay on the device, at the addresses that this returns. It
+  /// may be called twice for one result, and may throw.
   std::function<int64_t(size_t index, DType, std::span<const int64_t> shape)>
       allocateResult;
-  /// Whether those addresses are the host's instead.
+  /// Whether `allocateResult` returns host addresses instead.
   bool resultsAreOnHost = false;
   /// If set, each launch is waited for and timed.
   std::vector<LaunchRecord> *launches = nullptr;

@@ -8,7 +8,8 @@
 
 namespace braze::runtime {
 
-/// A view that keeps its memory alive, unless that outlasts it anyway.
+/// A view whose `owner` keeps its data or shape alive. `owner` may be null if
+/// those outlive the view anyway.
 struct LentTensor : TensorView {
   std::shared_ptr<const void> owner;
 };

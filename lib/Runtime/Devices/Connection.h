@@ -17,7 +17,8 @@ inline void check(const BrazeFailure *failure) {
     throw Error(Error::Kind(failure->status), failure->message);
 }
 
-/// Whatever the device gives out shares this, so it closes with the last.
+/// An open device. Its buffers, streams and programs share ownership of it, so
+/// it closes when the last of them is destroyed.
 struct Connection {
   Connection(const BrazeDriver &driver, int64_t ordinal) : driver(driver) {
     check(driver.open(ordinal, &handle));
@@ -103,7 +104,8 @@ public:
   void finish() { check(driver.finish(handle)); }
   void flush() { check(driver.flush(handle)); }
 
-  /// A new buffer with these bytes, once the stream has finished.
+  /// Allocates a buffer and starts copying `source` into it. The copy is
+  /// complete once the stream has finished.
   DeviceBuffer upload(const void *source, int64_t bytes) {
     DeviceBuffer buffer;
     copyToDevice(buffer.reserve(connection, bytes), source, bytes);

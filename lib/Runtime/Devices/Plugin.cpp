@@ -29,9 +29,10 @@ std::vector<const BrazeDriver *> runtime::listDrivers() {
 }
 
 Plugin::Plugin(std::string given) : path(std::move(given)) {
-  // Without a slash, it would be looked for among the system's libraries.
+  // Without a slash, `dlopen` would search the system's library path.
   std::string file = path.find('/') == std::string::npos ? "./" + path : path;
-  // Lazily, so that a plug-in for another release gets as far as saying so.
+  // Binding lazily lets a plug-in for another release load far enough for its
+  // version to be reported.
   handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (!handle)
     refuse(fmt::format("{}. It must be built against Braze " BRAZE_VERSION,

@@ -13,11 +13,12 @@ using namespace braze;
 using namespace braze::runtime;
 
 namespace {
-/// No `Error`, since the device would take that for a new loss.
+/// Not an `Error`, which `SharedDevice::use` would take for a new device loss.
 struct StateWasLost : std::exception {};
 } // namespace
 
-/// From the kernel, since a generator in memory would be copied by a fork.
+/// Asks the operating system, since a fork would duplicate a generator in
+/// memory.
 static int64_t drawSeed() {
   int64_t seed = 0;
   if (getentropy(&seed, sizeof(seed)))
@@ -58,7 +59,8 @@ Residence::Residence(Residence &other)
 }
 
 Residence::~Residence() {
-  // Memory that outlived the tenancy could be neither evicted nor waited for.
+  // Free device memory before unregistering, since memory without a tenant
+  // could be neither evicted nor waited for.
   {
     std::scoped_lock lock(mutex);
     moveOut();

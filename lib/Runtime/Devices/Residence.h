@@ -9,9 +9,9 @@
 
 namespace braze::runtime {
 
-/// What of a model can change.
+/// The mutable parts of a model.
 struct Contents {
-  /// By variant; null if the model has not been given any.
+  /// The prepared weights of each variant; null if none have been loaded.
   std::vector<std::shared_ptr<const HostMemory>> weights;
   std::shared_ptr<const std::vector<StoredTensor>> constants;
   std::vector<StoredTensor> state;
@@ -43,7 +43,7 @@ public:
   std::shared_ptr<const std::vector<StoredTensor>> getConstants();
   /// The position of the random state among the state, if there is one.
   std::optional<size_t> findRandomState() const;
-  /// As `Model`'s.
+  /// See `Model::seed` and `Model::seedNextCall`.
   void seed(std::optional<int64_t> start);
   void seedNextCall(int64_t start);
   /// Lets `change` edit a copy of the contents, which then replaces them.
@@ -57,7 +57,8 @@ private:
   };
 
   bool vacate() override;
-  /// Runs `action` in its turn on the device, and tells what a loss has cost.
+  /// Runs `action` through `SharedDevice::use`. If the device is lost, the
+  /// error says how far the model's state was rolled back.
   void use(const std::function<void()> &action);
 
   // These need `mutex`.
@@ -77,14 +78,17 @@ private:
   std::shared_ptr<Image> image = std::make_shared<Image>();
   std::shared_ptr<LoadedProgram> program;
   std::atomic<bool> attached = false;
-  /// While the model is attached, this is the state, and the host's is older.
+  /// The current state while the model is attached; `contents.state` may then
+  /// be stale.
   std::vector<DeviceState> state;
   std::optional<int64_t> nextSeed;
-  /// The calls that have changed the state, and those that the host's has seen.
+  /// How many calls have changed the state, and how many of them
+  /// `contents.state` reflects.
   int64_t calls = 0, fetchedCalls = 0;
   /// Whether the state was lost with the device, and nobody has been told.
   bool hasLostState = false;
-  /// Whether a caller's graph has the addresses of the code and the weights.
+  /// Whether a captured CUDA graph refers to the code and the weights, which
+  /// must then stay on the device.
   bool isPinned = false;
 };
 

@@ -98,7 +98,8 @@ ConnectionRef SharedDevice::connect(double waitSeconds, Poll poll) {
   using Clock = std::chrono::steady_clock;
   constexpr auto pause = std::chrono::milliseconds(50);
   auto start = Clock::now();
-  // A holder may leave between the refusal and the question who it is.
+  // The holding process may let go between the failed open and the query for
+  // its id, so retry once.
   bool mayRetry = true;
   for (;; std::this_thread::sleep_for(pause)) {
     try {
@@ -181,7 +182,7 @@ void SharedDevice::makeRoomFor(const std::function<void()> &action) {
 void SharedDevice::abandon(uint64_t knownLosses) {
   std::scoped_lock closed(gate);
   std::unique_lock alone(turn);
-  // Another thread may have seen to this loss, and have attached since.
+  // Another thread may have handled this loss already, and reattached since.
   if (losses != knownLosses)
     return;
   ++losses;

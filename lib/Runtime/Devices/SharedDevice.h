@@ -28,8 +28,8 @@ protected:
   ~Tenant() = default;
 };
 
-/// There is one for each device that the process has named, for as long as the
-/// process lives. A tenant's own lock is taken after this one's.
+/// Shares one device among the process's models. Instances are never destroyed.
+/// Lock order: this object's locks come before a tenant's own.
 class SharedDevice {
 public:
   /// Throws an `Error` if there is no driver of that name.
@@ -49,9 +49,9 @@ public:
   void add(Tenant &tenant);
   void remove(Tenant &tenant);
 
-  /// Runs `action`, which must change nothing if it throws. If memory runs
-  /// short, this waits for the other actions to end, moves tenants off, least
-  /// recent first, and tries again. If the device is lost, all are moved off.
+  /// Runs `action`, which must change nothing if it throws. If memory runs out,
+  /// this waits for the other actions to end, evicts tenants in LRU order, and
+  /// retries. If the device is lost, all tenants are evicted.
   void use(Tenant *tenant, const std::function<void()> &action);
 
 private:
@@ -64,8 +64,8 @@ private:
   const BrazeDriver &driver;
   int64_t ordinal;
 
-  /// Actions share `turn`. Whoever wants it alone holds `gate` meanwhile, so
-  /// that new actions cannot starve it.
+  /// Actions hold `turn` shared, and eviction holds it exclusively. Eviction
+  /// also holds `gate`, so that new actions cannot starve it.
   std::mutex gate;
   std::shared_mutex turn;
   /// `gate` guards these, and each tenant's `lastUse`.

@@ -23,7 +23,8 @@ public:
             std::span<const TensorView> inputs,
             std::span<const DeviceState> state);
   const int64_t *data() const { return words.data(); }
-  /// Where the code finds an input, or the state that is numbered after them.
+  /// The device address of an input, or of a piece of state, which is numbered
+  /// after the inputs.
   int64_t getAddress(int64_t tensor) const { return words[1 + tensor]; }
 
 private:
@@ -34,7 +35,8 @@ private:
   BrazeKernels *kernels;
   std::vector<int64_t> words;
   std::vector<std::pair<std::string_view, int64_t>> symbols;
-  /// By input; kept, so that later calls need not allocate.
+  /// A staging buffer for each input, kept so that later calls need not
+  /// allocate.
   std::vector<DeviceBuffer> copies;
 };
 

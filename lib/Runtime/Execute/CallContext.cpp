@@ -84,7 +84,8 @@ std::vector<OwnedTensor> CallContext::run(size_t entry,
       std::max(staged.size(), results.size() + signature->writes.size()));
   owner.entries[entry](this, arguments.data());
 
-  // A check that the device reports only now has failed before the host's.
+  // A check that the device reports only now came before the host's failure, so
+  // it takes precedence.
   bool hasFailed = std::exchange(failed, 0);
   settle();
   if (hasFailed || failed)
@@ -229,7 +230,7 @@ void CallContext::launchAndTime(const BrazeLaunch &launch) {
 int64_t CallContext::reserve(int64_t index, int64_t bytes) {
   if (index >= std::ssize(segments))
     segments.resize(index + 1);
-  // Work that is still queued may use the block that growing gives up.
+  // Queued work may still use the block that growing frees.
   if (segments[index].mustGrowFor(bytes))
     stream.finish();
   return segments[index].reserve(owner.connection, bytes);

@@ -18,31 +18,32 @@ public:
   CallContext(const CallContext &) = delete;
   CallContext &operator=(const CallContext &) = delete;
 
-  /// Nothing of the inputs or the state is changed until nothing can fail.
+  /// Changes the inputs and the state only after everything that can fail.
   std::vector<OwnedTensor> run(size_t entry,
                                std::span<const TensorView> tensors,
                                std::span<DeviceState> pieces,
                                const CallOptions &given);
 
 private:
-  /// An input whose new value reaches it by way of the host.
+  /// A written input whose new value must be copied back through host memory.
   struct Detour {
     size_t write;
     HostMirror target;
     HostMemory fetched;
   };
 
-  /// Does all for the writes that can fail. Running out of memory after the
-  /// first of them would have the call made again.
+  /// Does the checks and allocations that the writes need. They must precede
+  /// the first write, since a call that runs out of memory is retried.
   void prepareWrites();
   void finishWrites();
-  /// Learns of every failed check, and waits for the work if the caller needs
-  /// that.
+  /// Collects failed checks from the device, and waits for all work if the
+  /// caller asked for `Ending::Finished`.
   void settle();
   void poll();
 
   static const BrazeServices &getServices();
-  /// Adapts a member to generated code, through which nothing may be thrown.
+  /// Wraps a member function for generated code, which exceptions must not
+  /// unwind through.
   template <auto Member, typename Result, typename... Args>
   static Result serve(BrazeCall *call, Args... arguments);
 
@@ -68,17 +69,19 @@ private:
   const int64_t *lastTable = nullptr;
   bool isOddRound = false;
   std::vector<OwnedTensor> results;
-  /// By result: where it waits if it cannot go straight to the caller.
+  /// A device buffer for each result and then each write, used if the value
+  /// cannot go straight to its destination.
   std::vector<DeviceBuffer> staged;
-  /// By result: the host memory that it must then be copied to, if any.
+  /// For each result, the host memory that its staged value is copied to, if
+  /// any.
   std::vector<std::span<char>> landings;
-  /// By write: whether its value is in `staged`, and not in its argument.
+  /// For each write, whether its new value is in `staged` and not in place.
   std::vector<bool> isStaged;
-  /// By write: the shape of the state that is staged.
+  /// For each staged write to state, the state's new shape.
   std::vector<std::vector<int64_t>> stagedShapes;
   std::vector<Detour> detours;
   bool isWriting = false;
-  /// In nanoseconds; 0 until the call has first looked at the clock.
+  /// When to poll next, in nanoseconds; 0 until the call first reads the clock.
   int64_t nextPoll = 0;
   std::exception_ptr failure;
 };

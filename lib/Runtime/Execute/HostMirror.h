@@ -8,8 +8,8 @@
 
 namespace braze::runtime {
 
-/// A tensor that is in host memory is itself. Of one on the device, this copies
-/// the bytes from its first element to its last.
+/// Gives the host access to a tensor. A host tensor is used directly. For a
+/// device tensor, the bytes from its first element to its last are copied.
 class HostMirror {
 public:
   HostMirror(Stream &stream, const TensorView &tensor)
@@ -27,14 +27,14 @@ public:
 
   const TensorView &get() const { return view; }
 
-  /// Gives the tensor these elements, which are in row-major order. One on the
-  /// device must have no gaps, since those would be written as well.
+  /// Overwrites the tensor with row-major elements. A device tensor must have
+  /// no gaps, since those would be written as well.
   void assign(const char *dense) {
     copyIntoView(view, dense);
     flush();
   }
 
-  /// Gives the tensor what has been written to its mirror.
+  /// Copies the mirror back to the device tensor.
   void flush() {
     if (!isCopy)
       return;

@@ -51,14 +51,16 @@ private:
   BrazeKernels *kernels = nullptr;
 
   std::shared_ptr<const HostMemory> hostWeights;
-  /// Empty where the device reads the host's.
+  /// Empty if the device shares the host's memory.
   DeviceBuffer deviceWeights;
   int64_t weightsAddress;
 
   ForkSafeMutex mutex;
-  /// Each call borrows one, so concurrent calls share nothing that changes.
+  /// Each call borrows a context from here, so concurrent calls share no
+  /// mutable state.
   std::vector<std::unique_ptr<CallContext>> idle;
-  /// A caller's graph goes on using the arena of the call that it has captured.
+  /// The contexts of calls that a CUDA graph has captured, which keeps using
+  /// their arenas.
   std::vector<std::unique_ptr<CallContext>> captured;
 };
 

@@ -53,7 +53,8 @@ Artifact Model::copyArtifact(bool withWeights) const {
   Contents contents = residence->copyContents();
   whole.constants = *contents.constants;
   whole.isUnseeded = contents.isUnseeded;
-  // What the last call drew means nothing then, and would make files differ.
+  // An unseeded model's random state is never reused, and would make saved
+  // files differ.
   if (std::optional<size_t> index = residence->findRandomState();
       index && whole.isUnseeded)
     std::ranges::fill(contents.state[*index].bytes, 0);
@@ -144,7 +145,8 @@ std::vector<StateDictKey> Model::matchKeys(std::span<const std::string> given,
     matches = *artifact->keys;
   if (isStrict)
     expectKnownKeys(matches, given);
-  // An attribute that is held in pieces has them under its name and a number.
+  // An attribute that is stored as several tensors has them under the names
+  // `name#0`, `name#1` and so on.
   for (const StateDictKey &entry : matches)
     if (offered.contains(entry.key) && used.contains(entry.tensor + "#0"))
       throw Error(

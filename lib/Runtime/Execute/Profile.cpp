@@ -51,7 +51,8 @@ Profile Profile::measure(const Model &model, std::span<const TensorView> inputs,
   if (!variant.program.launchSites)
     throw Error(Error::Kind::Artifact,
                 "the model's file has no data for a profile; compile it again");
-  // The copies share the code and the arena of one that stays attached.
+  // This copy stays attached, so that the copies for each timed call share its
+  // loaded code and its arena.
   Model resident(model); // NOLINT(performance-unnecessary-copy-initialization)
   resident.attach();
   Profile profile{*variant.program.launchSites, variant.program.fusedOps,

@@ -74,7 +74,8 @@ static void visitPlane(char *start, int64_t offset, Axis rows, Axis columns,
 }
 
 /// Calls `visit` with the address, the row-major offset and the length of each
-/// run of bytes. A usual length is a constant, so that its copy is inlined.
+/// contiguous run of bytes. The lengths 4 and 8 are passed as constants, so
+/// that their copies are inlined.
 static void forEachRun(const TensorView &view, auto visit) {
   auto *start = static_cast<char *>(const_cast<void *>(view.data));
   if (countBytes(view) == 0)

@@ -237,7 +237,8 @@ static Artifact decodeSections(const std::string &path, Sections sections) {
 }
 
 Artifact Artifact::read(const std::string &path, bool mapsWeights) {
-  // Reading is the default: it gives huge pages, and outlives the file's bytes.
+  // Reading is the default, since it allows huge pages and is safe from later
+  // changes to the file.
   return decodeSections(path, readSections(path, mapsWeights ? "WGHT" : ""));
 }
 
@@ -250,7 +251,7 @@ bool Artifact::isStandAlone(const std::string &path) {
   return runtime::isStandAlone(path);
 }
 
-/// The code for the family of processors in an ELF file's header.
+/// The `e_machine` field of an ELF file, or empty if the file is not ELF.
 static std::string_view getMachine(std::string_view file) {
   return file.size() >= 20 && file.starts_with("\177ELF") ? file.substr(18, 2)
                                                           : "";

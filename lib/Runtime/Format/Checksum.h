@@ -19,7 +19,7 @@ namespace braze::runtime {
 /// `before` is the checksum of the bytes that precede these.
 inline uint32_t checksumOf(std::string_view bytes, uint32_t before = 0) {
 #ifdef __aarch64__
-  // The processor has it, which spares a cross build its only library.
+  // The processor has CRC-32 instructions, so a cross build needs no zlib.
   uint32_t sum = ~before;
   for (uint64_t word = 0; bytes.size() >= 8; bytes.remove_prefix(8)) {
     std::memcpy(&word, bytes.data(), 8);
@@ -34,7 +34,8 @@ inline uint32_t checksumOf(std::string_view bytes, uint32_t before = 0) {
 #endif
 }
 
-/// The same, on every usable core if there are many bytes.
+/// Like `checksumOf`, but on x86-64 a large input is split across the usable
+/// cores.
 uint32_t checksumInParallel(std::string_view bytes);
 
 } // namespace braze::runtime

@@ -37,7 +37,8 @@ void runtime::replaceFile(const std::string &path,
     return;
   }
 
-  // A link keeps leading to the file, and the file keeps its permissions.
+  // Replace a symlink's target and not the link. The file keeps its read and
+  // write permissions, less the umask.
   std::error_code isNew;
   std::string target = std::filesystem::canonical(path, isNew);
   if (isNew)

@@ -29,7 +29,7 @@ constexpr std::array<char, 8> magic = {'\x89', 'B', 'R',  'A',
                                        'Z',    'E', '\r', '\n'};
 constexpr uint32_t formatVersion = 1;
 constexpr uint32_t requiredFlag = 1;
-/// A file has about six for each architecture.
+/// Far more than a real file needs, which is about six for each architecture.
 constexpr uint32_t mostSections = 4096;
 /// Large sections start on a page, so that they can be mapped.
 constexpr uint64_t pageSize = 4096;
@@ -40,7 +40,7 @@ struct Header {
   uint32_t sectionCount;
   uint64_t fileSize;
   uint32_t tableChecksum;
-  /// Of the fields above.
+  /// The checksum of the fields above.
   uint32_t checksum;
 };
 
@@ -58,12 +58,13 @@ struct Trailer {
   std::array<char, 8> magic;
 };
 
-/// Bytes that hold a container, and nothing else.
+/// The bytes of a .braze file, without any program that it is embedded in.
 struct Input {
   const std::string &name;
   uint64_t size;
   std::function<bool(void *data, uint64_t bytes, uint64_t offset)> transfer;
-  /// If set, it maps the section, or gives nothing.
+  /// Optional. Mmaps a section, or returns an empty block if the section should
+  /// be read instead.
   std::function<HostMemory(const TableEntry &)> map;
 
   bool read(void *data, uint64_t bytes, uint64_t offset) const {
@@ -118,7 +119,7 @@ bool readChecked(const Input &input, char *data, uint64_t bytes,
   return sum == expected;
 }
 
-/// Empty unless the section is whole.
+/// Returns nothing if the section cannot be read or fails its checksum.
 std::optional<HostMemory> readSection(const Input &input,
                                       const TableEntry &entry) {
   if (HostMemory mapped = input.map ? input.map(entry) : HostMemory();
@@ -166,7 +167,7 @@ int openForReading(const std::string &path) {
   return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-/// Where the container starts, if the file is a stand-alone program.
+/// The offset of the embedded .braze file, if `file` is a stand-alone program.
 std::optional<uint64_t> findEmbedded(const File &file, uint64_t size) {
   std::string start(4, '\0');
   Trailer trailer{};

@@ -27,7 +27,8 @@ using Sections = std::vector<SectionOf<HostMemory>>;
 /// stand-alone program. A section with `mappedTag` that starts on a page is
 /// mapped.
 Sections readSections(const std::string &path, std::string_view mappedTag = {});
-/// The same for a file's bytes; errors call them `name`.
+/// Like `readSections`, but from bytes in memory. `name` stands for the path in
+/// error messages.
 Sections parseSections(const std::string &name, std::string_view bytes);
 bool isStandAlone(const std::string &path);
 

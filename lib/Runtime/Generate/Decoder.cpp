@@ -160,7 +160,8 @@ void Decoder::withInputs(const Sequences &sequences, int64_t end, int64_t kept,
 
 void Decoder::run(const Sequences &sequences, int64_t firstKept,
                   const HostMemory &logits) {
-  // This bounds the arena, and the scores of attention that is not fused.
+  // Prefilling in chunks bounds the arena, and the score matrices of attention
+  // that is not fused.
   constexpr int64_t mostRows = 512;
   int64_t batch = std::ssize(sequences), end = countTokens(sequences),
           rowBytes = limits.vocabulary * int64_t(sizeof(float));
@@ -185,7 +186,7 @@ void Decoder::run(const Sequences &sequences, int64_t firstKept,
 }
 
 static bool hasNaN(const HostMemory &floats) {
-  // Without an early exit, the loop runs in vectors.
+  // There is no early exit, so that the loop can be vectorized.
   int found = 0;
   for (float x : std::span(reinterpret_cast<const float *>(floats.data()),
                            floats.size() / sizeof(float)))

@@ -17,7 +17,7 @@ public:
   bool hasEncoder() const { return sourceCount > 0; }
   /// Throws an `Error` unless the model can hold the conversation.
   void check(const Conversation &conversation) const;
-  /// As `Generator::advance`.
+  /// Returns the logits that `Generator::advance` describes.
   OwnedTensor computeLogits(const Conversation &conversation, int64_t kept);
   /// Times the call that takes the last `count` tokens.
   Profile profile(const Conversation &conversation, int64_t count);
@@ -29,10 +29,12 @@ public:
 private:
   using Call = std::function<void(std::span<const TensorView>, size_t entry)>;
 
-  /// Fills `attended`, unless it is for this source already.
+  /// Runs the entry point `attend` to fill `attended`, unless the encoder
+  /// output is unchanged.
   void attendTo(const Conversation &conversation);
-  /// Has `call` give an entry point the tokens from the cache's end up to
-  /// `end`, with logits for the last `kept` of them.
+  /// Passes `call` an entry point and its inputs for the tokens from the KV
+  /// cache's end up to `end`. The inputs ask for the logits of the last `kept`
+  /// tokens.
   void withInputs(const Sequences &sequences, int64_t end, int64_t kept,
                   const Call &call) const;
   /// Brings the cache up to date, and stores the logits from `firstKept` on.
@@ -44,10 +46,12 @@ private:
   const Generation &limits;
   size_t sourceCount;
   KeyValueCache cache;
-  /// The source that the cache is for, and what `forward` takes of that.
+  /// The encoder output that the KV cache was computed for, and the results of
+  /// `attend` on it, which `forward` takes.
   std::shared_ptr<const std::vector<StoredTensor>> source;
   std::vector<std::shared_ptr<const DeviceTensor>> attended;
-  /// For each sequence, the first whose part of the source is the same.
+  /// For each sequence, the index of the first sequence with the same encoder
+  /// output.
   std::vector<size_t> twins;
 };
 

@@ -31,7 +31,7 @@ KeyValueCache::Tensor KeyValueCache::move(size_t i, const Tensor &source,
   }
   if (length == 0)
     return spare;
-  // Only the size of this input counts.
+  // The entry point `move` reads only this input's size, not its values.
   std::string extent(length, '\0');
   model.run(
       std::array{source->getView(),
@@ -70,7 +70,8 @@ void KeyValueCache::prepareFor(const Sequences &wanted, int64_t most,
   int64_t grown = std::max(length ? capacity : 0, leastCapacity);
   while (grown < needed)
     grown *= 2;
-  // Each old tensor is let go, or used again, as soon as it has moved.
+  // Each old tensor is freed or reused as soon as it has been copied, which
+  // limits peak memory.
   std::vector<Tensor> old = std::exchange(tensors, {}), moved;
   clear();
   old.resize(specs.size());

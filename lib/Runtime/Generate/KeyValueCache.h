@@ -9,17 +9,18 @@
 namespace braze::runtime {
 
 /// The tensors `[sequences, heads, capacity, width]` that a language model's
-/// `forward` writes, and the tokens that they were computed for. After a
-/// failure it may have fewer tokens, and is still right about those.
+/// `forward` writes, and the tokens that they were computed for. A failure may
+/// shorten the cache, but what remains is valid.
 class KeyValueCache {
 public:
-  /// `specs` are those inputs. Both arguments must outlive this.
+  /// `specs` describe the cache inputs of `forward`. Both arguments must
+  /// outlive this.
   KeyValueCache(const Model &model, std::span<const TensorSpec> specs)
       : model(model), specs(specs) {}
 
-  /// Keeps as much as it can of the start of `wanted`, up to `most` tokens, and
-  /// makes room for the rest. A sequence may go on from another's row, unless
-  /// they have different `sources`.
+  /// Keeps the longest cached prefix of `wanted`, up to `most` tokens, and
+  /// makes room for the rest. A sequence may reuse another's row, unless their
+  /// entries in `sources` differ.
   void prepareFor(const Sequences &wanted, int64_t most,
                   std::span<const size_t> sources);
   /// Forgets the tokens after `length`.
@@ -36,8 +37,8 @@ public:
 private:
   using Tensor = std::unique_ptr<DeviceTensor>;
 
-  /// Makes tensor `i` of the first `length` tokens of the rows `order` of
-  /// `source`, in `spare` if that fits.
+  /// Builds cache tensor `i` by gathering the rows `order` of `source`, up to
+  /// `length` tokens. It reuses `spare` if that has the right shape.
   Tensor move(size_t i, const Tensor &source, std::span<const int64_t> order,
               int64_t length, Tensor spare) const;
 

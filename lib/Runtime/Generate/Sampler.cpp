@@ -75,7 +75,8 @@ int64_t Sampler::draw(std::span<const float> logits, float top) {
     candidates.erase(candidates.begin(), end);
     total = kept;
   }
-  // The standard's distributions differ from one library to the next.
+  // The distributions in <random> are avoided, since their results differ
+  // between standard libraries.
   double rest = double(random() >> 11) * 0x1p-53 * total;
   for (auto [weight, id] : candidates) {
     rest -= weight;

@@ -10,10 +10,11 @@
 
 namespace braze::runtime {
 
-/// `fork` waits a few seconds for other threads to let go of every such lock.
-/// If one is still held, what it guards may be half changed, so in the child
-/// `lock` throws an `Error` where a plain mutex would hang. So it does in the
-/// thread that holds it, as when Python's signal handler runs during a call.
+/// `fork` waits a few seconds for other threads to release every such lock. If
+/// one is still held, what it guards may be half changed, so in the child
+/// `lock` throws an `Error` where a plain mutex would hang. `lock` also throws
+/// in the thread that already holds it, as when a Python signal handler runs
+/// during a call.
 class ForkSafeMutex {
 public:
   void lock();
@@ -21,7 +22,8 @@ public:
 
 private:
   std::mutex mutex;
-  /// The generation of the process that holds it; 0 if none does.
+  /// The fork depth, from 1, of the process that holds the lock; 0 if it is
+  /// free.
   std::atomic<uint64_t> holder = 0;
   std::atomic<std::thread::id> thread;
 };

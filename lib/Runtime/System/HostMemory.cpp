@@ -30,7 +30,8 @@ static void *allocateHost(int64_t bytes) {
 void runtime::freeHost(void *data) { std::free(data); }
 
 void runtime::clearHost(char *data, int64_t bytes) {
-  // The kernel refuses a small block, which does not start on a page.
+  // `madvise` fails for a block that is not page-aligned, which `memset` then
+  // clears.
   int64_t pages = bytes - bytes % sysconf(_SC_PAGESIZE);
   int64_t cleared = madvise(data, pages, MADV_DONTNEED) ? 0 : pages;
   std::memset(data + cleared, 0, bytes - cleared);

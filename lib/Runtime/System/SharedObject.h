@@ -26,8 +26,8 @@ public:
 private:
   void *findSymbol(const std::string &name) const;
 
-  /// `dlopen` matches by path, so this stays open: under a reused number, it
-  /// would return another model's code.
+  /// Stays open, since `dlopen` caches by path: if the descriptor's number were
+  /// reused, it would return another model's code.
   File file;
   void *handle = nullptr;
 };

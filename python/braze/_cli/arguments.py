@@ -45,7 +45,7 @@ class Tagged(argparse.Action):
 
 
 def group_by_method(options: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
-    """An input belongs to the method before it, or else to the first."""
+    """Assigns each --input to the --method before it, or else to the first method."""
     names = [value for tag, value in options if tag == "method"] or ["forward"]
     if len(set(names)) < len(names):
         raise InputError("each --method may be given once")
@@ -60,7 +60,7 @@ def group_by_method(options: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def read_argument(text: str, parameter_type: str) -> tuple[Any, Axes]:
-    """An example for a parameter, whose type is as TorchScript prints it, or is empty."""
+    """Parses one --input. `parameter_type` is as TorchScript prints it, or empty if unknown."""
     if parameter_type == "str" or (parameter_type == "Optional[str]" and text != "None"):
         return text, None
     try:

@@ -22,7 +22,7 @@ def _load(path: str) -> Array:
 
 
 def _split(array: Array, shape: Sequence[int | str]) -> Sequence[Array]:
-    """The batches of an input of that shape, which may be stacked or joined."""
+    """Splits `array` into batches of `shape`, which may be stacked or concatenated on axis 0."""
     if array.ndim == len(shape) + 1:
         return list(array)
     size = shape[0] if array.ndim == len(shape) > 0 else None

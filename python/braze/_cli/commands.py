@@ -59,7 +59,7 @@ def _read_model(
 
 
 def _names_language_model(path: Path) -> bool:
-    """Whether it is a folder, or may be a name on the Hugging Face Hub."""
+    """Whether `path` is a folder, or may be a name on the Hugging Face Hub."""
     is_name = not path.is_absolute() and len(path.parts) <= 2 and not path.exists()
     return path.is_dir() or (is_name and path.suffix not in (".pt", ".pth", ".pt2", ".mlir"))
 

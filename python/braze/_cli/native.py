@@ -19,7 +19,7 @@ def braze_opt() -> NoReturn:
 
 
 def braze_translate() -> NoReturn:
-    """The program links libtorch, which lies wherever PyTorch is installed."""
+    """Starts braze-translate, with the installed PyTorch's libtorch on the library path."""
     try:
         torch = importlib.metadata.distribution("torch")
     except importlib.metadata.PackageNotFoundError:

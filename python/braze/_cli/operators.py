@@ -37,7 +37,7 @@ def write_page() -> str:
     best: dict[str, str] = {}
     for callee, kind in classify().items():
         name = callee.partition(".")[0]
-        # A form that stores its result is only as good as the one that returns it.
+        # In-place and `out=` overloads are supported only as well as the functional one.
         if not compat.find_schema(find_operator(callee)).is_mutable:
             best[name] = min(best.get(name, kind), kind, key=list(sections).index)
     page = f"# ATen's operators in PyTorch {torch.__version__}\n"

@@ -14,7 +14,8 @@ from braze.errors import ExecutionError, InputError
 from braze.executable import Executable, Method
 
 MOST_BATCHES = 4096
-# A range is cut where it exceeds the usual batch's, or the mean magnitude, this many times.
+# Outliers: a batch is dropped if its peak exceeds the median peak by the first factor, and a
+# channel's range is clipped at the second factor times its mean magnitude.
 _MOST_OVER_USUAL, _MOST_OVER_MEAN = 4, 64
 
 Batch = list[Array]
@@ -44,12 +45,12 @@ def _read_batch(method: Method, batch: Any) -> Batch:
 
 
 def run(method: Method, batch: Batch) -> list[Array]:
-    """The tensors among the results. The model may write to its inputs, so it gets copies."""
+    """Returns the result tensors. The model may write to its inputs, so it gets copies."""
     return list(method._model.run(method._number, [x.copy() for x in batch]))
 
 
 def observe(method: Method, given: Iterable[Any], title: str) -> tuple[list[Batch], list[Array]]:
-    """Reads the user's batches, and gives what an observer returns for each."""
+    """Returns the user's batches, and the statistics that the observer `method` gives for each."""
     if isinstance(given, (str, bytes, Mapping)) or not isinstance(given, Iterable):
         raise InputError(f"{title} must be an iterable of inputs; got {type(given).__name__}")
     batches, vectors = [], []
@@ -67,7 +68,7 @@ def observe(method: Method, given: Iterable[Any], title: str) -> tuple[list[Batc
 
 
 def _summarize(parts: Array, channels: int) -> Array | None:
-    """From a row for each batch to the least, the greatest and the mean of each channel."""
+    """Reduces one row of statistics per batch to each channel's minimum, maximum and mean."""
     rows = parts[:, -1]
     moments = parts[rows > 0, :-1].reshape(-1, 5, channels).astype(np.float64)
     if not moments.size or not np.isfinite(moments).all() or not moments[:, :2].any():
@@ -84,7 +85,7 @@ def _summarize(parts: Array, channels: int) -> Array | None:
 
 
 def find_statistics(vectors: Sequence[Array], channels: Sequence[int]) -> list[Array | None]:
-    """For each layer, with that many channels in `vectors`. None where they say nothing of use."""
+    """Each layer's input statistics, or None if unusable. `channels` has a count per layer."""
     table, start, found = np.stack(vectors), 0, []
     for count in channels:
         end = start + 5 * count + bool(count)
@@ -94,7 +95,7 @@ def find_statistics(vectors: Sequence[Array], channels: Sequence[int]) -> list[A
 
 
 def run_all(executable: Executable, batches: Sequence[Sequence[Batch]]) -> list[list[list[Array]]]:
-    """By entry point and batch. It leaves the model's state as it is."""
+    """The results by entry point and batch, from a clone so that the model's state is unchanged."""
     twin = executable.clone()
     twin.manual_seed(0)
     pairs = zip(twin.methods.values(), batches, strict=True)

@@ -36,9 +36,9 @@ class Entry:
     guards: list[Guard]
     example: Example
     reference: Callable[..., Any]
-    """Runs it in PyTorch."""
+    """Runs the entry point in PyTorch."""
     owner: Any
-    """The model, whose tensors that run may change."""
+    """The model whose tensors `reference` may change."""
 
 
 def _capture_entry(
@@ -97,14 +97,14 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def list_parameter_types(model: Any, method: str) -> list[str]:
-    """As TorchScript prints them. Other models do not say."""
+    """The method's parameter types as TorchScript prints them; empty for other kinds of model."""
     if not jit.is_torchscript(model):
         return []
     return [kind for _, kind in jit.parameters_of(jit.find_callee(model, method)).values()]
 
 
 def _expect_attributes_shared(entries: list[Entry], session: Session) -> None:
-    """Only TorchScript reads an attribute anew in each call."""
+    """Refuses a scripted method that changes attributes which other front ends have frozen."""
     scripted = [entry for entry in entries if entry.program.frontend == "script"]
     if 0 < len(scripted) < len(entries):
         for entry in scripted:
@@ -145,9 +145,9 @@ def capture(
     *,
     checks: bool = True,
 ) -> list[Entry]:
-    """With `checks`, this raises whatever would keep the entry points from compiling.
+    """Captures each entry point. With `checks`, it raises whatever would keep one from compiling.
 
-    The model's tensors must have been lent to the host.
+    Call this within `lending(model)`, which puts the model's tensors on the host.
     """
     if frontend not in (*FRONTENDS, "auto"):
         raise InputError(f"frontend must be auto, {', '.join(FRONTENDS)}; got {frontend!r}")
@@ -168,7 +168,8 @@ def capture(
         earlier = entries[-1].program.weights if entries else {}
         return Chooser(name, example, earlier, session if checks else None, is_alone)
 
-    # One entry point may show that a tensor is state, which an earlier one has stored or read.
+    # A later entry point may reveal that a tensor which an earlier one stored or read is state. So
+    # capture repeats until no new state is found.
     while True:
         counts = set()
         for name, arguments in _list_methods(inputs, kwargs, dynamic_shapes, methods):

@@ -9,7 +9,7 @@ from braze.errors import InputError
 
 
 def find_directory() -> str:
-    """Empty if the user has no folder for caches."""
+    """The cache's folder, or an empty string if the user has no folder for caches."""
     if given := os.environ.get("BRAZE_CACHE_DIR"):
         return os.path.expanduser(given)
     bases = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")

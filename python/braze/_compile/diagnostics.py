@@ -61,7 +61,7 @@ def describe_unsupported(ops: list[UnsupportedOp]) -> str:
 def advise(
     error: UnsupportedOpError, *, has_fallback: bool, is_rewritten: Callable[[str], bool]
 ) -> UnsupportedOpError:
-    """The error, with the options that could get past it and have not been passed."""
+    """Adds advice on the options that might get past `error` and have not been passed."""
     names = [x.name for x in error.ops if not x.name.startswith(("prim", "python::", "the model"))]
     options = ["fallback=True to run them in PyTorch"] if names and not has_fallback else []
     options += [] if all(map(is_rewritten, names)) else ["decompositions={...} to rewrite them"]

@@ -38,7 +38,7 @@ class Chooser:
     example: Example
     earlier: Weights
     checker: Session | None
-    """If there is one, each attempt raises whatever would keep it from compiling."""
+    """If set, each attempt is checked, and raises whatever would keep it from compiling."""
     is_alone: bool = True
     """Whether the model has no other entry point."""
 
@@ -87,7 +87,7 @@ class Chooser:
         except InputError:
             if self.is_alone or not self.checker:
                 raise
-            # It may raise only until another method has set an attribute.
+            # The method may fail only until another one has set an attribute, so skip the check.
             return dataclasses.replace(self, checker=None).attempt_script(
                 callee, is_python=is_python
             )

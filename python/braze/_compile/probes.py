@@ -9,12 +9,12 @@ from torch import Tensor
 
 from braze._torch.example import Example
 
-# Scaling by it keeps signs, order, ties, symmetry and the range from 0 to 1.
+# Scaling by this factor keeps signs, order, ties, symmetry and the range from 0 to 1.
 _SCALE = 0.875
 
 
 def _is_real(tensor: Tensor) -> bool:
-    """Whole numbers may be indices, counts or masks, which must stay as they are."""
+    """Whether `tensor` has fractions. Whole numbers may be indices or masks, so they are kept."""
     parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     return parts.is_floating_point() and bool(parts.frac().nan_to_num().any())
 
@@ -47,7 +47,7 @@ def _resize(example: Example, sizes: Mapping[str, int]) -> list[Tensor]:
 
 
 def list_other_sizes(example: Example) -> Iterator[list[Tensor]]:
-    """The example, cut short or repeated. A model that needs even sizes may take the second."""
+    """Yields the example at two other sizes, in case the model refuses odd sizes."""
     sizes = example.sizes.get_values()
     # The parts of a sparse matrix would no longer fit together.
     if any(sizes.values()) and not example.sizes.has_matrices:

@@ -55,7 +55,7 @@ class Quantizer:
         sources: WeightSources | None,
         examples: Sequence[Sequence[Batch]],
     ) -> None:
-        """`examples` has the batches of each entry point that serve if there is no calibration."""
+        """`examples` has each entry point's batches, which are used without a calibration."""
         self._session, self._programs, self._batches = session, programs, examples
         self._sources = sources or WeightSources([], [], {})
         self._settings = session.quantization
@@ -75,7 +75,7 @@ class Quantizer:
         return self._session.unquantized().compile(self._programs, self._sources)[0]
 
     def list_programs(self, floats: Collection[_Layer] = ()) -> list[Source]:
-        """With the plans so far, in which `floats` are not quantized."""
+        """The programs with their current plans, and with the layers `floats` unquantized."""
         plans = self._plans | dict.fromkeys(floats, _FLOAT_PLAN)
         return [
             dataclasses.replace(
@@ -90,7 +90,7 @@ class Quantizer:
         return [layer for layer in self._facts if layer[0] == entry]
 
     def _pair_methods(self, observer: Executable, given: Any) -> Iterator[tuple[Any, Any, str]]:
-        """Each entry point, its calibration, and what errors call that."""
+        """Yields each entry point, its calibration data, and that data's name in errors."""
         methods = observer.methods
         if len(methods) == 1 and not (isinstance(given, Mapping) and set(given) == set(methods)):
             yield next(iter(methods.values())), given, "calibration"
@@ -101,7 +101,7 @@ class Quantizer:
             yield method, given[name], f"calibration['{name}']"
 
     def calibrate(self, given: Any) -> None:
-        """`given` is the user's option."""
+        """Collects the statistics of each layer's input. `given` is the option `calibration`."""
         observer = self._session.on_host().observe(self._programs, "inputs")
         batches = []
         for entry, pair in enumerate(self._pair_methods(observer, given)):
@@ -116,7 +116,7 @@ class Quantizer:
         self._batches = batches
 
     def _measure_layers(self) -> None:
-        """Each layer's error where its input is exact."""
+        """Measures each layer's own quantization error, given an exact input."""
         observer = self._session.observe(self.list_programs(), "errors")
         some = [own[:_MOST_MEASURED_BATCHES] for own in self._batches]
         for entry, results in enumerate(calibrating.run_all(observer, some)):
@@ -141,7 +141,7 @@ class Quantizer:
         return calibrating.measure_error(actual, self._expected)
 
     def _limit_error(self) -> None:
-        """Leaves the fewest of the worst layers in float with which `max_error` holds."""
+        """Keeps just enough of the worst layers in float to meet `max_error`."""
         if (most := self._settings.max_error) is None:
             return
         if not all(self._batches):
@@ -195,7 +195,7 @@ def plan(
     examples: Sequence[Sequence[Batch]],
     calibration: Any,
 ) -> Quantizer | None:
-    """None unless the session quantizes."""
+    """Makes a `Quantizer` and calibrates it, or returns None if the session does not quantize."""
     if not session.quantize:
         if calibration is not None:
             raise InputError('calibration needs quantize, such as quantize="int8"')

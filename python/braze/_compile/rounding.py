@@ -30,7 +30,7 @@ def _differ_only_at(ours: Tensor, theirs: Tensor, mask: Tensor) -> bool:
 
 
 def _is_like(gap: Tensor, error: Tensor, *, counts: bool) -> bool:
-    """Whether `gap` is at most a few times `error`. If it `counts`, their sizes do not matter."""
+    """Whether `gap` is at most a few times `error`. With `counts`, compares nonzero counts."""
     norms = (Tensor.count_nonzero,) if counts else (Tensor.norm, Tensor.max)
     return all(norm(gap) <= _MOST_ERROR_RATIO * norm(error) for norm in norms)
 

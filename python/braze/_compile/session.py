@@ -32,7 +32,10 @@ STAGES = ("aten", "prim", "legal", "exec", "llvm", "asm", "ptx", "linalg")
 
 
 def _find_bounds(weights: Weights) -> dict[str, tuple[int, int]]:
-    """The compiler sees no values, and must know which zero points are 0, and which codes small."""
+    """Coarse value ranges of the integer weights, whose values the compiler never sees.
+
+    They tell it which zero points are 0, and which quantized weights fit in 4 bits.
+    """
     kinds = ("torch.int", "torch.uint8")
     integers = {k: x for k, x in weights.items() if str(x.dtype).startswith(kinds) and x.numel()}
     bounds: dict[str, tuple[int, int]] = {}
@@ -129,7 +132,7 @@ class Session:
         return twin
 
     def on_host(self) -> Session:
-        """For code that runs while compiling, whatever the device."""
+        """A copy that compiles for this machine's CPU, for code that runs during compilation."""
         twin = copy.copy(self)
         twin._placement = Placement.parse("cpu", self._placement.threads or None, None)
         twin._archs, twin._without = ["native"], []
@@ -212,14 +215,14 @@ class Session:
             return _compiler.check(_sources([program]), self._options()).changes_attributes
 
     def list_layers(self, programs: Sequence[Source]) -> list[list[_compiler.LayerFacts]]:
-        """Those of each entry point that `quantize` applies to."""
+        """For each entry point, the layers that `quantize` applies to."""
         from braze import _compiler
 
         with self._advising():
             return _compiler.list_layers(_sources(programs), self._options())
 
     def observe(self, programs: Sequence[Source], what: str) -> Executable:
-        """Its entry points return one vector, on their layers' "inputs" or "errors"."""
+        """Compiles entry points that return a vector of their layers' "inputs" or "errors"."""
         from braze import _compiler
 
         bare = [dataclasses.replace(program, results="tensor") for program in programs]
@@ -248,7 +251,7 @@ class Session:
         generation: _runtime.Generation | None = None,
         read: Callable[[Any], Any] = lambda x: x,
     ) -> tuple[Executable, Report]:
-        """The report is the executable's own, and the caller may add to it.
+        """Returns the executable and its own report, which the caller may add to.
 
         `read` gives the values of a weight, when they are needed.
         """

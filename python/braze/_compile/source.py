@@ -41,25 +41,25 @@ class Source:
     """MLIR of the aten or the prim stage."""
     frontend: str = "mlir"
     weights: Weights = field(default_factory=dict)
-    """Those of the model's earlier entry points, and this one's."""
+    """The weights of this entry point and of the model's earlier ones."""
     arguments: Structure = None
-    """None if the arguments are just the function's tensors."""
+    """The containers around the inputs; None if the arguments are just the function's tensors."""
     results: Structure = None
-    """None if the program itself builds the result's containers."""
+    """The containers around the results; None if the program itself builds them."""
     rebuilds: list[Rebuild] = field(default_factory=list)
-    """The model's own classes for those containers."""
+    """The functions that rebuild the result's containers with the model's own classes."""
     ranges: list[SizeRange] = field(default_factory=list)
     has_loops: bool = False
     """Whether it may have a loop whose length depends on values."""
     written: set[int] | None = None
     """The ids of the model's storages that a call may write to, if that is known."""
     names_gpus: bool = False
-    """Whether its source would not run, or would run otherwise, with its tensors on the host."""
+    """Whether the model's code would fail or behave differently with its tensors on the host."""
     expendable_inputs: list[int] = field(default_factory=list)
     """The inputs that a failed call may leave partly updated, which spares it a copy."""
     exact_weights: list[str] = field(default_factory=list)
     """The weights that quantization must leave as they are."""
     plans: list[str] = field(default_factory=list)
-    """For each layer: nothing, "float", or the weight that has the statistics of its input."""
+    """Each layer's quantization plan: "", "float", or the weight with its input's statistics."""
     repeats_draws: bool = False
     """Whether it goes back to an earlier state of the random generator."""

@@ -35,11 +35,11 @@ from braze.executable import Executable
 
 # Deep float32 networks differ from PyTorch by about 1e-5 of their outputs' scale.
 _DEFAULT_TOLERANCE = 1e-3
-# Where a model rounds to fewer digits, one flipped rounding is enough to differ in the last.
+# Where a model rounds to a narrower type, one flipped rounding changes that type's last digit.
 _COARSE_TOLERANCES = {"tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1, "int8": 2e-2}
 # A made-up input may fall on a tie or a threshold, where rounding changes a few elements at will.
 _MOST_WRONG_SHARE = 0.1
-# Noise may leave a result of a few codes, or an order, as it is, several times over.
+# A result of a few quantized values, or an ordering, may survive several noisy runs unchanged.
 _MOST_DITHERED_RUNS = 16
 # The median row of a language model with quantized activations differs by less than this.
 _MOST_ROW_NOISE = 0.1
@@ -52,7 +52,7 @@ class _Call(NamedTuple):
     description: str
     tensors: Sequence[Tensor]
     results: Results
-    """The compiled model's."""
+    """The compiled model's results."""
     is_made_up: bool = False
 
 
@@ -82,7 +82,7 @@ def _run(callee: Callable[..., Any], entry: Entry, given: Sequence[Tensor]) -> R
     args, kwargs = entry.example.arguments_with(tensors)
     with torch.no_grad(), contextlib.ExitStack() as contexts:
         if callee is entry.reference and entry.program.names_gpus:
-            # No fast path is taken under a mode.
+            # PyTorch skips its fast paths under a mode such as `OnHost`, so imitate them.
             contexts.enter_context(fast_paths.imitating(Reachable([callee]).modules))
             contexts.enter_context(OnHost(tensors, entry.example.tensors))
         copies = [(path, _copy(x)) for path, x in _leaves(callee(*args, **kwargs), "result")]
@@ -90,7 +90,10 @@ def _run(callee: Callable[..., Any], entry: Entry, given: Sequence[Tensor]) -> R
 
 
 def _run_compiled(compiled: Callable[..., Any], entry: Entry, *, makes_up: bool) -> list[_Call]:
-    """The calls that it accepts, in order. One that it refuses changes no state."""
+    """Runs the example and made-up inputs, and returns the calls that the model accepts.
+
+    A refused call changes no state, so it can be left out.
+    """
     example = entry.example.copy_tensors()
     calls = [_Call("the example inputs", example, _run(compiled, entry, example))]
 

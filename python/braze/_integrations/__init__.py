@@ -1,6 +1,6 @@
-"""Adapters for other libraries. The core names none of them, and asks here.
+"""Adapters for other libraries, which the core reaches only through this package.
 
-A library is looked up among the modules that are loaded, so none is imported for nothing.
+A library is looked up in `sys.modules`, so none is imported needlessly.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from braze.errors import CaptureError
 
 @contextlib.contextmanager
 def adapting(caches: Mapping[str, Any]) -> Iterator[None]:
-    """A model is captured within this. `caches` are the KV caches among its arguments."""
+    """Patches the loaded libraries for a capture. `caches` are the KV caches in the arguments."""
     with contextlib.ExitStack() as adapters:
         if "transformers.modeling_utils" in sys.modules or caches:
             from braze._integrations import transformers
@@ -47,7 +47,7 @@ def find_implied_keywords(model: Any) -> dict[str, Any]:
 
 
 def expects_unhashable_sizes(module: str) -> bool:
-    """einops takes a path that keeps sizes symbolic once they have failed to serve as keys."""
+    """Whether the module is einops, which keeps sizes symbolic only if hashing them fails."""
     return module.partition(".")[0] == "einops"
 
 
@@ -58,6 +58,6 @@ def is_graph(value: Any) -> bool:
 
 
 def forget_graph_count(graph: Any) -> None:
-    """A batch then counts its graphs from its tensors, where a capture can follow."""
+    """Makes a `Batch` count its graphs from its tensors, which a capture can follow."""
     if hasattr(graph, "_num_graphs"):
         del graph._num_graphs

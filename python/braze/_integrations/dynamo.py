@@ -19,7 +19,10 @@ _OPTIONS = ("device", "device_options", "arch", "precision", "without", "threads
 
 
 def _drops_attention_weights(node: torch.fx.Node) -> bool:
-    """Both passes must then draw the same numbers, which Braze and PyTorch do not."""
+    """Whether the node is attention with dropout, which cannot be left to PyTorch.
+
+    Forward and backward must draw the same random numbers, and Braze's differ from PyTorch's.
+    """
     schema = compat.find_schema(node.target)
     if not schema or not schema.name.startswith("aten::_scaled_dot_product"):
         return False

@@ -10,7 +10,10 @@ LENGTH_AXIS = 2
 
 
 def is_cache(value: Any) -> bool:
-    """Layers with a sliding window keep a count in Python, which no trace can follow."""
+    """Whether `value` is a `DynamicCache` of plain layers.
+
+    Sliding-window layers are excluded, since they keep a count in Python that no trace follows.
+    """
     caches = sys.modules.get("transformers.cache_utils")
     return bool(
         caches
@@ -20,7 +23,7 @@ def is_cache(value: Any) -> bool:
 
 
 def read(cache: Any) -> list[tuple[Any, Any]]:
-    """Empty if the cache has never been filled."""
+    """Each layer's keys and values; empty if the cache has never been filled."""
     pairs = [(layer.keys, layer.values) for layer in cache.layers]
     return pairs if any(keys is not None and keys.ndim > 1 for keys, _ in pairs) else []
 

@@ -1,7 +1,7 @@
 """Records one of Lightning's steps, with its hooks, as Lightning itself runs it.
 
-The trainer is too large to watch. So it shows a step only what the step is known to ask for, and
-those values are read again before each step.
+The trainer is too large to watch for changes. A step therefore sees only the attributes that it is
+known to ask for, and those are read again before each step.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def _show_logger(value: Any) -> Any:
 
 
 def _log(module: LightningModule, method: str, hook: str, /, *args: Any, **kwargs: Any) -> None:
-    """Lightning's defaults depend on the hook that logs."""
+    """Logs as if from `hook`, since Lightning's defaults depend on the hook that logs."""
     with replacing(vars(module), {"_current_fx_name": hook}):
         getattr(module, method)(*args, **kwargs)
 
@@ -92,7 +92,10 @@ def _is_metric(module: Any) -> bool:
 
 
 class _StaleState(Unusable):
-    """A metric's hash, which a walk over modules needs, iterates over what has `__iter__`."""
+    """Replaces a metric's state while its update is deferred.
+
+    It hides `__iter__`, since hashing a metric, as any walk over modules does, would iterate it.
+    """
 
     __iter__ = property()
 
@@ -103,7 +106,7 @@ class _StaleState(Unusable):
 
 
 def _defer_metric(module: Any, name: str, stack: contextlib.ExitStack) -> Callable[..., Any]:
-    """The metric's state is out of date from then on, until `stack` ends."""
+    """Defers a metric's method. After a call, its state is unusable until `stack` closes."""
     method = deferred(getattr(module, name), _OF_METRIC)
 
     def defer(*args: Any, **kwargs: Any) -> Any:
@@ -129,7 +132,7 @@ def _deferring_reports(modules: list[Any]) -> Iterator[None]:
 
 
 def _has_step_hooks(callback: Callback) -> bool:
-    """Lightning's own `is_overridden` looks through wrappers, and so misses them."""
+    """Whether a step hook is overridden, even by a wrapper, which `is_overridden` misses."""
     hooks = ((getattr(callback, name), getattr(Callback, name)) for name in _STEP_HOOKS)
     return any(getattr(own, "__func__", None) is not base for own, base in hooks)
 
@@ -199,7 +202,7 @@ class CompiledStep:
 
     @contextlib.contextmanager
     def _watching_trainer(self) -> Iterator[None]:
-        """Changing its class reaches whoever holds the trainer, such as a callback."""
+        """Intercepts the trainer's attributes by swapping its class, so callbacks are covered."""
         plain: Any = type(self._trainer)
         running, is_reading = recorder.find_running(), False
 
@@ -319,7 +322,7 @@ class TrainingStep(CompiledStep):
             self._strategy.lightning_module.automatic_optimization,
         )
         callbacks = list(filter(_has_step_hooks, trainer.callbacks))
-        # What a library's object changes is otherwise taken for its own affair.
+        # Changes to an installed library's objects are normally ignored, so watch these explicitly.
         installed = (x for x in callbacks if locations.is_installed(inspect.getfile(type(x))))
         self._facts.update(
             callbacks=callbacks,

@@ -1,8 +1,8 @@
 """Makes one operator of each function of torchvision that loops over what a model has detected.
 
-The length of such a loop depends on the data, so no recording could follow it. While a model is
-captured, the function has the code of a call to its operator. That in turn runs the function's own
-code on real tensors, so other threads see no difference.
+The length of such a loop depends on the data, so no recording could follow it. During a capture,
+the function's code is replaced by a call to the operator. On real tensors the operator runs the
+original code, so other threads see no difference.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from braze.errors import ExecutionError
 
 
 def note_writes(written: Iterable[Any]) -> None:
-    """A backward pass that needs the old values then fails, as after any write in place."""
+    """Bumps the tensors' versions, so that a backward pass that needs the old values fails."""
     if tensors := list(filter(is_torch, written)):
         sys.modules["torch"].autograd.graph.increment_version(tensors)
 
@@ -53,7 +53,7 @@ def _can_have_gradient(tensor: Any) -> bool:
 
 
 def record_call(inputs: Sequence[Any], written: Iterable[Any], results: Sequence[Any]) -> list[Any]:
-    """The results, in the graph: a gradient that reaches them, or what was written, raises."""
+    """Adds the call to autograd's graph, so that differentiating a result or a write raises."""
     # Autograd lets no function rewrite the history of a leaf, or of most views.
     bases = map(loaded_torch.get_compat().get_base, filter(_can_have_gradient, written))
     dirty = list({id(x): x for x in bases if not (x.is_leaf and x.requires_grad)}.values())

@@ -22,7 +22,7 @@ class Record(dict[Any, Any]):
     """A dict whose keys are attributes too, which stands in for a model's output class."""
 
     def __getitem__(self, key: Any) -> Any:
-        """A position serves as well, as it does for such classes."""
+        """Also takes a position or a slice, as Hugging Face's output classes do."""
         is_position = isinstance(key, slice) or (isinstance(key, int) and key not in self)
         return tuple(self.values())[key] if is_position else super().__getitem__(key)
 
@@ -44,7 +44,7 @@ class Parts(NamedTuple):
     rebuild: Rebuild
     """Makes a container like this one around other children."""
     context: str = ""
-    """Whatever else must be the same in another."""
+    """Anything else that must match between two such containers, such as a sparse layout."""
 
 
 def _by_attributes(value: Any, names: list[str], assign: Any = object.__setattr__) -> Parts:
@@ -131,7 +131,7 @@ def edit(container: Any, items: dict[Any, Any], removed: list[Any]) -> None:
 
 
 def holds_tensor(value: Any) -> bool:
-    """Objects may refer to each other, in chains of any length."""
+    """Whether a tensor is reachable from `value`, even through cycles or long chains."""
     # The objects are kept, so that no id is used again.
     waiting, seen = [value], {}
     while waiting:
@@ -150,7 +150,7 @@ def holds_tensor(value: Any) -> bool:
 def find_excess(
     value: Any, *, any_object: bool = False, most_items: int = _MOST_ITEMS
 ) -> str | None:
-    """Which limit the containers are past. Whatever walks them recursively comes after this."""
+    """Describes the limit that `value` exceeds, if any. Call this before any recursive walk."""
     waiting, items = [(value, 0)], 0
     while waiting:
         value, depth = waiting.pop()

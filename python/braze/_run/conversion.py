@@ -61,7 +61,7 @@ def to_torch(array: Array) -> Any:
 
 
 def to_numpy(array: Array) -> Array:
-    """bfloat16 is that of `ml_dtypes` where that is installed, and else becomes float32."""
+    """Converts bfloat16 to the type of `ml_dtypes` if that is installed, and else to float32."""
     if array.dtype != _BFLOAT16:
         return array
     try:
@@ -71,7 +71,7 @@ def to_numpy(array: Array) -> Array:
 
 
 def _as_copy(array: Array) -> Array:
-    """A model must not write to a copy, where the caller would never see it."""
+    """Marks a copy read-only, since the caller would never see a write to it."""
     array.flags.writeable = False
     return array
 
@@ -79,7 +79,7 @@ def _as_copy(array: Array) -> Array:
 def to_array(
     value: Any, name: str, share: Callable[[Any], Array] = operator.methodcaller("numpy")
 ) -> Array:
-    """An array that shares the tensor's memory where it can; by `share`, if it is PyTorch's."""
+    """An array that shares the tensor's memory where it can. `share` converts PyTorch's tensors."""
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(value, torch.Tensor):
@@ -106,7 +106,7 @@ def to_array(
 
 
 def expect_copies_current(values: Sequence[Any], names: Sequence[str], written: list[int]) -> None:
-    """A lazily conjugated or negated tensor is passed as a copy, which no write would reach."""
+    """Refuses a lazily conjugated or negated alias of a written input, as it is passed by copy."""
     targets = [values[i] for i in written if is_torch(values[i])]
     for value, name in zip(values if targets else (), names, strict=False):
         if is_torch(value) and (value.is_conj() or value.is_neg()):
@@ -131,7 +131,7 @@ def _fetch(value: Any, name: str) -> Any:
 
 
 def _to_library(namespace: Any, array: Array) -> Any:
-    """A library that would change the dtype, as JAX does with 64 bits, does not get the array."""
+    """Converts `array` to the library's type, unless that changes its dtype, as JAX may."""
     if array.dtype == _BFLOAT16:
         array = to_numpy(array).astype(np.float32)
     adopted = namespace.from_dlpack(array)

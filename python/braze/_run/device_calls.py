@@ -23,7 +23,8 @@ class _AnyLibrary:
     def export(self, tensor: Any) -> object:
         if isinstance(tensor, DeviceTensor):
             return tensor.__dlpack__(stream=NO_STREAM)
-        # Its library knows nothing of this stream, and may reuse the memory once the call returns.
+        # The tensor's library knows nothing of this stream, and may reuse the memory once the call
+        # returns.
         if self.ending == _runtime.Ending.captured:
             raise BufferError("a CUDA graph cannot capture a tensor of another library")
         self.ending = _runtime.Ending.finished
@@ -34,7 +35,7 @@ class _AnyLibrary:
         return DeviceTensor(_runtime.DeviceTensor(self._model, dtype, shape))
 
     def adopt(self, result: Any) -> Any:
-        """A library that would change the dtype, as JAX does with 64 bits, does not get it."""
+        """Converts `result` to the library's type, unless that changes its dtype, as JAX may."""
         if not self._namespace:
             return result
         adopted = self._namespace().from_dlpack(result)
@@ -56,7 +57,7 @@ class _PyTorch(_AnyLibrary):
         if not isinstance(tensor, self._torch.Tensor):
             return super().export(tensor)
         if self._may_copy:
-            # The runtime would rearrange it by way of the host.
+            # The runtime would make a strided tensor contiguous through the host, which is slower.
             tensor = tensor.resolve_neg().resolve_conj().contiguous()
         elif tensor.is_neg() or tensor.is_conj():
             raise BufferError("it is a negated or conjugated view; pass its clone()")

@@ -19,7 +19,7 @@ _DELICATE = {"__enter__", "__exit__", "__instancecheck__", "__torch_dispatch__"}
 
 @contextlib.contextmanager
 def _holding_back(may_pass: Callable[[FrameType | None], bool]) -> Iterator[Retry]:
-    """At most one Ctrl-C passes. Any other takes effect when the block has ended."""
+    """Lets one Ctrl-C through where `may_pass` allows. Any other waits for the block's end."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield lambda: None

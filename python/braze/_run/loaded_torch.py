@@ -16,7 +16,7 @@ def get_compat() -> Any:
 
 
 def find_compat() -> Any:
-    """None unless PyTorch is loaded."""
+    """The module `braze._torch.compat`, or None unless PyTorch is loaded."""
     return get_compat() if sys.modules.get("torch") else None
 
 

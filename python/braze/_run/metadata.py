@@ -10,12 +10,12 @@ from braze._run.containers import find_excess
 from braze.errors import ArtifactError, InputError
 
 _MOST_MEBIBYTES = 64
-# A large tokenizer has about two million.
+# A large tokenizer has about two million items.
 _MOST_ITEMS = 1 << 23
 
 
 def encode_metadata(model: _runtime.Model, metadata: Any) -> str:
-    """None keeps what the model has."""
+    """The metadata as JSON. None keeps the model's current metadata."""
     if metadata is None:
         return model.metadata
     if excess := find_excess(metadata, most_items=_MOST_ITEMS):
@@ -35,7 +35,7 @@ def encode_metadata(model: _runtime.Model, metadata: Any) -> str:
 
 
 def decode_metadata(model: _runtime.Model) -> Any:
-    """The limits hold only for saving, so that every file that was saved opens."""
+    """Parses the metadata without the limits on saving, so that every saved file opens."""
     try:
         return json.loads(model.metadata or "null")
     except (ValueError, RecursionError) as error:

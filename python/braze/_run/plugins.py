@@ -48,13 +48,13 @@ def load_driver(kind: str) -> None:
 
 @functools.cache
 def load_backend(kind: str) -> None:
-    """The same for the back end, which brings its driver along."""
+    """Loads the plug-in's back end and its driver, if a plug-in serves this kind of device."""
     if path := _find(kind, "backend"):
         load_library(path)
 
 
 def load_library(path: PathLike) -> None:
-    # First, so that the library binds to this installation's compiler.
+    # Import the compiler first, so that the library binds to this installation's copy.
     from braze import _compiler
 
     _compiler.load_plugin(encode_path(path))

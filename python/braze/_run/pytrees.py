@@ -25,7 +25,7 @@ NUMBERS: dict[str, Any] = {"integer": np.int64, "real": np.float64}
 
 
 ABSENT = object()
-"""In the place of each tensor of a cache that has never been filled."""
+"""The placeholder for each tensor of a KV cache that has never been filled."""
 
 
 def child_path(path: str, key: object) -> str:
@@ -148,7 +148,7 @@ def _to_number(structure: str, value: Any, path: str) -> Any:
 
 
 def collect(structure: Structure, value: Any, path: str, leaves: Leaves) -> None:
-    """Adds what `value` has in the structure's tensors' places to `leaves`."""
+    """Checks `value` against `structure`, and appends its tensors and numbers to `leaves`."""
     if isinstance(structure, str):
         leaves.append(
             (path, value if structure == "tensor" else _to_number(structure, value, path))
@@ -188,7 +188,7 @@ def collect(structure: Structure, value: Any, path: str, leaves: Leaves) -> None
 
 
 def apply_defaults(arguments: Structure, given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that the program was compiled for, as far as defaults can make them so."""
+    """Fills in omitted defaults, and checks and drops arguments that were fixed at theirs."""
     names, given = arguments["keys"], dict(given)
     for name, values in arguments.get("defaults", {}).items():
         if name in names:

@@ -19,5 +19,5 @@ def make_state(seed: int) -> int:
 
 
 def draw_state() -> int:
-    """From PyTorch's generator, so that `torch.manual_seed` governs it."""
+    """Draws a state from PyTorch's generator, so that `torch.manual_seed` governs it."""
     return int(sys.modules["torch"].randint(-(2**63), 2**63 - 1, ()))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from braze import _runtime
 
 BUFFER_SIZES = [(16 << 10) * 4**i for i in range(8)]
-"""From one that fits the nearest cache to one that fits none."""
+"""Buffer sizes for measuring bandwidth, from one that fits L1 to one that fits no cache."""
 
 # Each takes some hundredths of a second, so it is measured only when a page first needs it.
 measure_operations = functools.cache(_runtime.measure_peak_operations)
@@ -21,7 +21,7 @@ class Bound(NamedTuple):
 
 
 def find_bound(cores: int, operations: float, size: float) -> Bound:
-    """For one launch that touches `size` bytes, all in the nearest cache that could hold them."""
+    """The roofline bound for a launch whose `size` bytes lie in the nearest cache that fits."""
     buffer = max((x for x in BUFFER_SIZES if x <= size), default=BUFFER_SIZES[0])
     return max(
         Bound(operations / measure_operations(cores), "arithmetic"),

@@ -37,7 +37,7 @@ def make_extent(matrix: Any) -> Any:
 
 @functools.cache
 def _define_assemble() -> Any:
-    """An operator of its own, since the tracer freezes the sizes that PyTorch's are given."""
+    """Defines a custom operator, since the tracer freezes the sizes of PyTorch's constructors."""
     torch = sys.modules["torch"]
 
     def build(parts: list[Any]) -> Any:
@@ -50,5 +50,5 @@ def _define_assemble() -> Any:
 
 
 def assemble(parts: list[Any]) -> Any:
-    """Takes the parts, and then the extent."""
+    """Builds a sparse matrix from the tensors of `take_apart`, followed by `make_extent`'s."""
     return _define_assemble()(parts)

@@ -22,7 +22,7 @@ def _nest(structure: Structure, axes: Iterator[dict[int, str]]) -> Any:
 
 
 def suggest_dynamic_shapes(arguments: Structure, compiled: list[Shape], given: list[Shape]) -> str:
-    """Empty unless the shapes differ, and only in sizes that were fixed."""
+    """Advice to append to an error, or an empty string if no fixed size differs."""
     if [len(shape) for shape in compiled] != [len(shape) for shape in given]:
         return ""
     taken = {size for shape in compiled for size in shape}

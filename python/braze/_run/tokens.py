@@ -41,12 +41,12 @@ def read_ids(value: Any, name: str) -> Array:
 
 
 def list_ids(value: Any, name: str) -> list[int]:
-    """From None, one id or several."""
+    """Turns None, one id or several ids into a list."""
     return [] if value is None else list(map(int, _read_integers(value, name).flat))
 
 
 def read_encoder_inputs(model: _runtime.Model, inputs: Any, mask: Any) -> list[Array]:
-    """For the entry point `encode`. An encoder that reads no text has no use for a mask."""
+    """The inputs of the entry point `encode`. Only an encoder of text takes the mask."""
     entry = next((x for x in model.entries if x.name == "encode"), None)
     if entry is None or model.generation is None:
         raise InputError("the model has no encoder")

@@ -93,7 +93,8 @@ private:
   int64_t enlist(int64_t tasks, int64_t work);
   void copy(int64_t target, int64_t source, int64_t bytes);
 
-  /// In cycles. Below this, a thread costs more to enlist than it saves.
+  /// The least work, in cycles, for which an extra thread saves more than it
+  /// costs.
   static constexpr int64_t leastWorkPerThread = 10'000;
 
   int64_t mostThreads;

@@ -15,7 +15,7 @@ using namespace braze::runtime;
 /// Never freed, since its workers run until the process ends.
 static std::atomic<ThreadPool *> instance = nullptr;
 
-/// One step of a wait. Now and then it gives the core to whoever needs it.
+/// One step of a spin wait, which yields the core now and then.
 static void relax(unsigned &steps) {
   if (++steps % 256 == 0) {
     std::this_thread::yield();
@@ -84,8 +84,8 @@ void ThreadPool::run(Body *body, void *data, int64_t tasks, int64_t threads,
 }
 
 void ThreadPool::work(int64_t self) {
-  // Its own share comes first, which keeps a thread's data in its own cache
-  // from one kernel to the next.
+  // A thread takes its own share before stealing from others, which keeps its
+  // data in its cache from one kernel to the next.
   int64_t threads = jobThreads.load(std::memory_order_relaxed);
   for (int64_t i = 0; i < threads; ++i) {
     Share &share = shares[(self + i) % threads];

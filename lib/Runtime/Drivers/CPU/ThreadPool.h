@@ -9,8 +9,8 @@
 
 namespace braze::runtime {
 
-/// Runs ranges of tasks. A job never waits for a worker to arrive: whoever is
-/// there takes what is left, so more threads than cores cost little.
+/// Runs ranges of tasks with work stealing. A job never waits for a worker to
+/// wake up, so having more threads than cores costs little.
 class ThreadPool {
 public:
   using Body = void(void *data, int64_t begin, int64_t end);

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
-/// Declared here, so that building needs no toolkit. A unit test compares these
-/// with `cuda.h`.
+/// The parts of the CUDA driver API that Braze uses, declared here so that
+/// building needs no toolkit. A unit test compares them with `cuda.h`.
 namespace braze::runtime::cuda {
 
 struct Context;
@@ -156,7 +156,8 @@ struct Api {
   BRAZE_NVML_FUNCTIONS(BRAZE_DECLARE)
 #undef BRAZE_DECLARE
 
-  /// Throws the `Error` that `result` amounts to, if it is a failure to `deed`.
+  /// Throws an `Error` if `result` is a failure. `deed` completes the message
+  /// "cannot ...".
   void check(Result result, const char *deed) const {
     if (result != Result::Success)
       raise(result, deed);

@@ -106,7 +106,7 @@ void CudaDevice::accept(const Api &api, int64_t ordinal,
 CudaDevice::CudaDevice(const Api &api, int64_t ordinal)
     : api(api), device(findDevice(api, ordinal)) {
   Result result = api.contextRetain(&context, device);
-  // This is the answer of a GPU on which computing is prohibited.
+  // A GPU whose compute mode is "prohibited" returns `Unknown`.
   api.check(result == Result::Unknown ? Result::DeviceUnavailable : result,
             "open the GPU");
   try {
@@ -164,7 +164,7 @@ CudaKernels::CudaKernels(CudaDevice &device, std::string_view code,
     device.within([&] {
       std::string log(4096, '\0');
       std::array options{JitOption::ErrorLog, JitOption::ErrorLogBytes};
-      // CUDA takes a number in the place of its pointer.
+      // CUDA takes the log's size cast to a pointer.
       std::array<void *, 2> values{log.data(), toPointer(std::ssize(log) - 1)};
       Result result = api.moduleLoad(&module, code.data(), options.size(),
                                      options.data(), values.data());

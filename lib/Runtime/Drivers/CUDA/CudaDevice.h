@@ -28,15 +28,15 @@ public:
   int64_t allocate(int64_t bytes);
   void free(int64_t address);
 
-  // Work that nobody has waited for forms one chain, whichever queues it is in.
-  // So an arena, a state or a tensor can pass from call to call. These need the
-  // context to be current.
+  // One event orders all work that nobody has waited for into a "chain", across
+  // queues, so that an arena, state or a tensor can pass from call to call. The
+  // next three functions need the context to be current.
 
   /// What is put into `queue` from now on comes after the chain.
   void followChain(Queue *queue);
-  /// The chain takes in what is in `queue`.
+  /// Appends the work that is in `queue` to the chain.
   void extendChain(Queue *queue);
-  /// Comes before anything is given back that the chain may use.
+  /// Must be called before freeing anything that the chain's work may use.
   void awaitChain() const { api.eventSynchronize(chainEnd); }
 
   /// Runs `action` with the context current, and then restores the thread's.
@@ -46,8 +46,8 @@ public:
     action();
   }
 
-  /// The same for giving something back. That fails only once the context is
-  /// dead, and the thing then goes with the context, so its result is dropped.
+  /// Like `within`, for freeing a resource. Errors are ignored, since freeing
+  /// fails only in a dead context, whose resources go with it.
   void release(const auto &action) noexcept {
     if (api.contextPush(context) != Result::Success)
       return;
@@ -58,8 +58,9 @@ public:
   const Api &api;
 
 private:
-  /// Leaves the context at its end. Until then the thread may allocate and
-  /// wait, which would otherwise spoil any graph that is being captured.
+  /// Pops the context when destroyed. Until then the thread is in relaxed
+  /// capture mode, so that allocating or waiting does not invalidate a graph
+  /// capture.
   struct Visit {
     explicit Visit(const Api &api) : api(api) {
       api.captureExchangeMode(&mode);

@@ -51,7 +51,7 @@ private:
   /// The address of a `BrazeCheckStatus`, once there has been a check.
   int64_t status = 0;
   bool isCaptured = false;
-  /// What has come since the last wait or flush.
+  /// What has been queued since the last wait or flush.
   bool hasChecks = false, readsHost = false, hasWork = false;
   /// Whether the call has flushed work, which its next wait must include.
   bool hasFlushed = false;
@@ -152,7 +152,8 @@ void CudaStream::submit() {
   if (pending.launches.empty())
     return;
   hasWork = true;
-  // Taken out first, so that a failure cannot make them run twice.
+  // Clear the pending launches first, so that a failure cannot make them run
+  // twice.
   std::swap(pending, submitted);
   pending.launches.clear();
   pending.words.clear();
@@ -181,8 +182,9 @@ void CudaStream::copyToDevice(int64_t target, const void *source,
   if (bytes <= 0)
     return;
   expectNoCapture("takes a tensor or a number from the host");
-  // CUDA has read pageable memory when it returns, but the caller's may be
-  // pinned. So a small tensor goes by way of a copy, and needs no wait.
+  // CUDA reads pageable memory before it returns, but pinned memory later, and
+  // `source` may be pinned. Staging a small tensor in pageable memory avoids a
+  // wait.
   constexpr int64_t mostStaged = int64_t(1) << 16;
   std::string staged;
   if (bytes <= mostStaged)

@@ -49,13 +49,15 @@ public:
 private:
   struct Recording {
     LaunchList list;
-    /// Kept, since a node is changed through its handle in this.
+    /// Kept after instantiation, since updating a node needs its handle in this
+    /// graph.
     Graph *graph = nullptr;
     GraphExec *executable = nullptr;
     std::vector<GraphNode *> nodes;
   };
 
-  /// Valid until the next call.
+  /// The result points into `parameters`, so it is valid until the next
+  /// `describe`.
   KernelNode describe(const LaunchList &list, size_t launch);
   void instantiate(Recording &recording);
   void destroy(Recording &recording);

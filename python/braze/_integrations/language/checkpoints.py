@@ -43,7 +43,7 @@ def _choose_loader(config: Any) -> Any:
 
 
 def _list_files(name: str) -> list[str]:
-    """Empty if the weights are not in safetensors."""
+    """The checkpoint's safetensors files; empty if it has another format."""
     if has_file(name, SAFE_WEIGHTS_NAME):
         return [str(cached_file(name, SAFE_WEIGHTS_NAME))]
     if not has_file(name, SAFE_WEIGHTS_INDEX_NAME):
@@ -53,7 +53,7 @@ def _list_files(name: str) -> list[str]:
 
 
 def _build_without_weights(config: Any) -> Any:
-    """Its buffers are real, since a checkpoint lacks those that the model computes."""
+    """Builds the model with meta parameters and real buffers, which a checkpoint may lack."""
 
     def hollow(_: nn.Module, __: str, x: nn.Parameter) -> nn.Parameter:
         return x if x.is_meta else nn.Parameter(torch.empty_like(x, device="meta"), False)
@@ -70,8 +70,10 @@ class _Incomplete(Exception):
 
 
 class Checkpoint:
-    """Its `model` computes in float32. The parameters only stand for the weights: they are zeros
-    that share their memory, and `read` gives the real values.
+    """A saved model whose weights are read on demand.
+
+    `model` computes in float32. Its parameters are placeholders, zeros that share their memory, and
+    `read` gives the real values.
     """
 
     def __init__(self, name: str, config: Any, files: list[str]) -> None:
@@ -89,15 +91,15 @@ class Checkpoint:
         self.format = _FORMATS.get(formats.pop()) if len(formats) == 1 else None
         """The value of `quantize` that loses nothing, if there is one."""
         self._recipes: dict[str, Any] = {}
-        """By the model's key, what makes that tensor and perhaps others."""
+        """For each key of the model, the converter that makes its tensor and perhaps others."""
         self._parts: dict[int, list[tuple[str, str, str]]] = collections.defaultdict(list)
         self._match_keys()
         self._keys: dict[int, str] = {}
-        """By the address of each parameter."""
+        """The key to read for each placeholder parameter, by the parameter's address."""
         self._add_stand_ins()
 
     def _match_keys(self) -> None:
-        """A file's keys and tensors may be those of an earlier release of the library."""
+        """Maps the saved keys to the model's, which may differ between releases of transformers."""
         model, own = self.model, self.model.state_dict()
         mapping = get_model_conversion_mapping(model)
         renamings = [x for x in mapping if isinstance(x, loading.WeightRenaming)]
@@ -170,7 +172,7 @@ class Checkpoint:
 
 
 def open_model(path: str | os.PathLike[str]) -> tuple[Any, Checkpoint | None]:
-    """Weights that are not plain safetensors are loaded whole, and have no checkpoint."""
+    """Returns the model and its `Checkpoint`, or None if the weights had to be loaded whole."""
     name = os.fspath(path)
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)

@@ -41,7 +41,7 @@ from braze.generation import Engine, Generator
 
 
 def _choose_cache_dtype(given: Any, model: Any, quantize: str | None) -> torch.dtype | None:
-    """None is the type in which the model computes its keys."""
+    """The KV cache's dtype, or None for the dtype in which the model computes its keys."""
     if given is None:
         is_narrowed = quantize in ("int8", "int4") and model.dtype is torch.float32
         return torch.float16 if is_narrowed else None
@@ -52,7 +52,7 @@ def _choose_cache_dtype(given: Any, model: Any, quantize: str | None) -> torch.d
 
 
 def _capture(points: EntryPoints, context: int, batch: int, session: Session) -> list[Source]:
-    # The CPU's kernels choose between one token and many as they run. A GPU's must know.
+    # CPU kernels choose between one token and many at run time. A GPU needs a separate `step`.
     examples, shapes = points.make_examples(context, batch, has_step=session.has_device)
     with points.with_steady_rotations():
         entries = capture(points, None, None, shapes, examples, "record", session)

@@ -28,14 +28,14 @@ from braze.errors import CaptureError
 _AXIS = kv_cache.LENGTH_AXIS
 _KEPT_LAYERS: tuple[type, ...] = DynamicLayer, DynamicSlidingWindowLayer
 _PROBED_TOKENS = 3
-# For a model that states no limit, such as one with relative positions.
+# The context length of a model that states no limit, such as one with relative positions.
 _ENDLESS = 1 << 20
-# A GPU divides the keys among as many blocks as suit the example.
+# The example's number of past tokens, from which a GPU chooses how to split the keys among blocks.
 _TYPICAL_PAST = 2047
 
 
 class _Layout(NamedTuple):
-    """Of the keys and of the values in one layer of a cache."""
+    """The shapes of the keys and the values in one layer of a KV cache."""
 
     heads: tuple[int, int]
     widths: tuple[int, int]
@@ -47,7 +47,7 @@ class _Layout(NamedTuple):
 
 
 class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
-    """Writes into tensors with room to spare, and shows the model only the tokens that count."""
+    """A KV cache layer in preallocated tensors, which shows the model only the tokens in use."""
 
     def __init__(self, keys: Tensor, values: Tensor, length: Any, window: int | None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -78,7 +78,7 @@ class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
 
 
 def _read_layouts(cache: Any, length: int | None) -> list[_Layout | None]:
-    """None stands for a layer that the model leaves empty."""
+    """The layout of each layer of the cache, or None for a layer that the model leaves empty."""
     if type(cache) is not DynamicCache:
         kind = f"its state in a {type(cache).__name__}" if cache is not None else "no cache"
         raise CaptureError(f"the model keeps {kind}, and Braze keeps only a DynamicCache")
@@ -159,7 +159,7 @@ def choose_context(model: Any, given: int | None) -> int:
 
 
 def make_encoder_inputs(model: Any, batch: int) -> list[Tensor]:
-    """An example, whose sizes are the only ones that the model takes, unless it reads text."""
+    """Example inputs for the encoder. Except for text, the model takes only these sizes."""
     name, encoder = model.main_input_name, model.get_encoder()
     config = getattr(encoder, "config", model.config)
     generator = torch.Generator().manual_seed(0)
@@ -178,7 +178,7 @@ def make_encoder_inputs(model: Any, batch: int) -> list[Tensor]:
 
 
 class EntryPoints(nn.Module):
-    """docs/file-format.md says what each takes and gives."""
+    """A language model's entry points, whose inputs and results docs/file-format.md specifies."""
 
     def __init__(self, model: Any, cache_dtype: torch.dtype | None) -> None:
         super().__init__()
@@ -275,7 +275,7 @@ class EntryPoints(nn.Module):
         return self.model.get_encoder()(**{self.model.main_input_name: inputs}, **masks)
 
     def attend(self, *source: Tensor) -> list[Tensor]:
-        """One step of the decoder, of which only what it keeps of the source is left."""
+        """Returns `source` and the cross-attention keys and values, from one decoder step."""
         ids = torch.zeros(source[0].shape[0], 1, dtype=torch.long)
         cache = self.call_model(ids, list(source), use_cache=True).cache.cross_attention_cache
         pairs = ((x.keys, x.values) for x in cache.layers if x.is_initialized)
@@ -283,7 +283,7 @@ class EntryPoints(nn.Module):
 
     @contextlib.contextmanager
     def with_steady_rotations(self) -> Iterator[None]:
-        """Within the context that `choose_context` allows, rotary frequencies never change."""
+        """Freezes rotary frequencies, which never change within `choose_context`'s limit."""
         with contextlib.ExitStack() as stack:
             for module, _ in _list_changing_rotations(self.model):
                 kinds = module.rope_type
@@ -338,5 +338,5 @@ class EntryPoints(nn.Module):
         return examples, {name: tuple(x for _, x in pairs) for name, pairs in calls.items()}
 
     def count_caches(self) -> int:
-        """The inputs with which `forward` ends, and which it writes."""
+        """The number of KV cache tensors, which are the last inputs of `forward`."""
         return 2 * sum(x is not None for x in self._layouts)

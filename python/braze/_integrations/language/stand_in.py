@@ -38,7 +38,7 @@ def _refuse_others(options: dict[str, Any]) -> None:
 
 
 def _find_token_layer(cache: Any, batch: int) -> Any:
-    """Takes an empty cache over."""
+    """The layer of `cache` that holds the tokens. An empty cache is given one."""
     has_encoder = type(cache) is EncoderDecoderCache
     own = cache.self_attention_cache if has_encoder else cache
     if type(own) is not DynamicCache:
@@ -59,7 +59,7 @@ def _find_token_layer(cache: Any, batch: int) -> Any:
 def describe_generation(
     model: Any, context: int, batch: int, vocabulary: int
 ) -> _runtime.Generation:
-    """With the settings from which the runtime's own loop starts."""
+    """The model's limits, and the default settings for the runtime's own generation loop."""
     own = json.loads(model.generation_config.to_json_string())
     known = vars(transformers.GenerationConfig())  # type: ignore[no-untyped-call]
     settings = {name: x for name, x in own.items() if name in known and name[0] != "_"}
@@ -88,7 +88,7 @@ class _Encoder(nn.Module):
 
 
 class _Compiled:
-    """Comes before the source's class."""
+    """A mixin that precedes the source model's class, and redirects it to the compiled code."""
 
     main_input_name: str
     braze_engine: Engine
@@ -213,7 +213,7 @@ def _derive(kind: Any) -> type:
 
 
 def make_stand_in(model: Any, *, counts_from_zero: bool) -> Any:
-    """It keeps none of the model's tensors alive, and still needs its `braze_engine`."""
+    """A weightless copy of `model`. The caller must still set its `braze_engine`."""
 
     def hollow(x: Tensor) -> Tensor:
         empty = torch.empty_like(x, device="meta")
@@ -222,7 +222,7 @@ def make_stand_in(model: Any, *, counts_from_zero: bool) -> Any:
     twin = copy.deepcopy(model, {id(x): hollow(x) for x in (*model.parameters(), *model.buffers())})
     kind: Any = type(model)
     stand_in: Any = object.__new__(_derive(kind))
-    # The compiled code has the model's hooks in it.
+    # The model's hooks are compiled in, so they must not run again.
     hooks = {name: x for name, x in vars(nn.Module()).items() if "hook" in name}
     vars(stand_in).update(vars(twin) | hooks)
     vars(stand_in).pop("forward", None)
