@@ -41,7 +41,8 @@ static Value joinParts(Rewriter &rewriter, Value parts, bool isSafe) {
 
 Value codegen::splitKeys(Rewriter &rewriter, AttentionOp op, Size parts) {
   Shape shape = shapeOf(op), rows = ArrayRef(shape).drop_back();
-  // The body shows one of the many sets of parts that join to the same result.
+  // The generators split the keys in their own ways. The body describes just
+  // one set of parts that joins to the same result.
   CompositeOp partial = rewriter.composite(
       attendedPartsName, op->getOperands(), [&](ValueRange x) {
         Operation *whole = rewriter.clone(*op);

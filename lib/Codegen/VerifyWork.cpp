@@ -13,8 +13,8 @@ using namespace braze;
 namespace {
 struct VerifyWorkPass : codegen::impl::VerifyWorkPassBase<VerifyWorkPass> {
   void runOnOperation() override {
-    // A loop's trips are bounded from above, which at each level may double the
-    // count.
+    // Trip counts are upper bounds, so each level of a loop nest may count up
+    // to twice its real steps.
     constexpr int64_t mostRatio = 6, slack = 256;
     for (auto kernel : getOperation().getOps<exec::KernelOp>()) {
       auto steps =

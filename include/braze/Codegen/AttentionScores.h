@@ -18,15 +18,16 @@ inline Val capScore(prim::AttentionOp op, Val score) {
   return tanh(score / cap) * cap;
 }
 
-/// Hides the key, in the op's way, unless it `isVisible`.
+/// Masks `score` unless its key `isVisible`. The op says whether its hidden
+/// score replaces `score` or is added to it.
 inline Val hideScore(prim::AttentionOp op, Val isVisible, Val score) {
   Val hidden = score.like(op.getHiddenScore());
   return select(isVisible, score,
                 op.getHiding() == prim::Hiding::Add ? score + hidden : hidden);
 }
 
-/// The score at `index`, which is a batch, a head, a query and a key, from the
-/// product of the last two.
+/// Turns the dot product of a query and a key into their score, by applying the
+/// scale, soft cap, bias and masks. `index` is `[batch, head, query, key]`.
 inline Val finishScore(ElementEmitter &emitter, prim::AttentionOp op,
                        Val product, const Index &index) {
   LoopNest &nest = emitter.getNest();

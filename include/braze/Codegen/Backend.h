@@ -17,11 +17,12 @@ namespace braze::codegen {
 
 enum class CodeFormat : uint8_t { LLVM, Assembly, Binary };
 
-/// On a contraction of uint8 by int8 codes: sums of four products fit an int16.
-/// In each 8 channels those are terms 0, 1, 4 and 5, and terms 2, 3, 6 and 7.
+/// Marks a contraction of quantized uint8 by int8 in which sums of four
+/// products fit an int16. In each 8 channels, the sums are of terms 0, 1, 4 and
+/// 5, and of terms 2, 3, 6 and 7.
 inline constexpr llvm::StringLiteral boundedAttrName = "prim.bounded";
-/// On a convolution of codes: four times each code fits an int16, and four
-/// times each sum an int32.
+/// Marks a quantized convolution in which four times each operand fits an
+/// int16, and four times each sum an int32. Integer Winograd needs this.
 inline constexpr llvm::StringLiteral narrowAttrName = "prim.narrow";
 /// Quantization gives `narrowAttrName` only to a convolution that sums at most
 /// this many terms.
@@ -33,7 +34,8 @@ struct Capabilities {
   bool has(DType dtype) const;
 
   /// Primitives and composites by name, and element types as MLIR spells them.
-  /// A missing half can still be stored, but is widened for every product.
+  /// A missing 16-bit float type can still be stored, but is widened for every
+  /// product.
   std::vector<std::string> missing;
 };
 
@@ -70,7 +72,8 @@ public:
   /// What users call the text of `CodeFormat::Assembly`.
   virtual StringRef getAssemblyName() const { return "asm"; }
 
-  /// An override adds to this one's, which are those of the option `without`.
+  /// By default, the device lacks what the option `without` lists. An override
+  /// must add to that list.
   virtual Capabilities getCapabilities() const { return {options.without}; }
 
   /// Adds rewrites of the back end's own, which are tried before Braze's. They
@@ -86,19 +89,21 @@ public:
   /// expanded.
   virtual bool keeps(prim::AttentionOp /*op*/) const { return false; }
 
-  /// Whether its generators take maps with several outputs, as `generateLoops`
-  /// does.
+  /// Whether the generators handle elementwise kernels with several outputs, as
+  /// `generateLoops` does.
   virtual bool joinsMaps() const { return false; }
 
   /// The columns in each panel of a quantized weight.
   virtual int64_t getPanelColumns() const { return 32; }
-  /// The type that it multiplies fastest by int8 weights: uint8, int8 or int16.
-  /// It must take int16 too. With none, weights are unpacked to floats.
+  /// The input type that the device multiplies fastest by int8 weights: uint8,
+  /// int8 or int16. A back end that names one must also handle int16. If it
+  /// names none, weights are unpacked to floats.
   virtual std::optional<DType> getCodeType() const { return std::nullopt; }
   /// Whether the device multiplies uint8 faster when sums of four products fit
   /// an int16, as `boundedAttrName` promises.
   virtual bool sumsInShorts() const { return false; }
-  /// Whether the convolution is faster as it is than with an input of `codes`.
+  /// Whether the convolution is faster in floats than with its input quantized
+  /// to the type `codes`.
   virtual bool prefersFloats(prim::ConvolutionOp /*op*/,
                              DType /*codes*/) const {
     return false;
@@ -107,7 +112,8 @@ public:
   /// Adds passes that rewrite legal primitives to suit the device. They run
   /// before the work on weights is hoisted.
   virtual void addGraphPasses(mlir::OpPassManager &module) const = 0;
-  /// Adds passes that run after that, and so see only the work of a call.
+  /// Adds passes that run after hoisting, when the entry points hold only the
+  /// work of a call.
   virtual void addLatePasses(mlir::OpPassManager & /*module*/) const {}
   /// Adds passes that give each `exec.kernel` its tasks and work, and fill a
   /// module `@device` with their code, in which the kernels are numbered in
@@ -121,8 +127,8 @@ private:
   BackendOptions options;
 };
 
-/// Keeps softmax, the norms and their like, where a row is still at hand for
-/// each pass over it.
+/// A `getFusion` for softmax, the norms and other composites that make several
+/// passes over each row. Gives none for any other composite.
 std::optional<prim::Fusion> getRowFusion(prim::CompositeOp op);
 
 } // namespace braze::codegen

@@ -11,7 +11,7 @@ namespace braze::codegen {
 struct BackendOptions {
   /// What is wrong with the options that all back ends share; empty if nothing.
   std::string findFlaw() const;
-  /// As the options of a pass.
+  /// Formats the options in the syntax of a pass's options.
   std::string str() const;
 
   std::string device = "cpu", arch = "native";
@@ -23,7 +23,8 @@ struct BackendOptions {
   bool tensorCores = true;
   /// "bfloat16", "float16", "int8" or "int4"; empty leaves weights as they are.
   std::string quantize;
-  /// Whether the model has brought matrices of integers, as quantized ones do.
+  /// Whether the model already has integer weight matrices, as a quantized
+  /// model does.
   bool hasIntegerWeights = false;
 };
 

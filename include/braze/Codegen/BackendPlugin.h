@@ -16,7 +16,8 @@ struct BrazeBackendPlugin {
   void (*registerBackend)();
 };
 
-/// The library must link its device's driver, and serves this release alone.
+/// Makes a shared library a plug-in. The library must also link its device's
+/// driver, and works only with the release of Braze that it was built for.
 #define BRAZE_BACKEND_PLUGIN(device, registerBackend)                          \
   extern "C" [[gnu::visibility(                                                \
       "default")]] const BrazeBackendPlugin brazeBackendPlugin = {             \

@@ -36,7 +36,7 @@ public:
   Val lane(unsigned index) const;
   /// The vector of `count` lanes from `first` on.
   Val lanes(unsigned first, unsigned count) const;
-  /// The vector of `count` lanes that has zeros after these.
+  /// Extends this vector with zeros to `count` lanes.
   Val padLanes(unsigned count) const;
 
 private:
@@ -62,7 +62,7 @@ Val operator<(Val lhs, Val rhs);
 Val operator<=(Val lhs, Val rhs);
 Val eq(Val lhs, Val rhs);
 Val ne(Val lhs, Val rhs);
-/// These pass NaN on from either side.
+/// `min` and `max` give NaN if either operand is NaN.
 Val min(Val lhs, Val rhs);
 Val max(Val lhs, Val rhs);
 inline Val operator>(Val lhs, Val rhs) { return rhs < lhs; }
@@ -111,10 +111,11 @@ Val unsignedMin(Val lhs, Val rhs);
 /// The number of bits up to the highest that is set.
 Val bitWidth(Val x);
 
-/// Lane `i` is lane `mask[i]` of all the lanes of `parts`, which have one
-/// width.
+/// Lane `i` of the result is lane `mask[i]` of the concatenation of `parts`,
+/// which must all have the same width.
 Val shuffle(ArrayRef<Val> parts, ArrayRef<int64_t> mask);
-/// The columns of a square whose side is a power of two.
+/// Transposes a square matrix that has one vector for each row. Its side must
+/// be a power of two.
 Vals transpose(Vals rows);
 /// Whether the condition holds in any lane.
 Val anyLane(Val condition);
@@ -125,11 +126,12 @@ struct MachineTraits {
   bool convertsFloat16 = false;
   /// The alignment of every buffer, if it is more than its elements'.
   int64_t bufferAlignment = 1;
-  /// Without it, long sums are compensated instead of widened.
+  /// Without float64, long float32 sums use Kahan's method.
   bool hasFloat64 = true;
   /// Whether lanes move cheaply within and between vectors.
   bool hasShuffles = false;
-  /// The vectors that a reduction sums side by side, to hide their latency.
+  /// The number of vector accumulators that a reduction uses, to hide the
+  /// latency of each addition.
   unsigned independentSums = 1;
 };
 
@@ -163,9 +165,9 @@ public:
   Value advance(Value pointer, DType dtype, int64_t offset) {
     return offset ? advance(pointer, dtype, integer(offset)) : pointer;
   }
-  /// A boolean is a byte in memory. A vector needs only its elements'
-  /// alignment, unless it `isAligned`: at a multiple of its size into its
-  /// buffer.
+  /// A boolean is a byte in memory. `isAligned` promises that a vector's offset
+  /// in its buffer is a multiple of its size. Otherwise only the alignment of
+  /// an element is assumed.
   Val load(Value pointer, DType dtype, unsigned lanes = 1,
            bool isAligned = false);
   void store(Value pointer, Val value, bool isAligned = false);
@@ -180,7 +182,8 @@ public:
   Val callService(Value call, size_t offset, ValueRange arguments,
                   std::optional<DType> result = std::nullopt);
 
-  /// `body` takes the counter and the carried values, and returns their next.
+  /// `body` takes the counter and the loop-carried values, and returns their
+  /// values for the next iteration.
   Vals loop(Val begin, Val end, ArrayRef<Val> inits,
             function_ref<Vals(Val, Vals)> body);
   /// Repeats `body` for as long as `condition` holds for the carried values.
@@ -189,7 +192,8 @@ public:
   void when(Val condition, function_ref<void()> body);
   /// What `body` gives if the condition holds, and else `otherwise`.
   Vals when(Val condition, ArrayRef<Val> otherwise, function_ref<Vals()> body);
-  /// `body` is told which side it builds, and gives that side's `count` i64s.
+  /// Builds an if-else. `body` is called for each side, with true for the
+  /// first, and returns that side's `count` i64 results.
   Vals branch(Val condition, size_t count, function_ref<Vals(bool)> body);
 
   /// Computes `size`, given the values of its atoms' operands by `evaluate` and

@@ -7,12 +7,12 @@
 
 namespace braze::codegen {
 
-/// Both ops as `out[batch, row, column] = sum(lhs[batch, row, k] * rhs[batch,
-/// k, column])`. A convolution's rows are its pixels, its batch is its groups,
-/// and `k` runs over taps and channels.
+/// Describes a matmul or a convolution as `out[batch, row, column] =
+/// sum(lhs[batch, row, k] * rhs[batch, k, column])`. A convolution's rows are
+/// its pixels, its batch is its groups, and `k` runs over taps and channels.
 struct ContractionShape {
   explicit ContractionShape(Operation *op);
-  /// Of the op with which the composite ends.
+  /// Describes the contraction whose result the composite yields.
   explicit ContractionShape(prim::CompositeOp anchor)
       : ContractionShape(
             anchor.getBody().front().back().getOperand(0).getDefiningOp()) {}

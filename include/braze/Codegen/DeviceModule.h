@@ -10,8 +10,8 @@ namespace braze::codegen {
 inline constexpr llvm::StringLiteral deviceModuleName = "device";
 
 /// Adds `@device` to `module`, with a module inside it for each kernel, so that
-/// every later step can run in parallel. `generate` fills these in parallel
-/// too, and is told the name by which the driver will look for the kernel.
+/// every later step can run in parallel. `generate` fills each inner module,
+/// also in parallel. `name` is the symbol by which the driver finds the kernel.
 FailureOr<ModuleOp> generateDeviceModule(
     ModuleOp module,
     function_ref<LogicalResult(exec::KernelOp, ModuleOp unit, StringRef name)>

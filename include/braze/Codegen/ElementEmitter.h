@@ -15,7 +15,7 @@ struct OutputPart {
   Value value;
   Index starts;
   Axes steps;
-  /// The further outputs of a map, which have the value's shape.
+  /// The other outputs of an elementwise kernel, which have the value's shape.
   ValueRange siblings;
 };
 
@@ -29,7 +29,8 @@ public:
   exec::KernelOp getKernel() const { return kernel; }
   KernelFrame &getFrame() const { return frame; }
   LoopNest &getNest() const { return nest; }
-  /// The width of the kernel's vectors, which its widest float decides.
+  /// The number of lanes in the kernel's vectors. Its widest float type decides
+  /// this, or its widest integer type if it has no floats.
   unsigned getLanes() const { return lanes; }
   /// A rough count of the cycles that the whole kernel takes.
   Size estimateWork() const;
@@ -43,26 +44,27 @@ public:
   Val element(Value value, ArrayRef<Size> index);
   /// An element of an index tensor, as an index into an axis of size `extent`.
   Size indexElement(Value value, ArrayRef<Size> index, Size extent);
-  /// Prefetches what `element` would read first: the arguments, and the indices
-  /// of gathers. With `isGathered`, it reads those indices instead, and
-  /// prefetches what they name.
+  /// Prefetches the arguments that `element` would read directly, including the
+  /// indices of gathers. With `isGathered`, it instead loads those indices and
+  /// prefetches the elements that they select.
   void prefetch(Value value, Index index, bool isGathered);
   /// Where an element of a view of an argument lies.
   Value addressOf(Value value, ArrayRef<Size> index);
 
   /// The element at `index`, or `outside` if there is none.
   Val paddedElement(Value value, Index index, Val outside);
-  /// A tuned generator hands in an element of the anchor. This computes what
-  /// the kernel makes of it, its *epilogue*, and stores that.
+  /// Takes an element of the anchor that a tuned generator has computed,
+  /// applies the kernel's epilogue to it, and stores the result.
   void finishAnchor(Value anchor, ArrayRef<Size> index, Val element);
-  /// From now on, the elements of `value` come from `source`, which a generator
-  /// has computed them for. It replaces the last such source.
+  /// From now on, `element` gets the elements of `value` from `source` instead
+  /// of computing them. Each call replaces the previous one.
   void supply(Value value, std::function<Val(ArrayRef<Size> index)> source) {
     supplied = {value, std::move(source)};
   }
-  /// Whether the epilogue is cheap enough to be repeated for each of many sums.
+  /// Whether the epilogue is short enough to be emitted once for each
+  /// accumulator of a tile.
   bool hasShortEpilogue() const;
-  /// Adds a task that fills the margins, if the kernel ends in a `prim.pad`.
+  /// Adds a task that writes the padding, if the kernel ends in a `prim.pad`.
   void fillMargins();
 
   /// The two factors of term `k` of a matmul's or a convolution's element, in
@@ -73,7 +75,8 @@ public:
   /// `axis`.
   bool isContiguousAlong(Value value, int64_t axis);
 
-  /// Threads that compute one row together, and are all at the same place.
+  /// Threads that compute one row together, and so take the same path through
+  /// the code.
   struct Team {
     Size member;
     int64_t size;
@@ -83,9 +86,9 @@ public:
   /// From now on, the members divide each `prim.reduce` among them.
   void setTeam(Team members) { team = std::move(members); }
 
-  /// From now on, `op` leaves its input in the output, where the input's other
-  /// users find it. The output's row must be written only after that, and by
-  /// the task in whose scope this is called.
+  /// From now on, `op` stores its input in the output, from which the input's
+  /// other users load it instead of computing it again. The output's row must
+  /// be written only after that, and by the task in whose scope this is called.
   void keepInputOf(prim::ReduceOp op) {
     keeper = op;
     keeperDepth = nest.getDepth();
@@ -113,9 +116,10 @@ public:
     unsigned lanes = 1;
     /// Whether a scalar result may be summed in vectors along the last extent.
     bool mayVectorize = false;
-    /// The vectors that are then summed side by side.
+    /// The number of independent vector accumulators, if the sum is vectorized.
     unsigned ways = 1;
-    /// A narrower type in which those may sum a few steps.
+    /// A narrower type in which the vector accumulators may sum a few steps
+    /// before they are added to the total.
     std::optional<DType> partType;
   };
   /// Combines the lanes of `x` down to `count`.
@@ -128,8 +132,9 @@ private:
   Val compute(Operation *op, ArrayRef<Size> index);
   Val computeElementwise(Operation *op, ArrayRef<Val> operands);
   Val computeUnary(prim::UnaryKind kind, Val x);
-  /// As `reduce`, perhaps divided among `members`. A sum that `isLong` is
-  /// widened or compensated, so `step` must take its type from the total.
+  /// Like `reduce`, but divides the terms among `members` if that is not null.
+  /// A sum that `isLong` uses float64 or Kahan's method, so `step` must take
+  /// its type from the total.
   Val reduceAccurately(Reduction reduction, bool isLong, const Team *members,
                        function_ref<Val(Val total, const Index &)> step);
   Val computeReduce(prim::ReduceOp op, ArrayRef<Size> index);
@@ -139,7 +144,8 @@ private:
   /// Folds `step` into `total` over the first `count` groups of `ways` vectors.
   Val reduceGroups(const Reduction &reduction, Size count, Val total,
                    function_ref<Val(Val total, Size)> step);
-  /// An `add` that takes fewer instructions together with an operand; or null.
+  /// Computes `a * b + c` or `1 + exp(x)` as one operation. Returns null if
+  /// `op` is neither.
   Val computeFusedSum(prim::BinaryOp op, ArrayRef<Size> index);
   /// Emits an element of `op` in scope `depth`, and counts its steps.
   Val emitAt(Operation *op, unsigned depth, function_ref<Val()> build);
@@ -168,7 +174,8 @@ Shape getDepthShape(Operation *contraction);
 /// Whether the op reduces the axis that is stored last, and that is long enough
 /// for vectors.
 bool reducesLastAxis(prim::ReduceOp op);
-/// Whether the op takes a polynomial, and so many instructions.
+/// Whether the op is an expensive math function, such as `sqrt`, `exp` or
+/// `pow`.
 bool isElementary(Operation *op);
 
 /// The type in which a scan accumulates. PyTorch's does in float64.

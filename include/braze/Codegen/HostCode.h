@@ -7,16 +7,18 @@
 
 namespace braze::codegen {
 
-/// Keeps an entry point's name apart from the symbols that passes add. Callers
-/// know the function without it.
+/// A prefix that keeps an entry point's name apart from the symbols that passes
+/// add. Callers use the name without the prefix.
 inline constexpr llvm::StringLiteral methodPrefix = "method.";
 
 /// Made by `generate-host-code`. It exports one `BrazeEntry` for each function.
 inline constexpr llvm::StringLiteral hostModuleName = "host";
-/// On that module: for each check, `[blames the input, message, place]`.
+/// An attribute of the host module. For each check, it has `[whether the input
+/// is to blame, message, source location]`.
 inline constexpr llvm::StringLiteral sitesAttrName = "exec.sites";
 
-/// On it too: for each launch, `[kernel, place, fused primitives]`.
+/// An attribute of the host module. For each launch, it has `[kernel, source
+/// location, fused primitives]`.
 inline constexpr llvm::StringLiteral launchesAttrName = "exec.launches";
 
 } // namespace braze::codegen

@@ -20,14 +20,16 @@ public:
   /// The width of a vector register; 0 asks for scalar code.
   virtual int64_t getVectorBytes() const = 0;
 
-  /// The vectors of a long row that make one task.
+  /// The number of vectors in each task, when a long row is split into tasks.
   virtual int64_t getTaskVectors() const = 0;
 
-  /// Adds `count` tasks, which may run in any order and at once, also with
-  /// those of other calls to this. Together they take about `work` cycles.
+  /// Adds `count` tasks, which together take about `work` cycles. They may run
+  /// in any order and concurrently, even with the tasks of other `parallel`
+  /// calls.
   virtual void parallel(Size count, Size work,
                         function_ref<void(Size task)> body) = 0;
-  /// Fails the call at the kernel's site, unless it has failed already.
+  /// Reports that the kernel's check has failed, unless the call has failed
+  /// already.
   virtual void fail(Val firstDetail, Val secondDetail) = 0;
 
   /// The functions of floats whose best code depends on the device: the

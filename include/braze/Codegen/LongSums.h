@@ -4,7 +4,7 @@
 #define BRAZE_CODEGEN_LONGSUMS_H
 
 // A float32 sum loses digits as its total outgrows its terms, and after 2^24
-// equal ones it stops growing. Every generator guards against that with these.
+// equal terms it stops growing. Generators use these helpers to prevent that.
 
 #include "braze/Codegen/LoopNest.h"
 
@@ -18,17 +18,17 @@ inline bool isLongContraction(DType dtype, Size depth) {
   return dtype == DType::Float32 && !isKnownAtMost(depth, 4 * termsInPiece);
 }
 
-/// Kahan's method: moves `part` into `total`, and leaves in it what rounding
-/// has lost. The terms that follow should be added to that.
+/// Kahan's method: adds `part` to `total`, and leaves the rounding error in
+/// `part`. Later terms should be added to `part`.
 inline void carryOver(Val &part, Val &total) {
   Val next = total + part, lost = part - (next - total);
   part = select(abs(lost) < HUGE_VAL, lost, lost.like(0));
   total = next;
 }
 
-/// Runs `takeStep` for each of `steps`, on a state that starts with the sums.
-/// After every `stride` steps those are carried over into `totals`, which it
-/// returns.
+/// Runs `takeStep` `steps` times on `state`, whose first values are partial
+/// sums. After every `stride` steps, `carryOver` moves the partial sums into
+/// `totals`. Returns the final totals.
 inline Vals sumInPieces(LoopNest &nest, Size steps, int64_t stride, Vals state,
                         const Vals &totals, LoopNest::Body takeStep) {
   size_t count = totals.size();

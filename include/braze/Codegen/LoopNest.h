@@ -32,13 +32,15 @@ public:
   void bindSymbol(Size symbol, Val value);
   /// An index that holds `value`, which must lie in [0, extent).
   Size bind(Val value, Size extent);
-  /// The same, where that holds only here: nothing that depends on the index is
-  /// hoisted out of the current scope.
+  /// Like `bind`, for a value that is in range only in the current scope.
+  /// Nothing that depends on the index is hoisted out of that scope.
   Size bindInScope(Val value, Size extent);
-  /// An index that holds `value` if that is in range, and else the last one.
+  /// An index that holds `value` if that lies in [0, extent), and else `extent
+  /// - 1`.
   Size bindClamped(Val value, Size extent);
-  /// `index`, which lies in [0, extent); or a name for it, if it has many
-  /// divisions. A chain of views would otherwise double them at each step.
+  /// Returns `index`, which must lie in [0, extent), or a new index bound to
+  /// its value if it has many divisions. A chain of views would otherwise
+  /// double the divisions at each step.
   Size abbreviate(Size index, Size extent);
   /// The index that is 0, 1, ... in the lanes of a vector.
   Size lane(unsigned lanes) const;
@@ -56,8 +58,8 @@ public:
   /// Runs over [begin, end), which must lie in [0, extent).
   void loop(Size begin, Size end, Size extent, function_ref<void(Size)> body);
   /// Runs over `count` rows, a power of two, while vectors run along the
-  /// columns. Where memory runs the other way, it is read as a whole tile
-  /// before the loop, and transposed.
+  /// columns. An operand that is contiguous along the other axis is loaded as a
+  /// whole tile before the loop, and transposed.
   void tileLoop(int64_t count, function_ref<void(Size)> body);
   /// Cuts [0, extent) into blocks of `size` and a shorter last one, and hands
   /// `body` the start and the length of each.
@@ -78,8 +80,9 @@ public:
 
   /// The number of blocks into which `vectorLoop` divides `extent`.
   static Size countBlocks(Size extent, unsigned lanes, int64_t blockVectors);
-  /// Runs over [0, extent) in whole vectors and then over the rest, or over one
-  /// `block` of `blockVectors`, the last of which takes the rest.
+  /// Runs over [0, extent) in whole vectors and then over the remainder. The
+  /// overload with a `block` runs only that block of `blockVectors` vectors,
+  /// and the last block includes the remainder.
   Vals vectorLoop(Size extent, unsigned lanes, ArrayRef<Val> inits, Body body);
   void vectorLoop(Size extent, unsigned lanes, function_ref<void(Size)> body);
   void vectorLoop(Size extent, unsigned lanes, int64_t blockVectors, Size block,
@@ -93,16 +96,19 @@ public:
 
   unsigned countLanes(ArrayRef<Size> sizes) const;
   Size inLane(Size size, unsigned lane) const;
-  /// The scope of the insertion point.
+  /// The nesting depth of the insertion point, which is 0 in the outermost
+  /// scope.
   unsigned getDepth() const { return scopes.size() - 1; }
   /// The outermost scope in which all of these are known.
   unsigned depthOf(ArrayRef<Size> sizes) const;
   unsigned depthOf(ArrayRef<Val> values) const;
   /// A bound on how often the insertion point is reached, over all tasks.
   double countRuns() const { return scopes.back().runs; }
-  /// The value of `size` for such counts, with each unknown a typical length.
+  /// Estimates `size` for `countRuns` and similar counts, by giving every
+  /// unknown the same typical value.
   static double countTypically(Size size);
-  /// Runs `build` at the end of what scope `depth` holds so far.
+  /// Runs `build` with the insertion point at the current end of the enclosing
+  /// scope `depth`, which hoists the code that it emits.
   Val at(unsigned depth, function_ref<Val()> build);
   /// The result of `build` for this key, computed once in a scope.
   Val memoize(const void *tag, ArrayRef<Size> index, function_ref<Val()> build);

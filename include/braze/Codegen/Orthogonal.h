@@ -11,23 +11,24 @@ namespace braze::codegen {
 // with `n` rows of length `m`. Its result packs several things as rows, each
 // padded to a multiple of `workspaceRowMultiple` elements.
 
-/// Gives the `n` rows of LAPACK's QR, the reflectors' weights, and a spare one.
+/// Gives the `n` rows of LAPACK's packed QR, a row of the reflectors' scalar
+/// factors (`tau`), and a scratch row.
 inline constexpr llvm::StringLiteral householderName = "householder";
-/// Also takes such rows and weights. Gives the `n` rows reflected, and a spare
-/// one.
+/// Takes the packed rows and the factors from `householder` as further
+/// operands. Gives the `n` rows with the reflectors applied, and a scratch row.
 inline constexpr llvm::StringLiteral reflectName = "reflect";
-/// Gives the eigenvalues, a row that is zero if they have converged, perhaps
-/// the `n` vectors, and `n + 2` spare rows.
+/// Gives the eigenvalues, a row that is zero if they have converged, the `n`
+/// eigenvectors if they are wanted, and `n + 2` scratch rows.
 inline constexpr llvm::StringLiteral symmetricEigenName = "symmetric_eigen";
 /// Needs `n <= m`. Gives the singular values, and a row that is zero if they
 /// have converged. If vectors are wanted, `n` of length `n` follow, and then
-/// `n` or `m` of length `m`. Last come `2n + 3` spare rows.
+/// `n` or `m` of length `m`. Last come `2n + 3` scratch rows.
 inline constexpr llvm::StringLiteral singularValuesName = "singular_values";
 
-/// Whether it is any of the four.
+/// Whether `op` is one of the four composites above.
 bool isOrthogonal(prim::CompositeOp op);
-/// A task for each matrix, which needs no memory but its result. The kernel
-/// can have no epilogue.
+/// Generates one task for each matrix, which works inside the result and needs
+/// no other memory. The kernel must have no epilogue.
 void generateOrthogonal(ElementEmitter &emitter, prim::CompositeOp op);
 
 } // namespace braze::codegen

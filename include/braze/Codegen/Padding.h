@@ -7,12 +7,14 @@
 
 namespace braze::codegen {
 
-/// `input`, which stands for the op's, with the margins that the op reads and
-/// at least `channels`. The margins hold the scalar `filler`, or else zeros.
+/// Pads `input`, which takes the place of the op's input, with the margins that
+/// the op reads and to at least `channels` channels. The padding holds the
+/// scalar `filler`, or zeros if that is null.
 Value padInput(prim::Builder &builder, prim::ConvolutionOp op, Value input,
                Value filler = {}, Size channels = 0);
 
-/// A matmul, or a convolution without its padding, on other operands.
+/// Builds a copy of `contraction` with new operands. The copy of a convolution
+/// has no padding.
 Value rebuildUnpadded(prim::Builder &builder, Operation *contraction,
                       Value left, Value right);
 

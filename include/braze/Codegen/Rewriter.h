@@ -11,7 +11,8 @@ namespace braze::codegen {
 
 class Rewriter;
 
-/// A tensor with operators, whose operands have one shape and type.
+/// A tensor value with C++ operators. The operands of an operator must have the
+/// same shape and type.
 class Term : public Value {
 public:
   Term() = default;
@@ -20,14 +21,15 @@ public:
   Shape shape() const { return prim::shapeOf(*this); }
   /// `value` in every element of a tensor of this shape and type.
   Term like(Size value) const;
-  /// The same for a float.
+  /// Like `like`, for a floating-point value.
   Term filledWith(double value) const;
   Term to(DType dtype) const;
-  /// The integer nearest to a float32 below 2^22, in two cheap instructions.
+  /// Rounds a float32 of magnitude below 2^22 to the nearest integer, in two
+  /// cheap instructions.
   Term roundedTo(DType dtype) const;
   Term reshaped(const Shape &shape) const;
   Term apply(prim::UnaryKind kind) const;
-  /// Axis `i` becomes axis `axes[i]` of `shape`.
+  /// Broadcasts to `shape`. Axis `i` becomes axis `axes[i]` of the result.
   Term spread(const Shape &shape, const Axes &axes) const;
   /// The elements at `positions` along `axis`.
   Term at(Value positions, int64_t axis = 0) const;
@@ -35,7 +37,7 @@ public:
   Term reduce(prim::BinaryKind kind, const Axes &axes) const;
   /// `onTrue` where this boolean tensor is true, and `onFalse` elsewhere.
   Term choose(Value onTrue, Value onFalse) const;
-  /// The elements where `mask` holds, and elsewhere what `kind` ignores.
+  /// The elements where `mask` holds, and the identity of `kind` elsewhere.
   Term only(Term mask, prim::BinaryKind kind) const;
 
   Term operator+(Term other) const {
@@ -125,7 +127,8 @@ public:
   }
 };
 
-/// The reduction that picks an element out from among its identities, exactly.
+/// A reduction that returns one element exactly, if all the others are its
+/// identity.
 inline prim::BinaryKind getPickingKind(Value value) {
   return prim::dtypeOf(value) == DType::Bool ? prim::BinaryKind::Or
                                              : prim::BinaryKind::Max;

@@ -13,13 +13,14 @@ inline DType getSortKeyType(prim::SortOp op) {
                                                          : DType::Int32;
 }
 
-/// An integer that is less the earlier `op` puts its key `x`.
+/// Maps the key `x` to an integer, such that ascending integers give the order
+/// of `op`.
 inline Val toSortKey(prim::SortOp op, Val x) {
   DType type = getSortKeyType(op);
   Val key;
   if (isFloat(x.getDType())) {
-    // Adding 0 joins the two zeros. The magnitudes of negative floats rise the
-    // wrong way.
+    // Adding 0 turns -0 into +0. The bits of negative floats are in reverse
+    // order, so they are flipped. NaN counts as the greatest key.
     Val bits = (x + 0).bitcast(type),
         highest = x.getBuilder().integer(getHighest(type), type);
     key = select(eq(x, x), select(bits < 0, bits ^ highest, bits), highest);

@@ -7,8 +7,8 @@
 
 namespace braze::codegen {
 
-/// The same product, as the sum of a batch of `pieces` shallow ones. That
-/// number must divide the depth.
+/// Rewrites the matmul as the sum of a batch of `pieces` matmuls, each over a
+/// part of the depth (split-K). `pieces` must divide the depth.
 Value splitDepth(prim::Builder &builder, prim::MatmulOp op, int64_t pieces);
 
 } // namespace braze::codegen

@@ -11,10 +11,11 @@ namespace braze::codegen {
 /// `[batch, queries, heads, parts, width + 2]`. The last two columns are the
 /// part's greatest score, and its sum of weights relative to that.
 inline constexpr llvm::StringLiteral attendedPartsName = "attended_parts";
-/// The composite that takes the mean of those parts.
+/// The composite that merges the parts of `attended_parts` into their weighted
+/// mean.
 inline constexpr llvm::StringLiteral joinedPartsName = "joined_parts";
 
-/// The result of `op`, by way of those composites.
+/// Computes the result of `op` with the two composites above.
 Value splitKeys(Rewriter &rewriter, prim::AttentionOp op, Size parts);
 
 } // namespace braze::codegen

@@ -14,7 +14,8 @@ namespace braze::codegen {
 Val exp(Val x);
 Val exp2(Val x);
 Val expm1(Val x);
-/// `1 + exp(x)`, which need not care for the least results of `exp`.
+/// `1 + exp(x)`. It is cheaper than calling `exp`, since tiny results of `exp`
+/// do not matter.
 Val onePlusExp(Val x);
 /// For a float32 of at most 0, as in a softmax. Subnormal results become 0.
 Val expOfNonPositive(Val x);
@@ -23,17 +24,18 @@ Val log1p(Val x);
 Val tanh(Val x);
 Val erf(Val x);
 
-// The rest need a fused multiply-add, and rounding instructions. For a vector
-// with a far larger argument than usual, they call `slowly`.
+// The functions below need fused multiply-add and rounding instructions. If any
+// lane has an argument that is too large for the inline code, they take that
+// lane's result from `slowly`.
 
 Val sin(Val x, function_ref<Val()> slowly);
 Val cos(Val x, function_ref<Val()> slowly);
 Val pow(Val base, Val exponent);
-/// Exact.
+/// The result is exact.
 Val fmod(Val x, Val divisor, function_ref<Val()> slowly);
 
-// Such slow ways for scalars of float64, on a device with no C library. The
-// first two need a magnitude of at least 1.
+// Implementations of `slowly` for float64 scalars, on a device with no C
+// library. `sinOfLarge` and `cosOfLarge` need a magnitude of at least 1.
 
 Val sinOfLarge(Val x);
 Val cosOfLarge(Val x);

@@ -14,19 +14,20 @@ using namespace braze::prim;
 
 namespace {
 
-/// This bounds what a task keeps on its stack.
+/// The widest head, which bounds a task's use of the stack.
 constexpr int64_t mostWidth = 512;
 
 /// The bias or the mask, for one group of queries and one block of keys.
 struct Overlay {
   Value source, buffer;
-  /// Whether all queries have the same, so that the buffer holds one row.
+  /// Whether all queries have the same values, so that the buffer holds one
+  /// row.
   bool isShared = false;
 };
 
 /// Every vector runs along a *group* of queries, so the softmax needs no work
 /// across lanes. A task is several groups of one head. It copies each block of
-/// keys and values to its stack, where all its groups meet it.
+/// keys and values to its stack, where all its groups use it.
 class TileGenerator {
 public:
   TileGenerator(ElementEmitter &emitter, AttentionOp op, const Target &target);
@@ -53,9 +54,11 @@ private:
   void transposeRows(Size count, Value columns, Size firstRow, bool isToRows);
 
   void start();
-  /// Gives whether any of the queries, keys or values is not finite.
+  /// Copies the block of keys and values to the stack. Returns whether any
+  /// query, key or value is not finite.
   Val stageKeys();
-  /// Gives whether the overlay leaves any key visible.
+  /// Copies the overlay's block to its buffer. Returns whether it leaves any
+  /// key visible.
   Val stage(const Overlay &overlay);
   Val load(const Overlay &overlay, Size key, int64_t vector);
   /// Whether each query of a vector has the key in its band.
@@ -66,12 +69,12 @@ private:
   void meetBlock(Val isSpoilt);
   void score();
   void adjustScores(Val crossesBand);
-  /// Turns the scores into weights, and gives the factor by which the earlier
-  /// weights have shrunk.
+  /// Turns the scores into weights, and returns the factor by which the earlier
+  /// sums must be rescaled.
   Vals weigh();
   void mix(const Vals &decay);
-  /// The same without the keys outside the band, whose weight of zero would let
-  /// a NaN through.
+  /// Like `mix`, but skips the keys outside the band. Their weight is zero, but
+  /// zero times a NaN value is still NaN.
   void mixInBand(const Vals &decay);
   void settle(SettledSums &sums);
   void finish();
@@ -96,7 +99,8 @@ private:
   Overlay bias, mask;
 
   Size batch, head, taskQuery, group, firstQuery;
-  /// The block of keys, and the part of it that the group meets.
+  /// The block's first key and length, and the range in it that the group
+  /// attends to.
   Size firstKey, count, begin, end;
 };
 
@@ -112,7 +116,8 @@ TileGenerator::TileGenerator(ElementEmitter &emitter, AttentionOp op,
       blockKeys(std::max(width, valueWidth) <= 128 ? 96 : 48),
       queryRows(int64_t(llvm::alignTo(width, side))),
       mixedRows(int64_t(llvm::alignTo(valueWidth, side))),
-      // A column of the values must not fall into a few sets of the cache.
+      // The odd multiple of 16 spreads a column of the values over the cache's
+      // sets.
       valuePitch(int64_t(llvm::alignTo(valueWidth, 16)) | 16),
       rowPitch(std::max({queryRows, mixedRows, blockKeys})),
       length(shapeOf(op)[1]), keyCount(shapeOf(op.getKey())[2]),
@@ -259,7 +264,8 @@ Val TileGenerator::load(const Overlay &overlay, Size key, int64_t vector) {
 }
 
 Val TileGenerator::isInBand(Size key, int64_t vector) {
-  // Relative to the group's first query, all that matters fits 32 bits.
+  // Positions are clamped relative to the group's first query, so that they fit
+  // 32 bits.
   auto narrow = [&](Size distance) {
     return min(max(nest.evaluate(distance - firstQuery), -1), double(queries))
         .to(DType::Int32);
@@ -327,7 +333,8 @@ Vals TileGenerator::weigh() {
   Vals tops =
       nest.loop(begin, end, blockKeys, before, [&](Size key, Vals carried) {
         for (int64_t v = 0; v < vectors; ++v) {
-          // A NaN need not pass here, since it makes its weight a NaN.
+          // This maximum may ignore a NaN, since that score's weight is NaN
+          // anyway.
           Val own = nest.load(scores, real, at(key, v));
           carried[v] = select(own > carried[v], own, carried[v]);
         }
@@ -339,7 +346,8 @@ Vals TileGenerator::weigh() {
     decay.push_back(expOfNonPositive(before[v] - origins[v]));
   }
   // Here and in `mix`, a block is summed by itself, so that long sums stay
-  // accurate. One wide vector interleaves the work on its halves.
+  // accurate. A vector of double width interleaves the instructions of its two
+  // halves.
   Axes all = axisRange(0, queries);
   Val origin = shuffle(origins, all);
   Val total = nest.loop(begin, end, blockKeys, zero.padLanes(queries),
@@ -395,8 +403,9 @@ void TileGenerator::mixInBand(const Vals &decay) {
   });
 }
 
-/// A hidden key is passed over wherever that changes nothing: always if the op
-/// skips, and otherwise unless the block `isSpoilt` by an infinity or a NaN.
+/// Attends to one block of keys. Hidden keys are skipped if the op allows that,
+/// or if the block has no infinity or NaN that they would propagate. `isSpoilt`
+/// says that it has one.
 void TileGenerator::meetBlock(Val isSpoilt) {
   bool skips = op.getHiding() == Hiding::Skip;
   auto [firstBegin, firstEnd] = op.getBand(firstQuery);
@@ -496,8 +505,8 @@ bool cpu::isFusedAttention(AttentionOp op) {
   return op.hasFixedWidths(mostWidth);
 }
 
-/// Where the sizes allow both few queries and many, the host gives tasks to one
-/// schedule or the other.
+/// If the number of queries may be small or large, both generators emit code,
+/// and only the one that suits the actual size gets tasks.
 void cpu::generateAttention(ElementEmitter &emitter, AttentionOp op,
                             const Target &target) {
   int64_t mostFew = countFewQueries(target);

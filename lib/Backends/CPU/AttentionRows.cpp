@@ -13,10 +13,10 @@ using namespace braze::prim;
 
 namespace {
 
-/// Vectors run along a head's width, so keys and values are read where they
-/// lie. A task has the queries of all the heads that share a key head, its
-/// *rows*, which meet each block of keys while that is in the cache. The rows
-/// of a *tile* have one position, and share each load.
+/// Vectors run along a head's width, so keys and values are read in place. A
+/// task has the queries of all the heads that share a key head, its *rows*,
+/// which use each block of keys while that is in the cache. The rows of a
+/// *tile* have the same query position, and share each load.
 class RowGenerator {
 public:
   RowGenerator(ElementEmitter &emitter, AttentionOp op);
@@ -35,13 +35,14 @@ private:
   /// Runs `body` with `head` and `position` set for each `step`th of the task's
   /// rows.
   void forEachRow(function_ref<void(Size row)> body, int64_t step = 1);
-  /// Fetches some columns of the next block. The tiles of a key head take
-  /// turns.
+  /// Prefetches `count` columns of one key or value of the next block. The
+  /// tiles of a key head divide that block among them.
   void prefetch(Value source, Size first, Size i, Size column, int64_t count);
-  // These take the `keys` keys from `first` on, for a tile or for its row `r`.
+  // These functions process `keys` keys from `first` on, for a tile or for its
+  // row `r`.
   void score(Size tile, Size first, Size keys);
   void adjustScores(Size r, Size first, Size keys);
-  /// Turns the scores into weights, and shrinks the row's earlier sums.
+  /// Turns the scores into weights, and rescales the row's earlier sums.
   void weigh(Size tile, Size r, Size keys);
   void mix(Size tile, Size first, Size keys);
   void meetBlock(Size tile, Size block);
@@ -174,7 +175,8 @@ void RowGenerator::adjustScores(Size r, Size first, Size keys) {
     hide(0, begin - first);
     hide(end - first, keys);
   }
-  // What follows then needs only whole vectors.
+  // The scores are padded with minus infinity, so that later steps need only
+  // whole vectors.
   nest.loop(keys, roundUp(keys, lanes), blockKeys, [&](Size i) {
     nest.store(scores, start + i, zero.like(-HUGE_VAL));
   });
@@ -193,7 +195,8 @@ void RowGenerator::weigh(Size tile, Size r, Size keys) {
   Size row = tile + r;
   Val before = nest.load(state, real, locateTop(row));
   Val top = max(before, fold(BinaryKind::Max, [&](Val greatest, Size slot) {
-                  // A NaN need not pass here, since it makes its weight a NaN.
+                  // This maximum may ignore a NaN, since that score's weight is
+                  // NaN anyway.
                   Val own = nest.load(scores, real, slot);
                   return select(own > greatest, own, greatest);
                 }));

@@ -8,7 +8,8 @@
 
 namespace braze::cpu {
 
-/// Up to this many queries, most lanes of a vector of queries would idle.
+/// The most queries for which `generateAttentionRows` is used. With so few, a
+/// vector of queries would have many idle lanes.
 inline int64_t countFewQueries(const Target &target) {
   return target.getLanes(DType::Float32) * 3 / 4;
 }

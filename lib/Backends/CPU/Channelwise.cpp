@@ -76,7 +76,8 @@ ChannelwiseGenerator::ChannelwiseGenerator(ElementEmitter &emitter,
       input(shapeOf(op.getInput())), filter(shapeOf(op.getFilter())),
       result(shapeOf(op)), along(std::ssize(input) - 2),
       groupFeatures(filter.back().getValue() / int64_t(op.getGroups())),
-      // With whole groups in a vector, its channels are a fixed shuffle.
+      // A vector holds whole groups, so a fixed shuffle gives each lane its
+      // input channel.
       lanes(std::max<int64_t>(emitter.getLanes() / groupFeatures, 1) *
             groupFeatures),
       features(result.back().getValue()),
@@ -124,7 +125,8 @@ Vals ChannelwiseGenerator::addRow(const Index &source, const Index &taps,
       return carried;
     });
 
-  // Column by column, so that each input is in a register for a short time.
+  // The terms are ordered by input column, so that each input occupies a
+  // register only briefly.
   SmallVector<std::array<int64_t, 3>> terms;
   for (int64_t pixel = 0; pixel < pixels.count; ++pixel)
     for (int64_t tap = 0; tap < width; ++tap)

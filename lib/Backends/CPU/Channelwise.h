@@ -10,8 +10,9 @@ namespace braze::cpu {
 
 /// Whether the op's rows are short, and of a fixed length.
 bool hasFixedRows(prim::ConvolutionOp op);
-/// Generates `count` features of one such row, for the convolution with which
-/// `anchor` ends. `row` is an index without its last two axes.
+/// Generates `count` features of one output row of the convolution with which
+/// `anchor` ends. The convolution must satisfy `hasFixedRows`. `row` is an
+/// index without its last two axes.
 void generateChannelwiseRow(codegen::ElementEmitter &emitter,
                             prim::CompositeOp anchor, const Index &row,
                             Size firstFeature, int64_t count);

@@ -13,7 +13,8 @@ using namespace braze;
 using namespace braze::cpu;
 using namespace braze::prim;
 
-/// The places, if `user` takes one position of each line.
+/// If `user` gathers one position from each sorted line, returns the tensor of
+/// those positions, and else null.
 static Value matchPlaces(Operation *user, SortOp op) {
   auto gather = dyn_cast<GatherOp>(user);
   auto axis = int64_t(op.getAxis());

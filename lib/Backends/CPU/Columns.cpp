@@ -16,7 +16,7 @@ ColumnReducer::ColumnReducer(ElementEmitter &emitter, BinaryKind kind,
     : emitter(emitter), kind(kind), dtype(dtype),
       totalType(isLong ? DType::Float64 : dtype), columns(columns),
       mostTotals(mostTotals), lanes(emitter.getLanes()) {
-  // A vector of a whole cache line is done with that line at once.
+  // A vector as wide as a cache line reads that line only once.
   if (columns.isConstant())
     lanes = std::max(lanes, std::min<int64_t>(2 * lanes, 16));
   constexpr int64_t mostColumns = 1024, mostElements = 4096;

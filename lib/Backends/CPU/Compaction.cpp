@@ -6,8 +6,9 @@ using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
 
-/// One pass, which has no branch but to skip a vector that is all false. Each
-/// position is written to the next free slot, and stays if it is true.
+/// Makes one pass, whose only branch skips a vector that is all false. Each
+/// position is written to the next free slot, which advances only if the mask
+/// is true there.
 void cpu::generateCompaction(ElementEmitter &emitter, CompositeOp op) {
   constexpr unsigned lanes = 16;
   assert(emitter.getKernel().getRoot() == op && "it cannot have an epilogue");

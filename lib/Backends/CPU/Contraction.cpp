@@ -22,7 +22,8 @@ struct Tile {
   /// The tile's position in its task, and whether it has all `tileRows`.
   Size ordinal;
   bool isWhole;
-  /// Where the depth is blocked: the piece, and the panel's place in its task.
+  /// If the depth is blocked: the current piece of the depth, and the panel's
+  /// index in its task.
   Size piece, member;
 };
 
@@ -40,8 +41,9 @@ private:
   void generatePanel(Tile tile, Size block);
   void generateTiles(Tile tile, Size block);
   void generateTile(const Tile &tile);
-  /// Sums over the terms whose leading indices are `outer`, whose next lies in
-  /// [first, first + count), and whose others are any.
+  /// Sums a part of the depth. Its leading indices are fixed at `outer`, the
+  /// next runs over [first, first + count), and the rest run over their whole
+  /// axes.
   Vals sum(const Tile &tile, const Index &outer, Size first, Size count);
   void sumInPieces(const Tile &tile);
   /// Adds one piece of a blocked depth to the tile's totals.
@@ -54,9 +56,10 @@ private:
   void prefetchOwnPanel(const Tile &tile, const Index &k);
   void finish(const Tile &tile);
   void finishInRegisters(const Tile &tile, const Vals &sums);
-  /// Step `k` of the tile's panel.
+  /// Loads row `k` of the tile's panel.
   Vals loadColumns(const Tile &tile, const Index &k);
-  /// The word of a row's codes at `index`, in every lane of a vector.
+  /// Broadcasts the 32-bit word of quantized inputs at `index` to a whole
+  /// vector.
   Val loadWord(Index index);
   Index getPackedIndex(const Tile &tile, const Index &k, Size column) const;
 
@@ -67,7 +70,7 @@ private:
   CodeBuilder &builder;
   prim::CompositeOp anchor;
   const Target &target;
-  /// Its depth counts words, if the operands are codes.
+  /// For quantized operands, the depth is counted in 32-bit words of the input.
   ContractionShape problem;
   DType dtype;
   /// The terms in a word; 1 for floats.
@@ -81,14 +84,14 @@ private:
   /// A task is one panel against one block of this many tiles.
   int64_t blockTiles;
   Size blocks;
-  /// Whether the right side comes from afar.
+  /// Whether the panels are likely not in the cache, and so are prefetched.
   bool streamsPanels = false;
   /// Where a block's rows would outgrow the cache, the depth is cut into pieces
   /// of this length. A task is then a group of panels, which share each piece.
   int64_t pieceDepth = 0, pieces = 1, groupPanels = 1;
   /// The offset from a panel's piece to the one that is multiplied next.
   Size nextPanel;
-  /// Where a finished tile waits for the epilogue.
+  /// The stack buffer that holds a finished tile for the epilogue.
   Value spill;
   /// The sums of the pieces: of one tile, or of a task's if the depth is
   /// blocked.
@@ -136,8 +139,9 @@ ContractionGenerator::ContractionGenerator(ElementEmitter &emitter,
             tileRows * panelWidth);
 }
 
-/// A tile with few sums waits on the latency of each multiplication. So where
-/// few rows are left over, they and the last whole tile make two short ones.
+/// A tile with few accumulators stalls on the latency of each multiply-add. So
+/// if few rows are left over, they and the last whole tile make two short
+/// tiles.
 Size ContractionGenerator::countWholeTiles() const {
   constexpr int64_t sumsInFlight = 8;
   Size tiles = floorDiv(problem.rows, tileRows);
@@ -149,7 +153,7 @@ Size ContractionGenerator::countWholeTiles() const {
 }
 
 /// Each panel passes over a block of rows, which should stay in the cache.
-/// Heavy panels want few blocks, since each fetches them all again.
+/// Large weights call for few blocks, since each block reads all panels again.
 void ContractionGenerator::chooseBlocks() {
   constexpr int64_t mostTiles = 48, mostBlockedTiles = 24, leastTiles = 8,
                     cachedTiles = 16, mostTotals = 16384, enoughTasks = 16;
@@ -197,7 +201,8 @@ void ContractionGenerator::chooseBlocks() {
 void ContractionGenerator::generate() {
   Shape tasks{problem.batches, blocks,
               ceilDiv(problem.columns, groupPanels * panelWidth)};
-  // Two vectors are multiplied in a cycle, but few rows wait on the panels.
+  // A cycle multiplies two vectors. The 4 extra rows stand for the time that
+  // loading the panels takes.
   Size work = floorDiv(problem.batches * (problem.rows + 4) * problem.columns *
                            problem.depth,
                        2 * int64_t(lanes));
@@ -276,7 +281,8 @@ void ContractionGenerator::generateTiles(Tile tile, Size block) {
     tile.rows.clear();
     for (int64_t i = 0; i < height; ++i) {
       Size row = firstRow + i;
-      // In scope, since elsewhere there may be no row to repeat.
+      // The row is bound in this scope, so that its loads are not hoisted to
+      // where there may be no rows.
       if (!count.isConstant())
         row = nest.bindInScope(nest.evaluate(min(row, problem.rows - 1)),
                                problem.rows);
@@ -304,7 +310,7 @@ void ContractionGenerator::generateTiles(Tile tile, Size block) {
         generateRows(tiles * tileRows + start, own, own);
       });
     });
-  // A short tile and a tall one cover what is left at little waste.
+  // Two tile heights cover any remainder with little wasted work.
   int64_t covered = 0;
   for (int64_t height : {std::min<int64_t>(tileRows - 1, 2), tileRows - 1}) {
     Val count = nest.evaluate(rest);
@@ -380,8 +386,8 @@ Vals ContractionGenerator::multiplyInShorts(const Tile &tile, Index k,
   return sums;
 }
 
-/// The tiles of a task share the fetching of the next task's panel, so that it
-/// arrives evenly while they compute.
+/// The tiles of a task each prefetch a part of the next task's panel, so that
+/// it arrives evenly while they compute.
 void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
   // A lone tile reads its panel as fast as the processor can fetch it anyway.
   int64_t rows = emitter.guess(problem.rows);
@@ -399,8 +405,8 @@ void ContractionGenerator::prefetchNextPanel(const Tile &tile, const Index &k) {
     builder.prefetch(nest.address(panel, stored, ahead + offset));
 }
 
-/// Where the number of rows varies, a short tile may be the only one, and then
-/// waits on memory with few sums in flight.
+/// If the number of rows varies, a short tile may be the only one. It would
+/// stall on memory unless it prefetched its own panel.
 void ContractionGenerator::prefetchOwnPanel(const Tile &tile, const Index &k) {
   if (!streamsPanels || tile.rowCount.isConstant())
     return;
@@ -461,8 +467,9 @@ void ContractionGenerator::spillSums(const Tile &tile, const Vals &sums) {
                   sums[i]);
 }
 
-/// Each piece is summed in registers, and the pieces in float64. They are cut
-/// along the outermost axis of which one step is short enough.
+/// Sums each piece of a long depth in registers, and adds the pieces in
+/// float64. The depth is cut along the outermost axis whose single step has at
+/// most `termsInPiece` terms.
 void ContractionGenerator::sumInPieces(const Tile &tile) {
   ArrayRef<Size> shape = problem.depthShape;
   size_t axis = 0;
@@ -473,7 +480,7 @@ void ContractionGenerator::sumInPieces(const Tile &tile) {
   Shape counts =
       join(shape.take_front(axis).vec(), {max(ceilDiv(shape[axis], steps), 1)});
 
-  // A depth that varies is often short, and should then pay for none of this.
+  // A dynamic depth is often a single piece, which skips the float64 totals.
   Val hasSeveral = nest.evaluate(product(counts)) > 1;
   auto forEachVector = [&](function_ref<void(Size)> body) {
     nest.when(hasSeveral, [&] {
@@ -528,7 +535,7 @@ void ContractionGenerator::generateTile(const Tile &tile) {
     return finish(tile);
   }
   Vals sums = sum(tile, {}, 0, problem.depthShape.front());
-  // After a short sum, the trip through memory would be much of a tile's time.
+  // With a shallow depth, spilling the sums would take much of a tile's time.
   constexpr int64_t mostShallowDepth = 256;
   if (emitter.guess(problem.depth) <= mostShallowDepth && tile.columnCount &&
       tile.rowCount.isConstant() && emitter.hasShortEpilogue())

@@ -8,8 +8,8 @@ using namespace braze;
 using namespace braze::cpu;
 using namespace braze::prim;
 
-/// The batch, height and width to tune for. A batch that varies is taken to be
-/// one image, and a side to be no less than is usual deep in a network.
+/// The batch, height and width to tune for. A dynamic batch counts as one
+/// image, and a dynamic side as at least 14, which is usual deep in a network.
 static Shape guessImages(ConvolutionOp op) {
   constexpr int64_t leastSide = 14, usualSide = 56;
   SizeRanges ranges = getSizeRanges(op);
@@ -28,10 +28,10 @@ int64_t cpu::countTiles(ConvolutionOp op, int64_t side) {
       .getValue();
 }
 
-/// In cycles, for a 3x3 convolution: Winograd's with a `tile`, and else a
-/// direct one whose lanes each take `terms` at once. Weights come from memory,
-/// partly while the products run, and a transformed element is written and read
-/// again.
+/// Estimates the cycles of a 3x3 convolution: by Winograd's method if `tile` is
+/// not 0, and else directly, with `terms` products in each lane at once.
+/// Loading the weights partly overlaps the products, and each transformed
+/// element is written and read again.
 static double estimateCycles(ConvolutionOp op, const Target &target,
                              int64_t tile, double terms = 1) {
   constexpr double cyclesPerByte = 0.3, cyclesPerTransformed = 0.9;
@@ -76,7 +76,7 @@ IntegerWinogradPlan::IntegerWinogradPlan(ConvolutionOp op,
   constexpr int64_t stackBytes = 490 << 10, mostTiles = 72, enoughTasks = 8,
                     leastPanels = 2;
   Shape filter = shapeOf(op.getFilter());
-  // Each product takes a register on its way to its sum.
+  // One row fewer leaves a register for each product before it is added.
   int64_t all = countTiles(op, 2), mostRows = target.getTileRows(2) - 1,
           channels = filter[2].getValue(),
           width = 2 * target.getLanes(DType::Int32);
@@ -95,15 +95,16 @@ IntegerWinogradPlan::IntegerWinogradPlan(ConvolutionOp op,
                .getValue();
 }
 
-/// The terms that a lane takes in the time of one float's. Without an
-/// instruction that also adds, the products share their pipes.
+/// The number of quantized products that a lane computes in the time of one
+/// float product. It is lower without VNNI, since the additions are then
+/// separate instructions.
 static double countTerms(DType codes, const Target &target) {
   if (codes == DType::Int16)
     return target.hasVnni ? 2 : 1.5;
   return target.sumsInShorts() ? 2.3 : 4;
 }
 
-/// The same for Winograd's method on codes; 0 if it does not apply.
+/// Like `countTerms`, for integer Winograd; 0 if that does not apply.
 static double countWinogradTerms(ConvolutionOp op, const Target &target) {
   // Each transform costs as much as this many products of what it transforms.
   constexpr double ofInput = 3, ofFilter = 5, ofOutput = 8;
@@ -130,7 +131,8 @@ bool cpu::isFasterInFloats(ConvolutionOp op, DType codes, const Target &target,
                            bool mayUseWinograd) {
   // With fewer terms, scaling and rounding the sums outweighs the products.
   constexpr int64_t leastDepth = 48;
-  // Codes also spare the neighbouring layers a conversion, and the file room.
+  // Quantization gets a bonus, since it also saves the neighbouring layers a
+  // conversion and makes the file smaller.
   constexpr double favour = 0.7;
   if (product(typeOf(op.getFilter()).getDims().drop_back()).getValue() <
       leastDepth)

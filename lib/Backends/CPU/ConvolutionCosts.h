@@ -8,14 +8,15 @@
 
 namespace braze::cpu {
 
-/// The squares of this side that cover a 2-D result, at its likely sizes.
+/// The number of `side` x `side` tiles that cover a 2-D convolution's result,
+/// at its likely sizes.
 int64_t countTiles(prim::ConvolutionOp op, int64_t side);
 
 /// The side of the tiles with which Winograd's method is fastest; 0 if the
 /// convolution is best left as it is.
 int64_t chooseWinogradTile(prim::ConvolutionOp op, const Target &target);
 
-/// How the tiles and features of a convolution of codes are divided.
+/// How integer Winograd divides a convolution's tiles and features into tasks.
 struct IntegerWinogradPlan {
   IntegerWinogradPlan(prim::ConvolutionOp op, const Target &target);
 
@@ -29,7 +30,8 @@ struct IntegerWinogradPlan {
 bool prefersIntegerWinograd(prim::ConvolutionOp op, DType codes,
                             const Target &target);
 
-/// Whether it would gain nothing from int8 weights and an input of `codes`.
+/// Whether the convolution would gain nothing from int8 weights and an input
+/// quantized to the type `codes`.
 bool isFasterInFloats(prim::ConvolutionOp op, DType codes, const Target &target,
                       bool mayUseWinograd);
 

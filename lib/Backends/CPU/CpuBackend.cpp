@@ -103,7 +103,7 @@ public:
   }
 
 private:
-  /// Winograd's method rounds differently, and a little more.
+  /// Winograd's method has slightly larger rounding errors than a direct sum.
   bool usesWinograd() const { return getOptions().precision != "strict"; }
 
   Target target;

@@ -23,9 +23,10 @@ public:
   static Size countScratch(Size count, Size bytes) {
     return min(count, mostScratchTasks) * bytes;
   }
-  /// The part of that for the running job.
+  /// The running job's part of the scratch memory.
   Value getOwnScratch(Size bytes);
-  /// Runs such jobs. They share a bounded number of tasks, and so of parts.
+  /// Like `parallel`, for jobs that use scratch memory. The jobs share a
+  /// bounded number of tasks, which bounds that memory.
   void parallelWithScratch(Size count, Size work,
                            function_ref<void(Size)> body);
 

@@ -10,12 +10,13 @@ using namespace braze::prim;
 
 namespace {
 constexpr int64_t tileRows = 4, mostVectors = 3;
-/// A row of the widest panel, and a word for that row's origin.
+/// The bytes for a row of the widest panel, and for that row's entry in
+/// `origins`.
 constexpr int64_t scratchRowBytes = mostVectors * 64 + 8;
 
-/// All three take a *panel* of columns at a time, which lies densely in scratch
-/// memory. They solve it against a lower triangle, in register tiles, and that
-/// is nearly all their work.
+/// LU, Cholesky and the triangular solve each copy a *panel* of columns at a
+/// time to scratch memory. Nearly all their work is to solve that panel against
+/// a lower triangle, in register tiles.
 class PanelGenerator {
 public:
   PanelGenerator(ElementEmitter &emitter, CpuFrame &frame, CompositeOp op);
@@ -45,9 +46,10 @@ private:
   void forEachColumn(function_ref<void(Size)> body) {
     nest.vectorLoop(min(columns - first, width), lanes, body);
   }
-  /// The tile of rows from `top` on, less `lower` times the first `depth` rows.
+  /// Returns the panel's tile of rows from `top` on, minus `lower` times the
+  /// panel's first `depth` rows.
   Vals eliminate(const Index &own, Size top, Size depth, Matrix lower);
-  /// A last tile repeats the last row.
+  /// The rows of the tile at `top`. A tile past the end repeats the last row.
   Index getTileRows(Size top);
   void storeTile(Size top, const Vals &sums);
   void solve(Size count, Matrix lower, bool hasUnitDiagonal);

@@ -49,11 +49,13 @@ private:
   Size pieceLength;
   /// The channels and the features are those of one group.
   int64_t taps, channels, features, groups;
-  /// Each feature then has its own channel, and a panel spans many groups.
+  /// In a depthwise convolution each feature has its own channel, and a panel
+  /// spans many groups.
   bool isDepthwise;
   int64_t lanes, vectors = 1, width = 0, tileRows = 0, blockChannels = 0;
   Value offsets, panel, totals;
-  /// Of this task. `firstChannel` counts within the group, the others do not.
+  /// Where this task starts. `firstChannel` counts within the group, and the
+  /// other two count across all groups.
   Size firstChannel, firstImageChannel, firstFeature;
 };
 } // namespace

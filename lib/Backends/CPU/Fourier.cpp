@@ -31,7 +31,7 @@ struct Point {
     return {real * factor, imag * factor};
   }
   Point conjugate() const { return {real, -imag}; }
-  /// Times `i`, or for a `sign` of -1 its conjugate.
+  /// Multiplies by `i`, or by `-i` if `sign` is -1.
   Point turn(int sign) const {
     return sign > 0 ? Point{-imag, real} : Point{imag, -real};
   }
@@ -50,14 +50,16 @@ public:
 private:
   Point load(Size i);
   void store(Value buffer, Size i, Point x);
-  /// `exp(2 pi i k / length)` in the transform's direction, from its table.
+  /// The twiddle factor `exp(2 pi i k / length)` in the transform's direction,
+  /// from the table operand.
   Point getTurn(Size k);
 
   /// Fills every `step`-th slot from `first` on with an operand's columns.
   void fetch(int operand, int64_t first, int64_t step);
   /// A pass over transforms of `remaining` points each.
   void pass(int64_t radix, int64_t remaining);
-  /// Between a real signal's frequencies, and those of its pairs as points.
+  /// A real signal is transformed as half as many complex points. This converts
+  /// between the spectrum of those points and that of the signal.
   void untangle();
   void deliver();
 
@@ -69,7 +71,8 @@ private:
   int sign;
   /// The signal's length, and the complex points that are transformed.
   int64_t length, points, lanes;
-  /// Each has two slots for a point, and a slot is a vector.
+  /// The two buffers. A point takes two slots, one for each part, and a slot is
+  /// a vector.
   Value current, other;
   Index rows;
 };
@@ -89,7 +92,7 @@ static Points butterfly(const Points &x, int sign) {
     Points even = butterfly(halves[0], sign), odd = butterfly(halves[1], sign);
     for (int64_t k = 0; k < count / 2; ++k) {
       Point turned = 4 * k >= count ? odd[k].turn(sign) : odd[k];
-      // With at most 8 points, what is left is an eighth of a turn or nothing.
+      // With at most 8 points, the remaining twiddle is 45 degrees or none.
       if (4 * k % count)
         turned = (turned + turned.turn(sign)) * (std::numbers::sqrt2 / 2);
       y[k] = even[k] + turned;

@@ -45,8 +45,9 @@ static bool isPlainProduct(Operation *op) {
          (dependsOnWeightsAlone(rhs) || isLoopInvariant(rhs, op));
 }
 
-/// A composite of the chain, whose results it joins along their first axis. It
-/// takes the left side, `parts` sets of panels, and what else the chain reads.
+/// Builds a composite from the chain, with its results concatenated along their
+/// first axis. Its operands are the left side, `parts` sets of panels, and the
+/// other values that the chain reads.
 static CompositeOp outline(Builder &builder, StringRef name, const Chain &chain,
                            ValueRange results, int64_t parts,
                            const Target &target) {
@@ -90,8 +91,8 @@ static CompositeOp outline(Builder &builder, StringRef name, const Chain &chain,
   return composite;
 }
 
-/// The contraction, with the ops that `mayJoin` until one that may not uses any
-/// of them. That one comes second.
+/// Collects the contraction and the later ops that use it, directly or not, for
+/// as long as they `mayJoin`. Also returns the op at which the search stopped.
 static std::pair<Chain, Operation *>
 growChain(Operation *contraction, function_ref<bool(Operation *)> mayJoin) {
   constexpr int mostSkipped = 256;
@@ -129,8 +130,8 @@ static void erase(const Chain &chain) {
     op->erase();
 }
 
-/// A pointwise convolution whose result, which would outgrow the cache, goes
-/// only into a depthwise one.
+/// Fuses a pointwise convolution with the depthwise one that alone uses its
+/// result, if that result would outgrow the cache.
 static bool fuseDepthwise(Operation *contraction, const Target &target) {
   auto [chain, next] = growChain(contraction, [](Operation *op) {
     return op->hasTrait<Elementwise>() &&
@@ -157,8 +158,8 @@ static bool fuseDepthwise(Operation *contraction, const Target &target) {
   return true;
 }
 
-/// A product of few rows that is cut into equal runs of columns, its *gates*,
-/// which elementwise ops then combine. Recurrent cells are of this kind.
+/// Fuses a product of few rows with the elementwise ops that combine equal
+/// slices of its columns, its *gates*. Recurrent cells are of this kind.
 static bool fuseGates(Operation *contraction, const Target &target) {
   constexpr int64_t mostGates = 8, mostRows = 64;
   Shape whole = shapeOf(contraction->getResult(0)), gate;
@@ -184,7 +185,7 @@ static bool fuseGates(Operation *contraction, const Target &target) {
   if (last == 0 || results.empty() || !llvm::all_of(results, isCombined))
     return false;
   int64_t width = gate.back().getValue(), gates = columns / width;
-  // More rows want the blocking of the usual generator.
+  // With more rows, the cache blocking of the usual generator is faster.
   if (columns % width || gates > mostGates || std::ssize(results) >= gates ||
       width < 2 * target.getLanes(DType::Float32) ||
       (guess(next, product(gate)) / width > mostRows &&
@@ -219,7 +220,8 @@ struct FuseContractionsPass
       if (isPlainProduct(op))
         products.push_back(op);
     });
-    // Of two products that feed one cell, the later is the one in its loop.
+    // If two products feed one recurrent cell, the later one is in the cell's
+    // loop, so it goes first.
     for (Operation *op : llvm::reverse(products))
       if (!fuseDepthwise(op, *target))
         fuseGates(op, *target);

@@ -15,31 +15,34 @@ namespace braze::cpu {
 /// cut into panels of `width` columns and filled up with zeros.
 inline constexpr llvm::StringLiteral packedContractionName =
     "packed_contraction";
-/// `[rows, depth]` times the `prim.dequantize` in its body. Its operands are
-/// the left side, that op's, and perhaps the ends of a `grouped_matmul`. For
-/// integer codes, the left side is the magnitude of each group of a row, its
-/// codes of twice the bits, and for nibbles the sum of each group's codes.
+/// A product of `[rows, depth]` with the `prim.dequantize` in its body. Its
+/// operands are the left side, the operands of that `dequantize`, and for a
+/// `grouped_matmul` the ends of the groups. With integer weights, the left side
+/// is quantized too, and is up to three operands: each group's greatest
+/// magnitude, the quantized values, and for 4-bit weights each group's sum.
 inline constexpr llvm::StringLiteral panelProductName = "panel_product";
 /// A contraction with few rows, or with few columns. The other side is read
-/// once, where it lies.
+/// once, without being packed.
 inline constexpr llvm::StringLiteral fewRowsName = "few_rows",
                                      fewColumnsName = "few_columns";
 /// A convolution with narrow groups, which is its whole body.
 inline constexpr llvm::StringLiteral channelwiseName = "channelwise";
 /// A pointwise contraction, elementwise ops and a depthwise convolution. It
-/// takes the left side, panels, and what else those ops read. The rows of a
-/// task are its tile.
+/// takes the left side, the panels, and the other values that its ops read.
+/// `cpu.tile` is the number of result rows in a task.
 inline constexpr llvm::StringLiteral stagedChannelwiseName =
     "staged_channelwise";
-/// A product, and elementwise ops that combine equal runs of its columns. Its
-/// operands are as above, with a set of panels for each run.
+/// A product, and elementwise ops that combine equal slices of its columns. Its
+/// operands are those of `staged_channelwise`, with a set of panels for each
+/// slice.
 inline constexpr llvm::StringLiteral gatedContractionName = "gated_contraction";
-/// A convolution of few channels, with those first. Its body is its code.
+/// A convolution of few channels, in channels-first layout. It has no generator
+/// of its own, and is compiled from its body.
 inline constexpr llvm::StringLiteral planarName = "planar";
 
-/// Transforms an image into `[points, tiles, channels]`; a last tile may be
-/// spare. Its attributes are the side of a tile of the result, the padding, and
-/// the numbers of tiles by image, row and column.
+/// Transforms an image into `[points, tiles, channels]`, where the last tile
+/// may be padding. Its attributes are the side of a tile of the result, the
+/// convolution's padding, and the numbers of tiles by image, row and column.
 inline constexpr llvm::StringLiteral winogradInputName = "winograd_input";
 /// Transforms a filter into `[points, panels, channels, width]`, in whole
 /// panels. It has the side of a tile as an attribute.
@@ -48,18 +51,19 @@ inline constexpr llvm::StringLiteral winogradFilterName = "winograd_filter";
 /// takes the product of their transforms, from which it gets most results. It
 /// has the side of a tile as an attribute.
 inline constexpr llvm::StringLiteral winogradOutputName = "winograd_output";
-/// Both of those and the product between them. It takes the image, the filter's
-/// transform in panels, and the filter.
+/// `winograd_input`, the product and `winograd_output` as one kernel. It takes
+/// the image, the filter's transform in panels, and the filter.
 inline constexpr llvm::StringLiteral winogradName = "winograd";
-/// A packed contraction of codes that is a 3x3 convolution. Its panels are two
-/// vectors wide, and their words have two terms.
+/// A quantized 3x3 convolution, laid out as a `packed_contraction`. Its panels
+/// are two vectors wide, and hold each column's terms in pairs.
 inline constexpr llvm::StringLiteral integerWinogradName = "integer_winograd";
 inline constexpr llvm::StringLiteral tileAttrName = "cpu.tile",
                                      paddingAttrName = "cpu.padding",
                                      countsAttrName = "cpu.counts";
 
-/// Takes keys, each of which names a group. Gives where each group starts and
-/// the last ends, and then the keys' positions, group by group and in order.
+/// Takes keys, each of which is the number of a group. Gives the offset at
+/// which each group starts and the total count, followed by the keys'
+/// positions, stably sorted by group.
 inline constexpr llvm::StringLiteral groupByKeyName = "group_by_key";
 /// A scatter of rows, which is the last op of its body. It takes the base, the
 /// updates, the keys and their groups.
@@ -67,7 +71,8 @@ inline constexpr llvm::StringLiteral segmentReduceName = "segment_reduce";
 
 /// The first positions of a sort, which is the first op of its body.
 inline constexpr llvm::StringLiteral firstInOrderName = "first_in_order";
-/// The position of such a sort that a second operand names for each line.
+/// Like `first_in_order`, but gives one position for each line. A second
+/// operand says which place in the sorted order is wanted.
 inline constexpr llvm::StringLiteral nthInOrderName = "nth_in_order";
 
 /// A rule's composite: the positions at which a vector is true, and a last
@@ -75,13 +80,15 @@ inline constexpr llvm::StringLiteral nthInOrderName = "nth_in_order";
 /// epilogue.
 inline constexpr llvm::StringLiteral findTrueName = "find_true";
 
-/// A rule's composite: for each of some boxes, whether an earlier one that is
-/// kept does not overlap it. That has a last element too, and no epilogue.
+/// A rule's composite: non-maximum suppression. It gives a flag for each box,
+/// which is 1 if no earlier box that is kept overlaps it too much. The rule
+/// slices off an extra last element, so there is no epilogue.
 inline constexpr llvm::StringLiteral suppressName = "suppress";
 
-/// A rule's composites: the Fourier transforms of complex rows, from real rows
-/// and to them. They take complex rows as two operands, and give them as pairs.
-/// A last operand has the cosine and the sine of each step of a whole turn.
+/// A rule's composites: Fourier transforms of rows, from complex to complex,
+/// from real to complex, and from complex to real. A complex input is two
+/// operands, and a complex result is pairs. The last operand is the table of
+/// twiddle factors.
 inline constexpr llvm::StringLiteral fourierNames[] = {"fft", "rfft", "irfft"};
 
 /// A rule's composite: each line of its first operand, after step `k` has
@@ -105,7 +112,7 @@ inline constexpr llvm::StringLiteral droppedAttentionName = "dropped_attention",
                                      attentionGradientName =
                                          "attention_gradient";
 
-/// A kernel that streams weights from memory fetches them this far ahead.
+/// A kernel that streams weights from memory prefetches this many bytes ahead.
 inline constexpr int64_t bytesInFlight = 2048;
 
 // Each generates a kernel whose anchor is `op`.
@@ -159,11 +166,11 @@ bool generateMaps(ElementEmitter &emitter);
 bool isFusedAttention(prim::AttentionOp op);
 /// Whether `generateFactorization` takes the composite, which a rule has made.
 bool isFactorization(CompositeOp op);
-/// Whether `generateFilterGradient` does.
+/// Whether `generateFilterGradient` takes the composite.
 bool isDirectFilterGradient(CompositeOp op);
-/// Whether `generateTrainedAttention` does.
+/// Whether `generateTrainedAttention` takes the composite.
 bool isTrainedAttention(CompositeOp op);
-/// The scratch memory that the generator of each of these needs.
+/// The bytes of scratch memory that each op's generator needs.
 Size countOrderingScratch(prim::SortOp op);
 Size countFactorizationScratch(CompositeOp op);
 Size countTrainedAttentionScratch(CompositeOp op);

@@ -33,7 +33,7 @@ static bool isWorthGrouping(ScatterOp op, const RowScatter &scatter) {
                           mostTargetsPerUpdate * guess(op, scatter.count));
 }
 
-/// Scatters with the same keys come to share this, when equal ops are merged.
+/// Scatters with the same keys end up sharing one grouping, once `cse` has run.
 static Value groupByKey(Builder &builder, const RowScatter &scatter) {
   CompositeOp groups =
       builder.composite(groupByKeyName, scatter.keys, [&](ValueRange keys) {

@@ -71,7 +71,7 @@ struct InnerProduct {
 };
 } // namespace
 
-/// The input's rows that this many of the result's reach.
+/// The number of input rows that `rows` rows of the result read.
 static int64_t countInputRows(ConvolutionOp op, int64_t rows) {
   return (rows - 1) * op.getStrides()[0] +
          (shapeOf(op.getFilter())[0].getValue() - 1) * op.getDilations()[0] + 1;
@@ -102,8 +102,8 @@ int64_t cpu::countStagedRows(ConvolutionOp op, const Target &target) {
   return isWasteful ? 0 : rows;
 }
 
-/// A task is one panel of channels in a strip of rows. It *stages* the
-/// depthwise convolution's input for those on its stack.
+/// A task is one panel of channels in a strip of rows. It computes that part of
+/// the depthwise convolution's input on its stack, and convolves it there.
 void cpu::generateStagedChannelwise(ElementEmitter &emitter, CompositeOp op,
                                     const Target &target) {
   InnerProduct first(emitter, op, target);
@@ -224,7 +224,8 @@ void cpu::generateGatedContraction(ElementEmitter &emitter, CompositeOp op,
   auto generateTile = [&](Size tile, Size panel) {
     Size top = tile * inner.tileRows,
          count = min(problem.rows - top, inner.tileRows);
-    // A short tile repeats its last row. Rows that vary get three heights.
+    // A short tile repeats its last row. A dynamic number of rows gets code for
+    // three tile heights.
     SmallVector<int64_t> heights{1, inner.tileRows / 2, inner.tileRows};
     if (std::optional<int64_t> rows = problem.rows.getConstant())
       heights = {*rows % inner.tileRows, std::min(*rows, inner.tileRows)};

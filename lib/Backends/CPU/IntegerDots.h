@@ -8,16 +8,16 @@
 
 namespace braze::cpu {
 
-/// The same bits, as a vector of another number of lanes.
+/// Bitcasts `x` to elements of `dtype`, which may change the number of lanes.
 codegen::Val regroup(codegen::Val x, DType dtype);
 
 /// The 32 bits of `codes`, in every word of one of the target's vectors.
 codegen::Val repeatWord(const Target &target, codegen::Val codes);
 
-/// Adds to each of `sums` the products of the neighbouring lanes that together
-/// have its bits. It takes int16 to int32, or uint8 times int8 to int16, which
-/// must not overflow; with VNNI, also those bytes to int32; and with Arm's
-/// dot products, int8 to int32.
+/// Multiplies `lhs` by `rhs`, and adds each run of adjacent products to the
+/// wider lane of `sums` in the same place. It takes int16 to int32, or uint8
+/// times int8 to int16, which must not overflow. With VNNI it also takes uint8
+/// times int8 to int32, and with Arm's dot products int8 to int32.
 codegen::Val addProducts(const Target &target, codegen::Val sums,
                          codegen::Val lhs, codegen::Val rhs);
 

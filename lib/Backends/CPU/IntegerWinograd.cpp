@@ -1,8 +1,9 @@
 //===- IntegerWinograd.cpp - Exact 3x3 convolutions of codes --------------===//
 //
 // Winograd's F(2, 3) only adds and subtracts, once its filter transform is
-// doubled. So it takes integers without loss, and gives four times each sum.
-// The filter is transformed on the stack, and stays as small as it is.
+// doubled. It is therefore exact on integers, and gives four times each sum.
+// Each task transforms the filter on its stack, so the stored weights stay
+// int8.
 //
 //===----------------------------------------------------------------------===//
 
@@ -64,7 +65,8 @@ private:
   Shape result, tiles;
   int64_t channels, lanes, width;
   IntegerWinogradPlan plan;
-  /// A spare line keeps a tile's points from falling into one set of the cache.
+  /// Each pitch is padded by a cache line, so that a tile's points do not all
+  /// fall into one set of the cache.
   int64_t inputPitch, weightPitch, productPitch;
   Value inputs, weights, products, pixels;
   Size firstTile;
@@ -96,7 +98,8 @@ Index IntegerWinogradGenerator::locate(Size i) {
 
 void IntegerWinogradGenerator::fillInputs(Size i) {
   Index place = locate(i);
-  // What lies past the image's edge reaches only pixels past the result's.
+  // Reads past the image's edge are clamped. They affect only pixels outside
+  // the result.
   auto getPosition = [&](int64_t axis, int64_t step) {
     return nest.bindClamped(nest.evaluate(place[axis] * 2 + step),
                             shapeOf(image)[axis]);

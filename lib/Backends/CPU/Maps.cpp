@@ -16,8 +16,9 @@ static bool isFar(Size stride) {
 }
 
 namespace {
-/// Stores one part of the output, in vectors along its last axis. Where a large
-/// operand runs along another axis, the *cross* one, both are cut into blocks.
+/// Stores one part of the output, in vectors along its last axis. If a large
+/// operand is contiguous along another axis, the *cross* axis, both axes are
+/// cut into blocks.
 class MapGenerator {
 public:
   MapGenerator(ElementEmitter &emitter, const OutputPart &part)
@@ -31,8 +32,8 @@ public:
   void generate(Size work);
 
 private:
-  /// The loop along which some large operand has the stride `wanted`, where its
-  /// stride along the last loop is one that `fits`.
+  /// Finds a large operand whose stride along the last loop `fits`, and returns
+  /// the loop along which its stride is `wanted`.
   std::optional<int64_t> findCross(function_ref<bool(Size)> fits, Size wanted);
   unsigned chooseLanes() const;
   void generateTransposed(int64_t cross, Size work);
@@ -105,12 +106,12 @@ unsigned MapGenerator::chooseLanes() const {
 void MapGenerator::generateTransposed(int64_t cross, Size work) {
   constexpr int64_t crossTiles = 4, lastTiles = 8;
   int64_t side = std::min<int64_t>(2 * int64_t(emitter.getLanes()), 16);
-  // A short run, such as a filter's taps, goes on in the loop that follows it
-  // in memory.
+  // A short cross axis, such as a filter's taps, is merged with the loop that
+  // continues it in the operand's memory.
   std::optional<int64_t> outer;
   if (isKnownLess(loops[cross], side))
     outer = findCross(isFar, loops[cross]);
-  // Another operand may have that stride along the run itself.
+  // `findCross` may have matched another operand, along the cross axis itself.
   if (outer == cross)
     outer.reset();
   Size run = loops[cross] * (outer ? loops[*outer] : 1);

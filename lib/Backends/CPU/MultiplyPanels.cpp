@@ -24,8 +24,9 @@ static Term shuffleTerms(Rewriter &rewriter, Term codes, int64_t rows) {
   return rewriter(rewriter.transpose(cut, {0, 1, 2, 4, 3})).reshaped(shape);
 }
 
-/// The left side of a `panel_product` with codes of `bits`. A group that has an
-/// infinity or a NaN gets that as its magnitude, so it shows in the whole row.
+/// Quantizes `rows` as the left side of a `panel_product` whose weights have
+/// `bits` bits. A group with an infinity or a NaN gets that as its magnitude,
+/// so it propagates to the whole row of the result.
 static SmallVector<Value> roundRows(Rewriter &rewriter, Value rows,
                                     int64_t bits, DType dtype) {
   Shape shape = shapeOf(rows);
@@ -48,7 +49,7 @@ static SmallVector<Value> roundRows(Rewriter &rewriter, Value rows,
   return operands;
 }
 
-/// The rows that `roundRows` has left these operands of.
+/// Dequantizes the operands that `roundRows` has made.
 static Value restoreRows(Rewriter &rewriter, ValueRange operands, Size depth) {
   Term codes = rewriter(operands[1]).to(real);
   if (operands.size() > 2 && dtypeOf(operands[1]) == DType::Int16)
@@ -71,7 +72,8 @@ static Value multiplyPanels(Rewriter &rewriter, Operation *op,
   bool areIntegers = !isFloat(dtypeOf(packed[0]));
   SmallVector<Value> operands{rows};
   if (areIntegers) {
-    // A model that has brought its own nibbles expects no rounding of its rows.
+    // A model that came with 4-bit weights does not expect its inputs to be
+    // rounded to bytes, so it gets int16.
     bool areNibbles = dtypeOf(packed[0]) == DType::UInt8,
          takesBytes = areNibbles && !isFloat(dtypeOf(packed[2]));
     operands = roundRows(rewriter, rows, areNibbles ? 4 : 8,

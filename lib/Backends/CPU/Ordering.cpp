@@ -10,10 +10,10 @@ using namespace braze::prim;
 
 namespace {
 constexpr DType word = DType::Int64;
-/// The elements by which each array of a line is longer than the line.
+/// The extra elements at the end of each scratch array.
 constexpr int64_t spare = 32;
 
-/// Memory that is indexed by values.
+/// An array that is indexed by `Val`s instead of size expressions.
 struct Array {
   Val load(Val index, unsigned lanes = 1) const {
     CodeBuilder &builder = index.getBuilder();
@@ -31,9 +31,9 @@ struct Array {
   DType dtype = word;
 };
 
-/// A task is one line. Its keys become integers in the wanted order, and the
-/// rest works on *candidates*: the positions that may still be in the result,
-/// which rise. Every step keeps equal keys in their order.
+/// A task sorts one line. Its keys become integers in the wanted order, and
+/// later steps work on *candidates*: the positions that may still be in the
+/// result, which start in ascending order. Every step is stable.
 class OrderingGenerator {
 public:
   OrderingGenerator(ElementEmitter &emitter, CpuFrame &frame, CompositeOp op);
@@ -53,11 +53,13 @@ private:
   /// Fills `counts` with how often each digit below `1 << bits` occurs.
   void countDigits(Val count, Val bits, function_ref<Val(Val)> getDigit);
 
-  /// A key that at least `wanted` keys do not exceed, and few more.
+  /// Returns a key that is no less than the `wanted`th smallest, and usually
+  /// close to it.
   Val findBound(Val wanted);
   /// Makes candidates of the keys up to `bound`, and gives their number.
   Val filter(Val bound);
-  // Each sort gives where among `candidates` it has left its result.
+  // Each sort returns the offset in `candidates` at which it has left its
+  // result.
   Val sortByCounting(Val count);
   Val sortByRadix(Val count);
   Val selectByRadix(Val place);
@@ -127,8 +129,9 @@ void OrderingGenerator::countDigits(Val count, Val bits,
   });
 }
 
-/// The keys are dealt to `wanted` classes or a few more. The least of each
-/// class is at most the greatest of those.
+/// Deals the keys round-robin into at least `wanted` classes. The greatest of
+/// the classes' minima is a bound, since each class has a key no greater than
+/// it.
 Val OrderingGenerator::findBound(Val wanted) {
   Val vectors = (wanted + (lanes - 1)) / lanes, classes = vectors * lanes,
       highest = builder.integer(getHighest(keyType), keyType);
@@ -165,7 +168,7 @@ Val OrderingGenerator::filter(Val bound) {
   return take(vectors * lanes, size, count)[0];
 }
 
-/// Each candidate's place is the number of those before it.
+/// Each candidate's place is the number of candidates that sort before it.
 Val OrderingGenerator::sortByCounting(Val count) {
   Array own{builder.allocateLocal(keyType, mostCounted + lanes), keyType};
   Val other = size + spare, none = builder.integer(0, keyType),
@@ -189,8 +192,8 @@ Val OrderingGenerator::sortByCounting(Val count) {
   return other;
 }
 
-/// From the lowest digit up. Each candidate carries as many bits of its key as
-/// fit above its position, so one word moves.
+/// An LSD radix sort. Each candidate carries as many bits of its key as fit
+/// above its position, so only one word has to move.
 Val OrderingGenerator::sortByRadix(Val count) {
   constexpr int64_t leastDigitBits = 7;
   Val least, bits, other = size + spare;
@@ -239,8 +242,8 @@ Val OrderingGenerator::sortByRadix(Val count) {
       })[1];
 }
 
-/// From the highest digit down, keeping only the candidates that share a digit
-/// with the wanted one.
+/// A radix select. It goes from the highest digit down, and keeps only the
+/// candidates that share that digit with the wanted key.
 Val OrderingGenerator::selectByRadix(Val place) {
   constexpr int64_t leastDigitBits = 3;
   auto [firstLeast, firstBits] = findRange(size);

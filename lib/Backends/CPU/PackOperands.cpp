@@ -33,7 +33,7 @@ public:
   /// Null if the op is best left to the general generator.
   Value rewrite(MatmulOp);
   Value rewrite(ConvolutionOp convolution);
-  /// The same for int32 operands that are conversions of narrow codes.
+  /// Like `rewrite`, for int32 operands that are widened from quantized values.
   Value packCodes();
 
 private:
@@ -48,12 +48,13 @@ private:
     return codegen::padInput(builder, convolution, input);
   }
 
-  /// The convolution of codes, with each row of pixels cut into words of `run`
-  /// that are its new pixels. Few channels then need no filling up.
+  /// Rewrites a quantized convolution with few channels. Each image row is
+  /// flattened and cut into new pixels of `run` channels, so that the channels
+  /// need no padding.
   ConvolutionOp joinPixels(Value codes, Value weights, int64_t run);
   Value packRight();
-  /// Has the look-ups in a table read the panels of its transpose, so that tied
-  /// embeddings are stored once.
+  /// If the right side is a transposed embedding table, makes the table's
+  /// look-ups read the packed panels, so that tied embeddings are stored once.
   void shareWithLookUps(int64_t width);
   /// Null unless there are too few columns to fill a vector.
   Value takeFewColumns();

@@ -17,7 +17,8 @@ using namespace braze::cpu;
 using namespace braze::prim;
 
 namespace {
-/// Steps count as fractions of this until the end, so that totals stay small.
+/// Each group's step is divided by this, and the final scale multiplied by it,
+/// so that the running totals stay small.
 constexpr double stepUnit = 256;
 
 /// The composite's operands, and its sizes.
@@ -48,7 +49,7 @@ private:
   Val loadCodes(Size word, int64_t vector);
   /// The four bytes of a row's codes from `term` on, in every word of a vector.
   Val loadTerms(Size row, Size group, Size term);
-  /// Fetches what lies some way after each of the `count` elements at `index`.
+  /// Prefetches `distance` bytes ahead of the `count` elements at `index`.
   void prefetch(Value operand, const Index &index, int64_t count,
                 int64_t distance);
 
@@ -107,8 +108,8 @@ PanelProductGenerator::PanelProductGenerator(ElementEmitter &emitter,
     : Operands(op), emitter(emitter), nest(emitter.getNest()),
       builder(nest.getBuilder()), op(op), target(target),
       lanes(target.getLanes(real)), vectors(width / lanes) {
-  // Beside the sums: the panel's codes, a row's, a product, and the nibbles'
-  // mask.
+  // Besides the sums, registers hold the panel's weights, a word of the left
+  // side, a product, and the mask for nibbles.
   int64_t spare = target.registers - vectors - 3;
   tileRows = std::clamp<int64_t>(spare / vectors, 1, 6);
   totals = builder.allocateLocal(real, tileRows * width);
@@ -167,7 +168,8 @@ Vals PanelProductGenerator::sumBytes(const Index &tile, Size group) {
   });
 }
 
-/// A lane of int16 takes 16 products of a nibble and a byte, which fit.
+/// Without VNNI, the sums are int16. That holds 16 products of a nibble and a
+/// byte without overflow.
 Vals PanelProductGenerator::sumNibbles(const Index &tile, Size group) {
   int64_t words = DequantizeOp::getGroupTerms(bits) / 8;
   Val zero = builder.integer(0, DType::Int32).splat(lanes);
@@ -327,7 +329,8 @@ void PanelProductGenerator::generate() {
                       std::clamp(target.cacheBytes / 2 / (tileRows * rowBytes),
                                  leastTiles, mostTiles);
   Size panels = ceilDiv(columns, width);
-  // A group's rows are one block. Few rows wait on their weights.
+  // In a `grouped_matmul`, each group's rows are one block. The 4 extra rows in
+  // `work` stand for the time that loading the weights takes.
   Shape tasks{ends ? matrices : ceilDiv(rows, blockRows), panels};
   Size work = (rows + 4) * (columns * depth / (2 * lanes));
   emitter.getFrame().parallel(
@@ -338,7 +341,8 @@ void PanelProductGenerator::generate() {
         if (!ends)
           return multiplyRows(place[0] * blockRows,
                               min((place[0] + 1) * blockRows, rows));
-        // The ends have been checked, but a failed check may be told late.
+        // The ends are clamped, since this kernel may still run after their
+        // check has failed.
         auto findEnd = [&](Size group) {
           return nest.bindClamped(emitter.element(ends, {group}), rows + 1);
         };

@@ -53,7 +53,8 @@ static bool collectInvariant(Value value, LoopOp loop,
   Operation *op = value.getDefiningOp();
   if (!loop.getBody().isAncestor(value.getParentRegion()) || ops.contains(op))
     return true;
-  // Only a layout is moved, which keeps the search short.
+  // Only ops that rearrange or convert data are hoisted, which keeps the search
+  // short.
   bool isLayout = op && (op->hasTrait<View>() || isGenerated(op) ||
                          isa<ConvertOp, ConcatOp, UpdateSliceOp>(op));
   if (!isLayout || !mlir::isPure(op) ||

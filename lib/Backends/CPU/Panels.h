@@ -7,16 +7,16 @@
 
 namespace braze::cpu {
 
-/// From `[batch..., depth, columns]` to `[batch..., panels, depth, width]`,
-/// filled up with zeros. If the number of columns varies, a last panel may be
-/// spare. The matrix has its depth as `depthRank` axes.
+/// Packs `[batch..., depth, columns]` into `[batch..., panels, depth, width]`,
+/// padded with zeros. If the number of columns is dynamic, the last panel may
+/// be all padding. The matrix has its depth as `depthRank` axes.
 Value packPanels(prim::Builder &builder, Value matrix, int64_t width,
                  int64_t depthRank = 1);
-/// The inverse, for a matrix of this shape.
+/// Undoes `packPanels`, for a matrix of this shape.
 Value unpackPanels(prim::Builder &builder, Value panels, const Shape &shape);
 
-/// Whether `value` is only a new layout of what the loop around `user` is
-/// given.
+/// Whether `user` is in a loop, and `value` comes from outside that loop or
+/// only rearranges values that do.
 bool isLoopInvariant(Value value, Operation *user);
 /// Moves the ops that compute `value` out of each loop whose rounds do not
 /// change it, so that a recurrent layer packs its weights once.

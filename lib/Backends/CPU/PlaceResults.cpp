@@ -32,7 +32,8 @@ static bool wouldBeCopied(Value value, Block *block) {
           (op->hasTrait<Elementwise>() && !value.hasOneUse()));
 }
 
-/// Has all users of `part` but `placement` read it where that has put it.
+/// Makes the users of `part` read it as a slice of `placement`'s result, except
+/// for `placement` itself and the exempt ones.
 static void readFromPlace(Builder &builder, Value part, Operation *placement,
                           ArrayRef<Size> starts,
                           function_ref<bool(Operation *)> isExempt) {
@@ -65,7 +66,8 @@ private:
 } // namespace
 
 bool ConcatPlacer::isWorthPlacing() {
-  // Below these, a launch costs more than the copy, or stores scatter.
+  // With smaller parts, a launch costs more than the copy. With shorter
+  // contiguous runs, the stores would be scattered.
   constexpr int64_t leastBytes = 32768, leastRun = 8;
   auto isLong = [&](Value part) {
     ArrayRef<Size> shape = typeOf(part).getDims();
@@ -98,8 +100,8 @@ std::optional<size_t> ConcatPlacer::findRun(ConcatOp other) {
 
 void ConcatPlacer::place(ArrayRef<ConcatOp> others) {
   Block *block = op->getBlock();
-  // Each part is placed after its producer, but none before the first that
-  // gains.
+  // Each part is placed after its producer, but no earlier than the first part
+  // whose copy is saved.
   Operation *earliest = op;
   for (Value part : parts)
     if (wouldBeCopied(part, block) &&
@@ -161,8 +163,8 @@ void ConcatPlacer::place(ArrayRef<ConcatOp> others) {
   }
 }
 
-/// An update of one number, with thin margins, becomes a `prim.pad`, which
-/// writes each element once.
+/// Turns an update of a tensor that is filled with one number into a
+/// `prim.pad`, if the margins are thin. A pad writes each element only once.
 static void placeInMargins(UpdateSliceOp op) {
   auto base = op.getBase().getDefiningOp<BroadcastOp>();
   Operation *filler = base ? base.getInput().getDefiningOp() : nullptr;
@@ -173,7 +175,8 @@ static void placeInMargins(UpdateSliceOp op) {
       guess(op, op.getType().getNumElements()) >
           2 * guess(op, typeOf(input).getNumElements()))
     return;
-  // With fixed sizes, no check stands between the input and its padding.
+  // The pad can move up to the input's producer only with fixed sizes, since no
+  // check of the sizes then stands between them.
   bool isShared = !input.hasOneUse() && wouldBeCopied(input, op->getBlock()) &&
                   isStatic(shapeOf(op)) && isStatic(shapeOf(input)) &&
                   isStatic(op.getStarts()) &&
@@ -207,7 +210,8 @@ struct PlaceResultsPass : cpu::impl::PlaceResultsPassBase<PlaceResultsPass> {
   void runOnOperation() override {
     if (getOperation().getName() == exec::prepareName)
       return;
-    // The last of a growing series has the parts of all the others.
+    // The order is backwards, since in a growing series of concatenations the
+    // last one has the parts of all the others.
     SmallVector<ConcatOp> concats = listOps<ConcatOp>();
     for (ConcatOp op : llvm::reverse(concats)) {
       ConcatPlacer placer(op);

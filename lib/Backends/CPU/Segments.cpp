@@ -12,7 +12,7 @@ void cpu::generateGroupByKey(ElementEmitter &emitter, CompositeOp op) {
   LoopNest &nest = emitter.getNest();
   Value keys = op.getInputs()[0];
   Size count = shapeOf(keys)[0], groups = shapeOf(op)[0] - count - 1;
-  // The clamp keeps a key that a check has refused inside the table.
+  // The clamp keeps an invalid key, whose check has failed, inside the table.
   auto change = [&](Size position, int step) {
     Size group = nest.bindClamped(emitter.element(keys, position), groups + 1);
     Val next = emitter.loadOutput(group) + step;
@@ -28,7 +28,7 @@ void cpu::generateGroupByKey(ElementEmitter &emitter, CompositeOp op) {
       emitter.storeOutput(i, end);
       return Vals{end};
     });
-    // Filling each group from its end leaves its start behind.
+    // Each group is filled from its end, which leaves its start in the table.
     nest.loop(count, [&](Size i) {
       Size position = count - 1 - i;
       emitter.storeOutput(groups + 1 + nest.bind(change(position, -1), count),
@@ -49,8 +49,9 @@ void cpu::generateSegmentReduce(ElementEmitter &emitter, CompositeOp op,
   int64_t width = shapeOf(op)[1].getValue(), lanes = emitter.getLanes();
   int64_t run = lanes * target.registers / 2;
   Value spill = nest.getBuilder().allocateLocal(dtypeOf(op), run);
-  // The updates lie anywhere, and what they gather lies anywhere else. Both are
-  // fetched ahead, across the ends of groups, and the second needs the first.
+  // The updates are read in no regular order, and so are the rows that they
+  // gather. Both are prefetched, across the ends of groups. The updates go
+  // twice as far ahead, since the addresses of the rows depend on them.
   auto prefetch = [&](Size position, Size first, int64_t columns) {
     constexpr int64_t distance = 12;
     int64_t line = exec::bufferAlignment / getInfo(dtypeOf(op)).bytes;

@@ -36,7 +36,8 @@ void SettledSums::forEachBlock(Size begin, Size end,
 Val SettledSums::raiseTop(Size slot, Val top) {
   Val before = nest.load(sums, wide, slot).to(narrow);
   nest.store(sums, slot, top.to(wide));
-  // The two are equal, and minus infinity, while every key is hidden.
+  // While every key is hidden, both are minus infinity, and their difference
+  // would be NaN.
   return select(eq(before, top), top.like(1), expOfNonPositive(before - top))
       .to(wide);
 }

@@ -21,8 +21,8 @@ public:
   void forEachBlock(Size begin, Size end, function_ref<void(Size)> meet,
                     function_ref<void()> settle);
 
-  /// Keeps a query's greatest score so far at `slot`, and gives the factor by
-  /// which its settled weights have shrunk.
+  /// Stores a query's greatest score so far at `slot`, and returns the factor
+  /// by which its float64 sums must be rescaled.
   codegen::Val raiseTop(Size slot, codegen::Val top);
   /// Moves the running sum at `offset` in `buffer` to `slot`.
   void settle(Size slot, codegen::Val decay, Value buffer, Size offset);

@@ -1,6 +1,7 @@
 //===- SplitDepth.cpp - Cuts deep products into pieces that stay cached ---===//
 //
-// A filter's gradient is such a product, whose depth is the pixels.
+// The gradient of a convolution's filter is a deep product too: its depth is
+// the pixels.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,9 +17,9 @@ namespace braze::cpu {
 
 using namespace braze;
 
-/// The same product, as the sum of a batch of shallow ones; null if that would
-/// not pay. A weight's gradient is the usual case: it sums over a whole batch,
-/// so both sides outgrow the cache while the result is small.
+/// Rewrites the matmul as the sum of a batch of shallow ones; null if that
+/// would not pay. A weight's gradient is the usual case: it sums over a whole
+/// batch, so both sides outgrow the cache while the result is small.
 static Value split(prim::Builder &builder, prim::MatmulOp op) {
   constexpr int64_t leastDepth = 2048, mostPiece = 512, leastPiece = 128,
                     leastSide = 8;
@@ -41,7 +42,8 @@ static Value split(prim::Builder &builder, prim::MatmulOp op) {
   return codegen::splitDepth(builder, op, depth / piece);
 }
 
-/// Rows that run along the depth are read well enough as they are.
+/// Only a transposed left side is worth splitting, since one that is contiguous
+/// along the depth is read well enough as it is.
 static bool isTransposed(Value matrix) {
   Operation *op = matrix.getDefiningOp();
   while (isa_and_present<prim::ReshapeOp, prim::ConvertOp>(op))
@@ -49,7 +51,8 @@ static bool isTransposed(Value matrix) {
   return isa_and_present<prim::TransposeOp>(op);
 }
 
-/// A small filter has too few weights to share out, so its pixels are too.
+/// The gradient of a small filter has too few weights to make enough tasks, so
+/// its sum over the pixels is split too. Null if that is not needed.
 static Value splitPixels(prim::Builder &builder, prim::CompositeOp op) {
   constexpr int64_t enoughTasks = 16, usualPanel = 64, leastPiece = 512;
   Shape result = prim::shapeOf(op);

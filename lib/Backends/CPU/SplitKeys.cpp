@@ -56,7 +56,7 @@ struct SplitKeysPass : cpu::impl::SplitKeysPassBase<SplitKeysPass> {
         op.erase();
       }
     });
-    // The parts are few, so each step of their join is quickest by itself.
+    // The parts are few, so their join is fastest as separate ops.
     getOperation().walk([](CompositeOp op) {
       if (op.getName() == codegen::joinedPartsName)
         op.expand();

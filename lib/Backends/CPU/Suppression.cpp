@@ -6,7 +6,8 @@ using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
 
-/// Each box that is still kept meets the later ones of its group, in vectors.
+/// Each box that is still kept is compared, in vectors, with the later ones of
+/// its group.
 void cpu::generateSuppression(ElementEmitter &emitter, CompositeOp op) {
   assert(emitter.getKernel().getRoot() == op && "it cannot have an epilogue");
   LoopNest &nest = emitter.getNest();

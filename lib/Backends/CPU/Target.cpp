@@ -95,8 +95,8 @@ std::optional<DType> Target::getCodeType() const {
 int64_t Target::getTileRows(int64_t vectors) const {
   // More rows than this run out of registers for their addresses.
   constexpr int64_t mostRows = 8;
-  // Beside the sums: a row of the panel, one element of the left side and,
-  // without FMA, a product.
+  // Besides the sums, registers hold a row of the panel, one element of the
+  // left side and, without FMA, a product.
   int64_t spare = registers - vectors - (hasFma ? 1 : 2);
   return std::clamp<int64_t>(spare / vectors, 1, mostRows);
 }
@@ -108,9 +108,9 @@ int64_t Target::choosePanelVectors(Size rows, Size columns, DType dtype) const {
   int64_t width =
       llvm::divideCeil(columns.getConstant().value_or(large), getLanes(dtype));
 
-  // In half cycles for each step of a tile: two multiplications and two loads a
-  // cycle, and four cycles before a sum can be added to again. Loads break
-  // ties.
+  // The cost of one step of a tile, in half cycles. A cycle has two
+  // multiplications and two loads, and a sum has a latency of four cycles. The
+  // number of loads breaks ties.
   auto costOfTile = [](int64_t m, int64_t n) {
     return m && n ? double(std::max<int64_t>({m * n, m + n, 8})) +
                         double(m + n) / 8

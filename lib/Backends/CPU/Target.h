@@ -16,7 +16,7 @@ struct Target {
   /// registers from the second, which LLVM then emulates.
   /// `<arch>:general` leaves every kernel to the general generator.
   static llvm::Expected<Target> parse(StringRef arch);
-  /// The same for a pass, which reports a flaw on `op`.
+  /// Like `parse`, but reports an error on `op`.
   static FailureOr<Target> parseFor(Operation *op, StringRef arch);
 
   int64_t getLanes(DType dtype) const {
@@ -48,9 +48,10 @@ struct Target {
   bool isTuned = true;
   /// Whether one instruction multiplies integers and adds to 32-bit sums.
   bool hasVnni = false;
-  /// The same for Arm's instruction, which takes signed bytes on both sides.
+  /// Whether Arm's `sdot` is available, which takes signed bytes on both sides.
   bool hasDotProducts = false;
-  /// Whether the vectors are those of another level than the instructions.
+  /// Whether the vectors or dot products are those of `<level>` in
+  /// `<arch>:<level>`, and differ from what `<arch>` has.
   bool isEmulated = false;
 };
 

@@ -12,8 +12,8 @@ using namespace braze::prim;
 
 namespace {
 /// One operand, the *long* one, is too large to be worth packing for the few
-/// rows or columns of the *short* one. So the vectors run whichever way it
-/// does.
+/// rows or columns of the *short* one. So the vectors run along whichever axis
+/// of the long operand is contiguous.
 class ThinGenerator {
 public:
   ThinGenerator(ElementEmitter &emitter, CompositeOp anchor,
@@ -31,8 +31,8 @@ public:
   void generate();
 
 private:
-  /// A factor of the result that is `far` along the long side, and `near` along
-  /// the short one.
+  /// Loads term `k` from the long or the short operand. `far` is the result's
+  /// index along the long side, and `near` its index along the short side.
   Val load(bool isLong, Size batch, Size far, Size near, const Index &k);
   void finish(Size batch, Size far, Size near, Val sum);
   /// The dot products of each of `fars` with each of `nears`.
@@ -119,8 +119,8 @@ Vals ThinGenerator::takeDots(Size batch, const Index &fars,
   return llvm::map_to_vector(totals, [&](Val x) { return x.to(dtype); });
 }
 
-/// A task is a few lines of the long side, which stay in the cache while each
-/// line of the short side meets them.
+/// A task is a few lines of the long side, which stay in the cache while they
+/// are multiplied by each line of the short side.
 void ThinGenerator::generateDots() {
   constexpr int64_t mostFars = 4, mostNears = 3;
   int64_t farCount =

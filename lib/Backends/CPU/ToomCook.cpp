@@ -22,7 +22,8 @@ static std::vector<double> expand(const std::vector<double> &roots,
 }
 
 ToomCook::ToomCook(int64_t tile) : output(tile) {
-  // These lose a quarter of the digits that the usual 0, 1 and 2 do.
+  // For a tile of 4, these points give smaller rounding errors than the usual
+  // 0, 1, -1, 2 and -2.
   constexpr double root = std::numbers::sqrt2;
   std::vector<double> points =
       tile == 2 ? std::vector<double>{0, 1, -1}

@@ -43,13 +43,16 @@ struct Matrix {
 struct Layout {
   explicit Layout(const Operands &operands);
 
-  /// Of all the keys. `columns` has the transpose of `rows`, in panels.
+  /// The keys or the values of a whole head. `columns` has the transpose of
+  /// `rows`, in panels.
   struct Staged {
     Matrix rows, columns;
   } keys, values;
-  /// Of one group. `mixed` is its result, or the gradient of its queries.
+  /// The matrices of one group of queries. `mixed` is its result, or the
+  /// gradient of its queries.
   Matrix queries, gradients, weights, ofScores, mixed;
-  /// The values' rows are spent by then, and make room for their gradient.
+  /// The gradients of the keys and the values. `ofValues` reuses `values.rows`,
+  /// since the backward pass reads only their transpose.
   Matrix ofKeys, ofValues;
   Size bytes;
 };
@@ -69,17 +72,19 @@ private:
     return columns.at(floorDiv(vector, panelVectors),
                       (row * panelVectors + mod(vector, panelVectors)) * lanes);
   }
-  /// Names a count that is at most `most`.
+  /// Binds `count`, which must be at most `most`, to an index.
   Size bindCount(Size count, Size most) {
     return count.isConstant()
                ? count
                : nest.bindInScope(nest.evaluate(count), most + 1);
   }
-  /// A rest that is not known is taken in blocks of 1.
+  /// Like `LoopNest::blockLoop`, but the remainder of a dynamic extent runs in
+  /// blocks of 1.
   void forEachBlock(Size extent, int64_t size,
                     function_ref<void(Size, int64_t)> body);
-  /// `right` gives the place of a row's vector. The product has `vectors` in
-  /// each of its `rows`.
+  /// Stores a product of `rows` rows and `vectors` vectors in `result`, or adds
+  /// it if `adds`. `left` and `right` give the offsets of the factors in
+  /// scratch memory.
   void multiply(const Matrix &result, bool adds, Size rows, Size vectors,
                 Size depth, function_ref<Size(Size row, Size k)> left,
                 function_ref<Size(Size k, Size vector)> right);
@@ -88,14 +93,14 @@ private:
   void stageRows(const Matrix &matrix, Value source, Size first, Size count,
                  Val factor = {});
   void stageColumns(const Layout::Staged &staged, Value source);
-  /// Stores rows of the result's part that starts at `part`, and is like
-  /// `model` but for its `length`.
+  /// Stores rows of the part of the result that starts at offset `part`. That
+  /// part has the batch, heads and width of `model`, and `length` positions.
   void storeRows(const Matrix &matrix, Size part, Value model, Size length,
                  Size first, Size count, Val factor = {});
 
   /// Whether the first `count` rows have an infinity or a NaN.
   Val hasFlaws(const Matrix &matrix, Size count, Size columns);
-  /// The keys that the queries before `end` have to meet.
+  /// The number of keys that the queries before `end` must process.
   Size countSeen(Size end);
 
   /// Leaves the exponentials in a row of the weights, and gives the inverse of
@@ -115,8 +120,8 @@ private:
   Value scratch;
   Val zero;
   Size batch, head;
-  /// Null unless a NaN behind the causal mask would show. These say whether the
-  /// head, and the group, may have one.
+  /// Whether the head, and the current group, has an infinity or a NaN. Both
+  /// are null unless such a value would propagate from behind the causal mask.
   Val isHeadSpoilt, isSpoilt;
 };
 
@@ -148,7 +153,7 @@ Layout::Layout(const Operands &operands) {
   auto add = [&](Size rows, Size pitch) {
     return Matrix{std::exchange(end, end + rows * pitch), pitch};
   };
-  // The spare vector also keeps a column out of a few sets of the cache.
+  // The extra vector also spreads a column over the cache's sets.
   Size scorePitch = capacity + mostLanes;
   keys = {add(capacity, width), add(capacity, width)};
   values.rows = add(capacity, valueWidth);
@@ -306,7 +311,8 @@ Val TrainedAttentionGenerator::exponentiate(Size row, Size position,
   Val top = emitter.reduceLanes(
       BinaryKind::Max,
       nest.loop(vectors, hidden, [&](Size v, const Vals &most) {
-        // A NaN need not pass here, since it makes its weight a NaN.
+        // This maximum may ignore a NaN, since that score's weight is NaN
+        // anyway.
         Val own = load(scores.at(row, inVector(v)));
         return Vals{select(own > most[0], own, most[0])};
       })[0]);
@@ -322,7 +328,7 @@ Val TrainedAttentionGenerator::exponentiate(Size row, Size position,
   return select(eq(total, 0), total, 1 / total);
 }
 
-/// SplitMix64, as the composite's body has it.
+/// Draws with SplitMix64, and must match the draws in the composite's body.
 Val TrainedAttentionGenerator::getDropoutFactors(Size position, Size vector) {
   auto word = [&](uint64_t bits) {
     return nest.getBuilder().integer(int64_t(bits));
@@ -465,7 +471,8 @@ bool cpu::isTrainedAttention(CompositeOp op) {
   if (op.getName() != droppedAttentionName &&
       op.getName() != attentionGradientName)
     return false;
-  // The expansion's products share out the work of fewer heads better.
+  // With fewer heads, the expanded composite divides its work among threads
+  // better.
   constexpr int64_t leastTasks = 4;
   Operands operands(op);
   return dtypeOf(op) == real &&

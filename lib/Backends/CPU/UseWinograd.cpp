@@ -38,7 +38,8 @@ static Value transform(Builder &builder, const Matrix &matrix, Value x) {
       {2, 3});
 }
 
-/// From an image to the elements under each tile, as `space` has them.
+/// Gathers the input patch of each tile. `space` is `[patch rows, patch
+/// columns, images, tile rows, tile columns, channels]`.
 static Value cutTiles(Builder &builder, Value image, const Shape &space,
                       int64_t tile, ArrayRef<int64_t> padding) {
   Shape padded = shapeOf(image);
@@ -56,8 +57,8 @@ static Value cutTiles(Builder &builder, Value image, const Shape &space,
       builder.pad(image, {0, padding[0], padding[1], 0}, padded), indices);
 }
 
-/// The rows of each point's matrix. A transform touches all points at once, so
-/// a spare row keeps them from falling into one set of the cache.
+/// The number of rows in each point's matrix. A transform touches all points at
+/// once, so a row of padding keeps them from falling into one set of the cache.
 static Size countRows(Size tiles, Size channels, Size features) {
   constexpr int64_t leastTiles = 64, setElements = 512;
   bool collides = mod(tiles * channels, setElements) == 0 ||
@@ -65,8 +66,8 @@ static Size countRows(Size tiles, Size channels, Size features) {
   return tiles + int(collides && isKnownAtMost(leastTiles, tiles));
 }
 
-/// One kernel keeps the transformed tiles in the cache, but fetches the whole
-/// filter for each few of them.
+/// A fused kernel keeps the transformed tiles in the cache, but reads the whole
+/// filter again in each task.
 static bool isWorthFusing(ConvolutionOp op, int64_t tile,
                           const Target &target) {
   constexpr int64_t leastTasks = 8;
@@ -98,7 +99,8 @@ static Value rewrite(Builder &builder, ConvolutionOp op, int64_t tile,
                                        op.getStrides(), op.getDilations(),
                                        op.getPadding(), op.getGroups());
   };
-  // In the panels that the product will want, so that its packing folds away.
+  // The filter is transformed straight into the panels that the product needs,
+  // so that the product's packing folds away.
   bool isFused = isWorthFusing(op, tile, target);
   int64_t lanes = target.getLanes(DType::Float32),
           wanted = lanes * (isFused ? 2

@@ -29,8 +29,8 @@ static Val combine(ArrayRef<double> coefficients, ArrayRef<Val> x,
   return sum;
 }
 
-/// Between the first row and the last, each pair is for opposite points, and
-/// differs only in the signs of its odd terms.
+/// Applies the input transform. Its inner rows come in pairs, for the points
+/// `p` and `-p`, which differ only in the signs of their odd terms.
 static Vals applyInput(const Matrix &matrix, ArrayRef<Val> x) {
   Vals y{combine(matrix.front(), x)};
   for (size_t row = 1; row + 1 < matrix.size(); row += 2) {
@@ -42,8 +42,8 @@ static Vals applyInput(const Matrix &matrix, ArrayRef<Val> x) {
   return y;
 }
 
-/// Here the columns pair up: even rows take their sum, and odd their
-/// difference.
+/// Applies the output transform. Its inner columns come in pairs, of which even
+/// rows use the sum and odd rows the difference.
 static Vals applyOutput(const Matrix &matrix, ArrayRef<Val> x) {
   std::array<Vals, 2> folded{Vals(x), Vals(x)};
   for (size_t i = 1; i + 1 < x.size(); i += 2) {
@@ -176,9 +176,9 @@ namespace {
 /// has the epilogue.
 ///
 /// The transforms mix all the pixels of a tile, so each gets the rounding error
-/// of the greatest, and any NaN. A tile in which some pixel is faint beside the
-/// products is therefore convolved directly instead. Sums of squares over the
-/// features, or *energies*, measure both.
+/// of the largest, and any NaN. A tile in which some pixel is tiny compared
+/// with the products is therefore convolved directly instead. Both are measured
+/// by their *energy*, which is the sum of squares over the features.
 class OutputGenerator {
 public:
   OutputGenerator(ElementEmitter &emitter, CompositeOp op)
@@ -276,8 +276,9 @@ Val OutputGenerator::findLeastEnergy() {
   return loopInside(1, zero.like(FLT_MAX), visit).front();
 }
 
-/// Four pixels at a time share their weights, two vectors of which make enough
-/// independent sums to keep the processor busy.
+/// Takes four pixels and two vectors of features at a time. The pixels share
+/// the weights' loads, and there are enough independent sums to keep the
+/// processor busy.
 void OutputGenerator::convolveTile() {
   constexpr int64_t group = 4;
   Operation *convolution = &op.getBody().front().front();
@@ -381,7 +382,8 @@ void cpu::generateWinograd(ElementEmitter &emitter, CompositeOp op,
       std::max<int64_t>(
           countTilesInTask(getTile(op), channels, features, target) / rows, 1) *
       rows;
-  // A spare line keeps a tile's points from falling into one set of the cache.
+  // Each pitch is padded by a cache line, so that a tile's points do not all
+  // fall into one set of the cache.
   auto getPitch = [&](int64_t length) {
     return int64_t(llvm::alignTo(inTask * length, 16)) | 16;
   };

@@ -30,7 +30,7 @@ public:
 
   codegen::Capabilities getCapabilities() const override {
     codegen::Capabilities capabilities = Backend::getCapabilities();
-    // The sorting kernels stand between gathers.
+    // The sorting kernels need gathers around them.
     if (!capabilities.has("gather"))
       capabilities.missing.emplace_back("sort");
     // Atomic sums of floats differ from call to call in their last bits.
@@ -109,8 +109,8 @@ public:
 template <typename Backend>
 static llvm::Expected<std::unique_ptr<codegen::Backend>>
 create(const BackendOptions &options) {
-  // No kernel needs more than the oldest has, and the driver compiles its PTX
-  // for whichever GPU it finds.
+  // "native" means the oldest architecture. No kernel needs a newer one, and
+  // the driver compiles the PTX for whichever GPU it finds.
   if (const CudaArch *arch = options.arch == "native"
                                  ? allCudaArchs.data()
                                  : CudaArch::find(options.arch))

@@ -157,7 +157,8 @@ void CudaFrame::combineAtomically(Value address, BinaryKind kind, Val value,
                                     atomicScope);
     return;
   }
-  // As integers, so that a NaN equals itself. The first guess may be stale.
+  // A compare-and-swap loop. It compares integers, so that a NaN equals itself.
+  // The first load is not atomic, and may be stale.
   DType word = getInfo(dtype).bytes == 8 ? DType::Int64 : DType::Int32;
   Val guess = builder.load(address, word);
   builder.loopWhile(

@@ -17,7 +17,8 @@ mlir::func::FuncOp createEntry(codegen::CodeBuilder &builder, ModuleOp module,
 inline constexpr codegen::MachineTraits gpuTraits{
     .convertsFloat16 = true, .bufferAlignment = brazeDeviceAlignment};
 
-/// The kernel's tasks are blocks, and those of `parallel` threads.
+/// Builds a kernel as the function of one thread. Each task of `parallel` is a
+/// thread, while the tasks of the `exec.kernel` count blocks.
 class CudaFrame final : public codegen::KernelFrame {
 public:
   CudaFrame(exec::KernelOp kernel, ModuleOp module, StringRef name,
@@ -34,8 +35,8 @@ public:
   Index claimGrid(const Shape &grid) {
     return delinearize(claimBlocks(product(grid)), grid);
   }
-  /// Combines `value` into memory, at once with other threads. It must have 32
-  /// or 64 bits.
+  /// Atomically combines `value` into the memory at `address`. The value must
+  /// have 32 or 64 bits.
   void combineAtomically(Value address, prim::BinaryKind kind, Val value,
                          ThreadBlock::Combine combine);
 

@@ -50,7 +50,8 @@ Val cuda::packHalves(DType dtype, Val first, Val second) {
 }
 
 Val cuda::roundForTf32(Val x) {
-  // Half of the last place would carry a NaN with every bit set into the sign.
+  // Adding half an ulp to a NaN with every bit set would carry into the sign,
+  // so NaNs are made canonical first.
   x = select(ne(x, x), x.like(NAN), x);
   Val rounded = (x.bitcast(DType::Int32) + 0x1000).bitcast(DType::Float32);
   return select(abs(rounded) < HUGE_VAL, rounded, x);

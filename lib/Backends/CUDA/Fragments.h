@@ -20,7 +20,7 @@ inline int64_t getFragmentDepth(DType dtype) {
   return 32 / getInfo(dtype).bytes;
 }
 
-/// The `g` and the `m` of a thread.
+/// The `g` and the `m` of a thread, in the layout above.
 inline Size getFragmentGroup(Size thread) {
   return floorDiv(mod(thread, warpLanes), 4);
 }
@@ -33,7 +33,8 @@ void multiplyFragments(DType dtype, ArrayRef<Val> left, ArrayRef<Val> right,
 
 /// The word that holds these two floats as halves of type `dtype`.
 Val packHalves(DType dtype, Val first, Val second);
-/// Tensor cores drop a float32's last 13 bits. This makes that a rounding.
+/// Tensor cores truncate a float32's last 13 bits. This adds half an ulp, so
+/// that the truncation rounds to the nearest.
 Val roundForTf32(Val x);
 
 /// A block's sums in shared memory, where they wait for the epilogue.

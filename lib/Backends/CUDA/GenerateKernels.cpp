@@ -94,7 +94,8 @@ static bool generateContraction(codegen::ElementEmitter &emitter,
 static LogicalResult generate(exec::KernelOp kernel, ModuleOp unit,
                               StringRef name, TensorCores tensorCores,
                               StringRef tile) {
-  // A launch has 4,096 bytes of parameters, two words of which may be ours.
+  // A launch has 4,096 bytes of parameters. The status pointer and a check's
+  // site take up to two of those 512 words.
   constexpr size_t mostArguments = 510;
   if (kernel.getNumBuffers() + kernel.getParameters().size() > mostArguments) {
     emitProblem(

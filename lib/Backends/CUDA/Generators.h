@@ -10,7 +10,8 @@
 
 namespace braze::cuda {
 
-/// On a scatter that replaces: its colliding updates are equal.
+/// Marks a replacing scatter whose colliding updates are equal, so that they
+/// may run in any order.
 inline constexpr llvm::StringLiteral unorderedAttrName = "cuda.unordered";
 
 // These composites take keys and the length of a run, and give the positions
@@ -24,10 +25,11 @@ inline constexpr int64_t longestSortedRun = 2048;
 /// Its second operand is the number of threads for each.
 inline constexpr llvm::StringLiteral reducedPartsName = "reduced_parts";
 
-/// The parts that would give the reduction enough threads, or 1.
+/// The number of parts into which the reduction must be split to have enough
+/// threads, or 1.
 int64_t countParts(prim::ReduceOp op);
 
-// The generators of those composites.
+// The generators of the composites above.
 void generateSortedRuns(codegen::ElementEmitter &emitter, CudaFrame &frame,
                         prim::CompositeOp op);
 void generateMergedRuns(codegen::ElementEmitter &emitter, CudaFrame &frame,
@@ -45,7 +47,7 @@ bool generateScan(codegen::ElementEmitter &emitter, CudaFrame &frame);
 bool generateScatter(codegen::ElementEmitter &emitter, CudaFrame &frame);
 /// A thread for each element.
 bool generateCheck(codegen::ElementEmitter &emitter, CudaFrame &frame);
-/// A block for each square of a map that reads across its result's rows.
+/// A block for each square tile of an elementwise kernel that transposes.
 bool generateTransposition(codegen::ElementEmitter &emitter, CudaFrame &frame);
 
 // A block for each tile of a matmul or a convolution.
@@ -70,7 +72,7 @@ void generateQueryAttention(codegen::ElementEmitter &emitter, CudaFrame &frame,
                             prim::AttentionOp op);
 bool hasFewQueries(prim::AttentionOp op);
 
-/// Whether those three take the op.
+/// Whether the three attention generators take the op.
 bool isFusedAttention(prim::AttentionOp op);
 
 /// Adds the entry `copy_bytes`.

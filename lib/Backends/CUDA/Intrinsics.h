@@ -5,7 +5,7 @@
 
 #include "braze/Codegen/CodeBuilder.h"
 
-/// The simulator emulates exactly these.
+/// The simulator emulates exactly the intrinsics that are named here.
 namespace braze::cuda::nvvm {
 
 inline constexpr llvm::StringLiteral thread = "llvm.nvvm.read.ptx.sreg.tid.x";

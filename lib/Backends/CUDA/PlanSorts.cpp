@@ -30,7 +30,7 @@ private:
   Value sort(Term keys);
   /// The first `count` positions of what `sort` gives.
   Value selectFirst(Term keys, int64_t count);
-  /// What both generators give: the order of `keys` within each run.
+  /// The body of both sorting composites: the order of `keys` within each run.
   Value describeRuns(Value keys, Value run);
   Term sortRuns(Term keys, int64_t run);
 
@@ -81,8 +81,8 @@ Value SortPlanner::selectFirst(Term keys, int64_t count) {
   if (guess(op, length) <= run || count > run / 4)
     return rewriter.slice(sort(keys), Shape(shape.size(), 0), wanted);
 
-  // Only the first of each run can be among the first of all. Equal keys keep
-  // their order among those.
+  // Only the first `count` of each sorted run can be among the first `count` of
+  // the line. Equal keys keep their order among these candidates.
   Size kept = floorDiv(length, run) * count + min(mod(length, run), count);
   Term place = rewriter.count(withSize(shape, axis, kept), axis);
   Term candidates =

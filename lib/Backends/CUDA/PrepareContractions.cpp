@@ -34,7 +34,8 @@ static Value split(Builder &builder, MatmulOp op,
   constexpr int64_t side = 64, leastPiece = 256, alignment = 8;
   int64_t depth = guess(op, problem.depth);
   double tiles = problem.guessTiles(side, side);
-  // The parts are a batch, which has a higher bar to be tiled.
+  // The split product is a batch, which `suitsTiles` accepts only if each
+  // matrix is large enough.
   if (2 * tiles > typicalProcessors ||
       guess(op, problem.rows) * guess(op, problem.columns) < 2 * side)
     return {};
@@ -43,7 +44,7 @@ static Value split(Builder &builder, MatmulOp op,
                depth / leastPiece);
   if (pieces < 2)
     return {};
-  // A divisor of the depth saves the kernel for the rest.
+  // A number of pieces that divides the depth needs no kernel for a remainder.
   for (int64_t even = pieces; even > std::max<int64_t>(pieces / 2, 1); --even)
     if (mod(problem.depth, even * alignment) == 0)
       return codegen::splitDepth(builder, op, even);
@@ -56,8 +57,8 @@ static Value split(Builder &builder, MatmulOp op,
               : Value();
 }
 
-/// Each pixel is read once for each tap, and in whole pieces only if its
-/// channels are adjacent. That repays a copy of an image that lies otherwise.
+/// Has the image stored with its channels last. Each pixel is read once for
+/// each tap, and 16 bytes at a time only in that layout, which repays a copy.
 static Value storeImage(Builder &builder, ConvolutionOp op,
                         const TiledContraction &problem) {
   if (mod(problem.depthShape.back(), getPieceLanes(problem.operandType)) != 0)

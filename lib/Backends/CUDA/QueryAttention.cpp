@@ -19,8 +19,8 @@ constexpr DType real = DType::Float32;
 constexpr int64_t keysInStep = 4;
 
 /// A block has one query, and all of its keys or one part of them. Each *team*
-/// of threads meets other keys, with a softmax of its own, and reads each key
-/// and value straight from memory.
+/// of threads takes different keys, with a running softmax of its own, and
+/// reads each key and value straight from global memory.
 class QueryAttention {
 public:
   QueryAttention(ElementEmitter &emitter, CudaFrame &frame, AttentionOp op);
@@ -113,7 +113,7 @@ Vals QueryAttention::meetKeys(Size firstKey, Size end, const Vals &query,
     Size key = nest.bindClamped(wanted, keyCount);
     scores.push_back(select(isMet, score(key, query), zero.like(-HUGE_VAL)));
     top = max(top, scores.back());
-    // A weight of zero would let a NaN through.
+    // Values past the end are zeroed, since a weight of zero times NaN is NaN.
     for (Val &piece :
          values.emplace_back(loadRow(op.getValue(), op.getKeyHead(head), key)))
       piece = select(isMet, piece, zero);
@@ -129,7 +129,7 @@ Vals QueryAttention::meetKeys(Size firstKey, Size end, const Vals &query,
   return softmax.finish();
 }
 
-/// The teams' sums meet in shared memory, as `[teams, columns]`.
+/// Combines the teams' sums through shared memory, as `[teams, columns]`.
 void QueryAttention::finish(const Vals &state) {
   Val top = threads.reduce(state[0], blockThreads,
                            [](Val a, Val b) { return max(a, b); });
@@ -185,7 +185,8 @@ void QueryAttention::generate() {
   Vals state{zero.like(-HUGE_VAL)};
   state.append(sums);
   state.append(sums);
-  // An extent above 1 keeps a step's loads inside its loop.
+  // An extent of 1 would make the counter a constant, and let a step's loads be
+  // hoisted out of the loop.
   finish(nest.loop(0, steps, ceilDiv(keyCount, stride) + 1, state,
                    [&](Size step, const Vals &carried) {
                      return meetKeys(first + step * stride +

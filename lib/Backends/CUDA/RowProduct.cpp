@@ -11,8 +11,8 @@ using namespace braze::prim;
 
 namespace {
 
-/// The right side is read once, in pieces that run the way it lies in memory.
-/// A block has a few columns, and *slices* of its threads divide the depth.
+/// The right side is read once, in vectors along its contiguous axis. A block
+/// has a few columns, and *slices* of its threads divide the depth.
 class RowProduct {
 public:
   RowProduct(ElementEmitter &emitter, CudaFrame &frame,
@@ -32,7 +32,8 @@ private:
   const TiledContraction &problem;
   DType dtype;
   int64_t rows, depthLanes = 1, columnLanes = 1;
-  /// The threads that have other columns, and those that have other terms.
+  /// A block has `members` threads across the columns and `slices` along the
+  /// depth.
   int64_t members = blockThreads / warpLanes, slices;
   Size batch, firstColumn, member, slice;
 };
@@ -57,7 +58,7 @@ RowProduct::RowProduct(ElementEmitter &emitter, CudaFrame &frame,
     return;
   }
   columnLanes = mod(problem.columns, lanes) == 0 ? lanes : 1;
-  // Narrower blocks are more, for as long as each still reads whole sectors.
+  // Narrower blocks make a larger grid, but each must still read whole sectors.
   int64_t bytes = columnLanes * getInfo(problem.operandType).bytes;
   members = 4 * sectorBytes / bytes;
   while (members * bytes > sectorBytes &&
@@ -79,7 +80,8 @@ Vals RowProduct::accumulate() {
                     columnLanes +
                 nest.lane(columnLanes);
   Val zero = nest.getBuilder().number(0, dtype).splat(depthLanes * columnLanes);
-  // A long sum is carried over into totals, which come first.
+  // A long sum uses Kahan's method. The state is then the totals, followed by
+  // the partial sums.
   bool isLong = isLongContraction(dtype, steps * 4);
   Vals sums = nest.unrolledLoop(
       steps, unroll, Vals(isLong ? 2 * rows : rows, zero),
@@ -112,7 +114,8 @@ Vals RowProduct::accumulate() {
   return sums;
 }
 
-/// The slices' sums meet in shared memory, as `[slices, rows, columns]`.
+/// Combines the slices' sums through shared memory, as `[slices, rows,
+/// columns]`.
 void RowProduct::finish(const Vals &sums) {
   int64_t width = members * columnLanes;
   Value shared =

@@ -14,7 +14,8 @@ static int64_t chooseTeam(ReduceOp op) {
   Size rows = op.getType().getNumElements(),
        length = product(pick(shapeOf(op.getInput()), op.getAxes()));
   bool hasFewRows = guess(op, rows) * warpLanes < enoughThreads;
-  // Threads side by side on the columns of a matrix read whole lines already.
+  // With one thread for each column of a matrix, the loads are already
+  // coalesced.
   if (!reducesRows(op) && (guess(op, rows) >= enoughThreads / 4 ||
                            guess(op, length) < 2 * warpLanes))
     return 1;
@@ -63,7 +64,8 @@ bool cuda::generateRows(ElementEmitter &emitter, CudaFrame &frame) {
                        return emitter.combine(kind, a, b);
                      });
                    }});
-  // The reductions depend only on the row, so they are hoisted out of these.
+  // The reductions depend only on the row, so they are hoisted out of this
+  // branch and loop.
   nest.within(wanted, rows, [&](Size) {
     nest.stridedLoop(member, team, product(inner), [&](Size column) {
       Index index = join(row, delinearize(column, inner));

@@ -8,10 +8,10 @@
 
 namespace braze::cuda {
 
-/// One step of a softmax over keys. Its state is the greatest score so far, and
-/// then sums that are relative to it: of the weights, and of this thread's part
-/// of the weighted values. Those are followed by what rounding has lost of
-/// each.
+/// One step of an online softmax over keys. Its state is the greatest score so
+/// far, then sums that are relative to it, and then the Kahan compensation of
+/// each sum. The sums are of the weights, and of this thread's part of the
+/// weighted values.
 class RunningSoftmax {
 public:
   /// `top` is the greatest score, with those of this step.

@@ -13,7 +13,7 @@ using namespace braze::prim;
 namespace {
 
 constexpr DType real = DType::Float32;
-/// A team of threads has one query, and meets the keys a tile at a time.
+/// A team of threads has one query, and processes the keys a tile at a time.
 constexpr int64_t team = 16, queries = blockThreads / team, keys = 32;
 constexpr int64_t lanes = 4;
 /// Wider heads do not fit in shared memory.
@@ -53,7 +53,7 @@ public:
 
 private:
   void stage(const Staged &tile, Size ownHead, Size firstRow);
-  /// The first key that bears on the block's query `row`, and the end of those.
+  /// The range of keys that can affect the block's query `row`.
   std::pair<Size, Size> findKeys(Size row) {
     return op.getHiding() == Hiding::Skip ? op.getBand(firstQuery + row)
                                           : std::pair(Size(0), keyCount);
@@ -137,8 +137,7 @@ Vals ScalarAttention::meetKeys(Size firstKey, const Vals &state) {
   }
   threads.barrier();
 
-  // A skipped value must be left out, since a weight of zero lets a NaN
-  // through.
+  // A skipped value must be left out, since a weight of zero times NaN is NaN.
   Size first = 0, end = keys;
   if (op.getHiding() == Hiding::Skip) {
     first = max(findKeys(own).first - firstKey, 0);

@@ -23,7 +23,7 @@ struct TileShape {
   static int64_t getPitch(int64_t width) {
     return width == 4 ? width : width + 4;
   }
-  /// The sums take the operands' place at the end.
+  /// The elements of shared memory. The final sums reuse the operands' space.
   int64_t countShared() const {
     return std::max(depth * (getPitch(rows) + getPitch(columns)),
                     countSlices() * rows * columns);
@@ -37,7 +37,8 @@ struct TileShape {
 /// by side along the axis that is contiguous in memory.
 struct Side {
   bool isLeft;
-  /// Of the tile, and of the whole operand.
+  /// The rows (left side) or columns (right side) of the tile, and of the whole
+  /// operand.
   int64_t width;
   Size extent;
   bool runsAlongDepth;
@@ -54,7 +55,8 @@ public:
 
 private:
   Side describeSide(bool isLeft);
-  /// The places in the tile of this thread's pieces, in pieces.
+  /// The position and the depth in the tile of each piece that this thread
+  /// fetches. The contiguous axis is counted in pieces.
   SmallVector<std::pair<Size, Size>> listPieces(const Side &side) const;
   Vals fetch(Size step);
   Val fetchPiece(const Side &side, Size position, Size k);
@@ -142,8 +144,8 @@ ScalarContraction::listPieces(const Side &side) const {
   return pieces;
 }
 
-/// Past the operand's width it repeats the edge, whose sums are dropped. Past
-/// the depth it is zero.
+/// Past the operand's width, the edge is repeated and its sums are dropped.
+/// Past the depth, the piece is zero.
 Val ScalarContraction::fetchPiece(const Side &side, Size position, Size k) {
   int64_t depthLanes = side.runsAlongDepth ? side.lanes : 1,
           widthLanes = side.lanes / depthLanes;
@@ -293,8 +295,8 @@ void ScalarContraction::generate() {
   if (isKnownLess(0, problem.depth)) {
     sums = accumulate(0, sums);
   } else {
-    // With no depth there is nothing to fetch. The loop's index keeps the first
-    // fetch inside it.
+    // If the depth is 0, nothing may be fetched. This loop runs at most once,
+    // and its index keeps the first fetch from being hoisted out.
     sums = nest.loop(
         0, min(problem.depth, 1), problem.depth, sums,
         [&](Size zero, const Vals &start) { return accumulate(zero, start); });

@@ -52,7 +52,8 @@ Vals SharedTile::loadFragments(bool isLeft, Size position, Size k) const {
                                   getFragmentGroup(thread))));
     return words;
   }
-  // Each eight lanes name the lines of one quarter.
+  // For `ldmatrix`, each group of eight lanes gives the addresses of the lines
+  // of one quarter.
   Value line = nest.address(
       memory, dtype,
       locateQuarter(floorDiv(mod(thread, warpLanes), 8), mod(thread, 8), 0));

@@ -14,9 +14,9 @@ inline int64_t getPieceLanes(DType dtype) {
   return pieceBytes / getInfo(dtype).bytes;
 }
 
-/// One side of a product, as `lines` of `length` adjacent elements. Each line
-/// has its pieces in another order, so that neither a line nor a column of
-/// pieces meets a bank twice.
+/// One side of a product, as `lines` of `length` adjacent elements. The pieces
+/// of each line are swizzled, so that reading a line or a column of pieces
+/// causes no bank conflicts.
 struct SharedTile {
   int64_t countElements() const { return lines * length; }
   /// The same tile, this many elements further on.

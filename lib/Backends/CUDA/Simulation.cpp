@@ -105,7 +105,8 @@ void Simulation::bindParameters() {
 }
 
 void Simulation::bindSharedMemory() {
-  // The launch's memory is only declared, and comes after the kernel's own.
+  // Dynamic shared memory is an external declaration, and comes after the
+  // kernel's static arrays.
   SmallVector<llvm::GlobalVariable *> arrays;
   for (bool isDeclared : {false, true})
     for (llvm::GlobalVariable &global : module.globals())
@@ -167,7 +168,7 @@ void Simulation::countFloatInstructions(llvm::BasicBlock &block) {
 void Simulation::checkAccess(llvm::Instruction *instruction,
                              llvm::Value *address, llvm::Value *bytes,
                              llvm::Align alignment, bool writes) {
-  // Anything else is on the thread's own stack.
+  // An address that derives from no known buffer is on the thread's own stack.
   auto found =
       buffers.find(llvm::getUnderlyingObject(address, /*MaxLookup=*/0));
   if (found == buffers.end())

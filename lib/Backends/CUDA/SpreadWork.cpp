@@ -24,7 +24,8 @@ static int64_t guessFew(Operation *op, Size results) {
 
 /// The threads that reduce each part: one, or a block.
 static int64_t getPartTeam(ReduceOp op) {
-  // Threads side by side on the columns of a matrix read whole lines already.
+  // With one thread for each column of a matrix, the loads are already
+  // coalesced.
   return !reducesRows(op) &&
                  guess(op, op.getType().getNumElements()) >= 2 * warpLanes
              ? 1
@@ -32,7 +33,7 @@ static int64_t getPartTeam(ReduceOp op) {
 }
 
 int64_t cuda::countParts(ReduceOp op) {
-  // Less work is done before another kernel would have started.
+  // Below these, a split saves less time than launching another kernel takes.
   constexpr int64_t leastTerms = 16, leastParts = 4;
   int64_t team = getPartTeam(op),
           results = guessFew(op, op.getType().getNumElements()),
@@ -45,7 +46,7 @@ int64_t cuda::countParts(ReduceOp op) {
   return parts >= leastParts ? parts : 1;
 }
 
-/// The parts take turns at the terms, a team's worth at a time.
+/// The terms are dealt to the parts round-robin, one team's worth at a time.
 static Value reduceInParts(Rewriter &rewriter, ReduceOp op) {
   int64_t parts = countParts(op);
   if (parts == 1)

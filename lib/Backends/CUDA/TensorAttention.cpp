@@ -32,18 +32,18 @@ struct Progress {
 
   /// The greatest scores so far. The sums are relative to these.
   Vals tops;
-  /// Of the weights of this thread's keys.
+  /// The sums of the weights of this thread's keys.
   Vals totals;
-  /// Is not 0 if a value has been left out of `mixed`.
+  /// Is not 0 if a value that is not finite has been left out of `mixed`.
   Val flaws;
   /// Fragments of the weighted values.
   Vals mixed;
 };
 
 /// Each warp has one fragment's rows of queries, whose scores never leave its
-/// registers. The block meets one tile of keys and values while it fetches the
-/// next. *Inner* tiles, which all its queries see whole, come first and need
-/// no test of the band.
+/// registers. The block processes one tile of keys and values while it fetches
+/// the next. *Inner* tiles, which all its queries see whole, come first and
+/// need no test of the band.
 class TensorAttention {
 public:
   TensorAttention(ElementEmitter &emitter, CudaFrame &frame, AttentionOp op);
@@ -69,7 +69,7 @@ private:
 
   SharedTile makeTile(Value source, int64_t lines, bool runsAlongDepth) const;
   void chooseTiles();
-  /// The first key of the tile that is met at this turn.
+  /// The first key of the tile that is processed in this turn.
   Size getFirstKey(Size turn);
   void copy(Value source, const SharedTile &tile, Size ownHead, Size first,
             Size end);
@@ -77,11 +77,12 @@ private:
 
   Vals score(Size stage, Size firstKey, bool isInner);
   void hide(Vals &scores, Size firstKey);
-  /// Turns the scores into weights, and gives the factors by which the earlier
-  /// weights have shrunk.
+  /// Turns the scores into weights, and returns the factors by which the
+  /// earlier sums must be rescaled.
   Vals weigh(Vals &scores, Progress &progress);
-  /// Makes zeros of the stage's values that are not finite, and adds a note of
-  /// them to `flaws`. A weight of zero would let a NaN through.
+  /// Zeroes the stage's values that are not finite, and notes them in `flaws`.
+  /// Otherwise a hidden one would show, since a weight of zero times NaN is
+  /// NaN.
   Val dropFlaws(Size stage, Val flaws);
   void mix(Size stage, const Vals &weights, const Vals &decay,
            Progress &progress);
@@ -104,8 +105,9 @@ private:
   int64_t stageElements;
 
   Size batch, head, firstQuery, warpQuery;
-  /// The block meets `turns` tiles from `firstTile` on, of which `innerTurns`
-  /// from `firstInner` on are inner. It reads no key from `keyEnd` on.
+  /// The block processes `turns` tiles from `firstTile` on, of which
+  /// `innerTurns` from `firstInner` on are inner. It reads no key from `keyEnd`
+  /// on.
   Size turns, firstTile, innerTurns, firstInner, keyEnd;
 };
 
@@ -125,7 +127,7 @@ TensorAttention::TensorAttention(ElementEmitter &emitter, CudaFrame &frame,
                 keyTile.countElements()),
       stageElements(keyTile.countElements() + valueTile.countElements()),
       warpQuery(floorDiv(threads.getThread(), warpLanes) * fragmentRows) {
-  // The results take the operands' place at the end.
+  // At the end, the results reuse the operands' shared memory.
   queryTile.memory = keyTile.memory = valueTile.memory =
       threads.allocateAtLaunch(
           std::max((queryTile.countElements() + 2 * stageElements) *
@@ -178,7 +180,7 @@ void TensorAttention::copy(Value source, const SharedTile &tile, Size ownHead,
                            Size first, Size end) {
   Size own = shapeOf(source)[3];
   TileSource reader(emitter, source, 3, own);
-  // Halves need no registers on their way.
+  // Halves are copied asynchronously, so nothing is pending in registers.
   TileSource::Pending none;
   reader.copy(
       tile, reader.getMisalignment() == 0,
@@ -233,7 +235,7 @@ Vals TensorAttention::score(Size stage, Size firstKey, bool isInner) {
 
 /// Applies the band, and the end of the keys. `firstKey` is the thread's.
 void TensorAttention::hide(Vals &scores, Size firstKey) {
-  // Relative to that key, all that matters fits 32 bits.
+  // Positions are clamped relative to `firstKey`, so that they fit 32 bits.
   auto narrow = [&](Size key) {
     return nest.evaluate(min(max(key - firstKey, 0), keys)).to(word);
   };
@@ -251,7 +253,8 @@ void TensorAttention::hide(Vals &scores, Size firstKey) {
   }
 }
 
-/// A NaN need not pass here, since it makes its weight a NaN.
+/// A maximum that ignores NaN. That is safe, since a NaN score's weight is NaN
+/// anyway.
 static Val maxOfNumbers(Val a, Val b) {
   CodeBuilder &builder = a.getBuilder();
   return {builder,
@@ -260,7 +263,8 @@ static Val maxOfNumbers(Val a, Val b) {
           real};
 }
 
-/// The hardware's own, whose error is far below a half's last place.
+/// The hardware's approximate exponential, whose error is far below a half's
+/// last place.
 static Val approximateExp(Val x) {
   CodeBuilder &builder = x.getBuilder();
   return {builder,
@@ -312,7 +316,7 @@ Val TensorAttention::dropFlaws(Size stage, Val flaws) {
 
 void TensorAttention::mix(Size stage, const Vals &weights, const Vals &decay,
                           Progress &progress) {
-  // Two fragments of sums lie as one left fragment does.
+  // Two accumulator fragments have the same layout as one left fragment.
   constexpr int64_t leftWords = fragmentSums;
   Vals left;
   for (int64_t i = 0; i < std::ssize(weights); i += 2)
@@ -339,7 +343,7 @@ void TensorAttention::mix(Size stage, const Vals &weights, const Vals &decay,
 
 Vals TensorAttention::takeTurn(Size turn, bool isInner, const Vals &state) {
   threads.waitForCopies(0);
-  // Past this, every warp is also done with the other stage.
+  // After this barrier, every warp is also done with the other stage.
   threads.barrier();
   fetch(turn + 1);
   Val hasQueries =
@@ -420,7 +424,8 @@ void TensorAttention::generate() {
   state.append(llvm::divideCeil(valueWidth, 2 * fragmentColumns) * 2 *
                    fragmentSums,
                zero);
-  // An extent above 1 keeps a turn's loads inside its loop.
+  // An extent of 1 would make the counter a constant, and let a turn's loads be
+  // hoisted out of the loop.
   for (bool isInner : {true, false})
     state = nest.loop(isInner ? 0 : innerTurns, isInner ? innerTurns : turns,
                       ceilDiv(keyCount, keys) + 1, state,

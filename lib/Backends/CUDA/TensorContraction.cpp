@@ -18,7 +18,7 @@ struct TileShape {
 
 struct Side {
   TileSource source;
-  /// In the first stage.
+  /// The side's tile in the first stage of shared memory.
   SharedTile tile;
 };
 
@@ -63,7 +63,7 @@ private:
 
 } // namespace
 
-/// A line of a step fills the banks once.
+/// The bytes of depth in one step, which span all banks of shared memory once.
 constexpr int64_t stepBytes = 128;
 
 static TileShape chooseShape(const TiledContraction &problem) {
@@ -96,7 +96,7 @@ TensorContraction::TensorContraction(ElementEmitter &emitter, CudaFrame &frame,
       stages(std::min<int64_t>(mostLaunchSharedBytes /
                                    ((shape.rows + shape.columns) * stepBytes),
                                isHalf(dtype) ? 4 : 2)),
-      // The sums take the operands' place at the end.
+      // At the end, the sums reuse the operands' shared memory.
       memory(threads.allocateAtLaunch(
           std::max(stages * stageElements * getInfo(dtype).bytes,
                    SpilledSums::countBytes(shape.rows, shape.columns)))),
@@ -178,9 +178,9 @@ TileSource::Place TensorContraction::locateInImage(Size row, const Index &term,
   return {place.index, ne(taps & getBit(tap, isInDepth), 0)};
 }
 
-/// Whichever of `position` and `k` runs along the lines counts parts of `lanes`
-/// elements. Past the operand's width a tile repeats the edge, whose sums are
-/// dropped. Past the depth it is zero.
+/// Of `position` and `k`, the one along the tile's lines is counted in units of
+/// `lanes` elements. Past the operand's width, a tile repeats the edge, whose
+/// sums are dropped. Past the depth, it is zero.
 TileSource::Place TensorContraction::locate(bool isLeft, Size position, Size k,
                                             int64_t lanes) {
   int64_t depthLanes = sides[!isLeft].tile.runsAlongDepth ? lanes : 1,
@@ -250,7 +250,7 @@ Vals TensorContraction::multiply(Size stage, Vals sums) {
 Vals TensorContraction::takeStep(Size step, Vals state) {
   Val stage = state.pop_back_val(), last = stage.like(double(stages - 1));
   threads.waitForCopies(stages - 2);
-  // Past this, every warp is also done with the previous step's stage.
+  // After this barrier, every warp is also done with the previous step's stage.
   threads.barrier();
   TileSource::Pending pending =
       fetch(step + stages - 1,
@@ -269,7 +269,8 @@ Vals TensorContraction::accumulate(const Vals &zeros) {
   Size steps = ceilDiv(problem.depth, stepDepth);
   Vals state = zeros;
   state.push_back(nest.evaluate(0));
-  // The operands' own rounding hides that of a sum with this many terms.
+  // Up to this many terms, the sum's rounding error is small compared with that
+  // of the operands.
   constexpr int64_t terms = 16 * termsInPiece;
   if (emitter.getRanges().isAtMost(problem.depth, terms))
     return Vals(ArrayRef(nest.loop(steps, state, step)).drop_back());

@@ -128,7 +128,8 @@ Vals ThreadBlock::gatherWarps(Val x) {
   Vals all;
   for (int64_t i = 0; i < warps; ++i)
     all.push_back(nest.load(shared, x.getDType(), i));
-  // In a loop, the next round would overwrite them.
+  // In a loop, the next iteration would otherwise overwrite the values while
+  // they are being read.
   barrier();
   return all;
 }

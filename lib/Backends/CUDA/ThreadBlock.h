@@ -36,7 +36,8 @@ public:
 
   /// Memory that the block shares, with the alignment of a buffer.
   Value allocateShared(int64_t bytes);
-  /// The same, from the launch, which can give more. A kernel asks only once.
+  /// Allocates dynamic shared memory, which can be larger than what
+  /// `allocateShared` gives. A kernel may call this only once.
   Value allocateAtLaunch(int64_t bytes);
   int64_t getLaunchSharedBytes() const { return launchSharedBytes; }
   void barrier();
@@ -62,8 +63,8 @@ public:
   /// Combines `x` over each team of neighbouring threads, and gives all of them
   /// the same result. A team is the block, or a power of two up to a warp.
   Val reduce(Val x, int64_t teamSize, Combine combine);
-  /// The running combination of `x` over the block up to this thread, and the
-  /// whole.
+  /// Returns the inclusive scan of `x` over the block at this thread, and the
+  /// block's total.
   std::pair<Val, Val> scan(Val x, Combine combine);
 
 private:

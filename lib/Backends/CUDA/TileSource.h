@@ -27,7 +27,7 @@ public:
   TileSource(codegen::ElementEmitter &emitter, Value tensor, int64_t axis,
              Size run);
 
-  /// Is 0 at the sizes where whole pieces can be copied.
+  /// An expression that is 0 at the sizes where whole pieces can be copied.
   Size getMisalignment() const { return misalignment; }
 
   /// Starts to fill the tile, in pieces if the tensor `isAligned`. The tile is

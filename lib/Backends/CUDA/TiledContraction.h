@@ -11,7 +11,7 @@ namespace braze::cuda {
 /// channels last.
 inline constexpr llvm::StringLiteral storedImageName = "tiled_convolution";
 
-/// A GPU of middling size, which the estimates of time are for.
+/// The number of multiprocessors that the estimates of time assume.
 inline constexpr int64_t typicalProcessors = 108;
 
 /// Which operands `mma.sync` may multiply.
@@ -54,7 +54,7 @@ struct TiledContraction : codegen::ContractionShape {
   /// The op, or the composite around it, as the rest of the kernel sees it.
   Operation *anchor;
   DType operandType;
-  /// Overrides the choice of a tile, for a sweep.
+  /// Overrides the choice of a tile, for tuning and tests.
   StringRef wantedTile;
 };
 

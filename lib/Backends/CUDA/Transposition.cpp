@@ -27,7 +27,8 @@ bool cuda::generateTransposition(ElementEmitter &emitter, CudaFrame &frame) {
   if (groups.size() < 2 || product(shape) == 0)
     return false;
 
-  // The elements that are read in whole lines if threads run along this axis.
+  // The number of elements whose loads are coalesced if threads run along this
+  // group of axes.
   auto countAlong = [&](const Axes &group) {
     int64_t count = 0;
     for (const AccessPattern::Access &access : pattern.getAccesses())
@@ -53,7 +54,8 @@ bool cuda::generateTransposition(ElementEmitter &emitter, CudaFrame &frame) {
   for (int64_t axis : {read, last})
     grid[axis] = ceilDiv(loops[axis], side);
   Index tile = frame.claimGrid(grid);
-  // Each element has a bank's word or more to itself.
+  // Narrow elements are spaced 4 bytes apart, so that no two share a bank's
+  // word.
   DType dtype = dtypeOf(output);
   int64_t spacing = std::max<int64_t>(4 / getInfo(dtype).bytes, 1);
   // Runs over the tile with neighbouring threads along `inner`. The padding of

@@ -14,7 +14,7 @@ using namespace braze::codegen;
 namespace arith = mlir::arith;
 namespace LLVM = mlir::LLVM;
 
-/// Applies `Op` to operands that are first given one width.
+/// Applies `Op` after splatting the operands to the same number of lanes.
 template <typename Op, typename... Operands>
 static Val apply(DType result, Val first, Operands... rest) {
   CodeBuilder &builder = first.getBuilder();
@@ -174,8 +174,9 @@ Val codegen::ne(Val lhs, Val rhs) {
                  IntPredicate::ne);
 }
 
-/// A comparison and a select are one instruction, which passes on a NaN in
-/// `lhs`. One in `rhs` takes two more, so they are left out for a constant.
+/// Implements `min` and `max`. A comparison and a select become one
+/// instruction, which propagates a NaN in `lhs`. A NaN in `rhs` takes two more
+/// instructions, which are left out if `rhs` is a constant.
 static Val choose(Val takesRhs, Val lhs, Val rhs) {
   Val chosen = select(takesRhs, rhs, lhs);
   llvm::APFloat constant(0.0);

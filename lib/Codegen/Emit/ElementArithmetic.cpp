@@ -55,7 +55,7 @@ Val ElementEmitter::computeUnary(UnaryKind kind, Val x) {
   }
 }
 
-/// Keeps 0 and -1, on which the processor may trap, from a division.
+/// Avoids dividing by 0 or -1, on which the processor may trap.
 static Val divideIntegers(BinaryKind kind, Val lhs, Val rhs) {
   Val negates = eq(rhs, -1) & (rhs < 0);
   Val divisor = select(eq(rhs, 0) | negates, rhs.like(1), rhs);

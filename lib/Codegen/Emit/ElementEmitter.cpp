@@ -86,7 +86,8 @@ Size ElementEmitter::estimateWork() const {
   return floorDiv(steps, lanes);
 }
 
-/// The ops that unpack a quantized weight, which each term repeats by design.
+/// Counts the ops that unpack a quantized weight. A matmul repeats them for
+/// each term by design, so `verify-work` must allow for them.
 static int countUnpacking(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op || !(op->hasTrait<Elementwise>() || op->hasTrait<View>()))
@@ -219,7 +220,8 @@ bool ElementEmitter::isContiguousAlong(Value value, int64_t axis) {
 
 void ElementEmitter::finishAnchor(Value anchor, ArrayRef<Size> index,
                                   Val computed) {
-  // Only reshapes lie between the two, so they have one row-major position.
+  // Only reshapes change the index between the anchor and the stored value, so
+  // an element has the same row-major position in both.
   const OutputPart &part = parts.front();
   Index place = reshapeIndex(index, shapeOf(anchor), shapeOf(part.value));
   provided = {anchor, computed};

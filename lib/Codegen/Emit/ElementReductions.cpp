@@ -56,7 +56,7 @@ Val ElementEmitter::reduce(const Reduction &reduction,
                     lanes > 1 && !axes.empty() &&
                     !isKnownLess(extents[axes.back()], 4);
 
-  // The first total takes whole vectors, and the second what they leave over.
+  // The first total accumulates whole vectors, and the second the remainder.
   Val start = identity(reduction.kind, reduction.dtype);
   Vals totals{start.splat(vectorizes ? lanes : reduction.lanes)};
   if (vectorizes)
@@ -159,12 +159,12 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
       op.getKind(), dtypeOf(op), AccessPattern(op.getInput()).mergeAxes(axes),
       nest.countLanes(index),
       !spread.empty() && llvm::is_contained(axes, spread.back())};
-  // A long step keeps the processor busy with fewer of its kind.
+  // An expensive step keeps the processor busy with fewer accumulators.
   reduction.ways = builder.getTraits().independentSums;
   if (llvm::any_of(llvm::make_pointer_range(kernel.getOps()), isElementary))
     reduction.ways = std::min(reduction.ways, 2U);
 
-  // A long float32 sum would lose more digits than PyTorch's cascade does.
+  // A long float32 sum would lose more digits than PyTorch's cascade summation.
   constexpr int64_t mostNarrowSteps = 128;
   int64_t accumulators = reduction.mayVectorize ? std::max(lanes, 8U) : 1;
   if (team)
@@ -173,8 +173,8 @@ Val ElementEmitter::computeReduce(ReduceOp op, ArrayRef<Size> index) {
                 !isKnownAtMost(product(reduction.extents),
                                mostNarrowSteps * accumulators);
 
-  // Each step of an embedding bag would miss the cache, so it fetches the same
-  // step of the next bag.
+  // Each step of an embedding bag would miss the cache, so it prefetches the
+  // same step of the next bag.
   Index ahead;
   Shape result = shapeOf(op);
   if (Axes kept = nonUnitAxes(result); reduction.lanes > 1 && kept.size() > 1 &&
@@ -222,7 +222,8 @@ Val ElementEmitter::paddedElement(Value value, Index index, Val outside) {
   if (inside.getLanes() == 1 || inside.getDType() != DType::Float32 ||
       !mlir::matchPattern(outside.get(), mlir::m_PosZeroFloat()))
     return select(isInside, inside, outside);
-  // To choose between vectors by a scalar would take a branch.
+  // A select of vectors on a scalar condition would become a branch, so this
+  // uses a bit mask.
   Val mask = nest.at(nest.depthOf(isInside), [&] {
     return (-isInside.to(DType::Int32)).splat(inside.getLanes());
   });

@@ -49,7 +49,8 @@ Val codegen::shuffle(ArrayRef<Val> parts, ArrayRef<int64_t> mask) {
   return shuffle(pairs, mask);
 }
 
-/// Each round exchanges the blocks off the diagonals of ever larger squares.
+/// Each round swaps the off-diagonal blocks of squares twice as large as those
+/// of the previous round.
 Vals codegen::transpose(Vals rows) {
   int64_t side = std::ssize(rows);
   for (int64_t block = 1; block < side; block *= 2) {

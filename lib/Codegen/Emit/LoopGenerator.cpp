@@ -35,7 +35,7 @@ private:
   exec::KernelOp kernel;
   KernelFrame &frame;
   LoopNest &nest;
-  /// What has not been handed to `parallel` yet.
+  /// The estimated cycles that have not been passed to `parallel` yet.
   Size work;
 };
 } // namespace
@@ -69,8 +69,9 @@ static bool isUsedInPlace(Value value) {
   });
 }
 
-/// A task for each row: the elements that share the results of reductions.
-/// Those depend only on the task, and so are computed once, before its loops.
+/// Generates a task for each row, which is a set of elements that share the
+/// results of the reductions. The reductions are thus computed once, before the
+/// task's loops.
 void LoopGenerator::generateRows(const OutputPart &part,
                                  const AccessPattern &pattern) {
   Shape shape = shapeOf(part.value);
@@ -79,7 +80,7 @@ void LoopGenerator::generateRows(const OutputPart &part,
   Shape tasks = pick(shape, outer), loops = pattern.mergeAxes(inner);
   Axes order = invertPermutation(join(outer, inner));
   frame.parallel(product(tasks), std::exchange(work, 0), [&](Size task) {
-    // Softmax would otherwise take each exponential twice.
+    // Softmax would otherwise compute each exponential twice.
     for (auto reduce : kernel.getOps<ReduceOp>()) {
       Value input = reduce.getInput();
       if (input.getType() == part.value.getType() && !input.hasOneUse() &&
@@ -216,7 +217,8 @@ void LoopGenerator::generateSort(SortOp op) {
       };
       return isLess(a, b) | (~isLess(b, a) & (first < second));
     };
-    // Sinks `position` from the vacant `root` of the heap that ends at `end`.
+    // Sifts `position` down from the vacant `root` of the heap that ends at
+    // `end`.
     auto sink = [&](Val position, Val root, Val end) {
       Vals last = nest.loopWhile(
           {root, root * 2 + 1}, [&](const Vals &x) { return x[1] < end; },
@@ -247,8 +249,8 @@ void LoopGenerator::generateSort(SortOp op) {
   });
 }
 
-/// One task sweeps in vectors, and looks for the first culprit only if there is
-/// one.
+/// One task tests all elements in vectors, and searches for the first failing
+/// element only if there is one.
 void LoopGenerator::generateCheck(AssertOp op) {
   Value condition = op.getCondition();
   Shape shape = shapeOf(condition);

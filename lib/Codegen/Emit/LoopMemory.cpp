@@ -84,7 +84,8 @@ static bool isAligned(Size offset, int64_t lanes) {
          });
 }
 
-/// Lanes that lie close together come from a few loads of all that they span.
+/// Loads lanes that lie close together by shuffling a few contiguous loads that
+/// cover them all.
 Val LoopNest::loadByShuffle(Value base, DType dtype, Size offset) {
   constexpr int64_t mostVectors = 4;
   auto lanes = int64_t(countLanes(offset));
@@ -98,7 +99,7 @@ Val LoopNest::loadByShuffle(Value base, DType dtype, Size offset) {
   }
   auto [least, most] = std::ranges::minmax(places);
   int64_t span = most - least + 1;
-  // Two scalars are loaded as quickly one by one.
+  // If the lanes hold only two distinct elements, scalar loads are as fast.
   if (dtype == DType::Bool || llvm::all_of(places, [&](int64_t place) {
         return place == least || place == most;
       }))

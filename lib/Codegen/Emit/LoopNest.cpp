@@ -43,7 +43,8 @@ Size LoopNest::bindClamped(Val value, Size extent) {
   return clamped[key] = bind(inRange, extent);
 }
 
-/// Those of sizes alone do not count, since no view repeats them.
+/// Divisions that involve no index are not counted, since views do not
+/// duplicate them.
 static int countDivisionsOfIndices(Size size) {
   int count = 0;
   for (const Size::Term &term : size.getTerms()) {
@@ -267,8 +268,8 @@ Size LoopNest::countBlocks(Size extent, unsigned lanes, int64_t blockVectors) {
   return max(ceilDiv(floorDiv(extent, lanes), blockVectors), 1);
 }
 
-/// A known rest is one narrow vector, and any other a scalar loop. Neither
-/// needs a mask.
+/// Handles the remainder after the whole vectors: as one narrow vector if its
+/// length is known, and else as a scalar loop. Neither needs a mask.
 Vals LoopNest::finishVectorLoop(Size extent, unsigned lanes,
                                 ArrayRef<Val> inits, Body body) {
   Size done = floorDiv(extent, lanes) * lanes;

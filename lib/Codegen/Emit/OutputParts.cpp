@@ -34,8 +34,8 @@ SmallVector<OutputPart> codegen::listParts(exec::KernelOp kernel) {
   return parts;
 }
 
-/// One task, since many small ones would unbalance the threads' shares of the
-/// others.
+/// All margins are one task, since many tiny tasks would unbalance how the
+/// kernel's other tasks are divided among threads.
 void ElementEmitter::fillMargins() {
   auto pad = llvm::dyn_cast_if_present<PadOp>(kernel.getRoot());
   if (!pad || !pad.getFiller())

@@ -7,7 +7,7 @@
 
 namespace braze::codegen {
 
-/// None for a check.
+/// Lists the values that the kernel stores. A check's kernel has none.
 SmallVector<OutputPart> listParts(exec::KernelOp kernel);
 
 } // namespace braze::codegen

@@ -179,7 +179,8 @@ LogicalResult EntryGenerator::addLaunch(exec::LaunchOp op) {
   std::optional<Size> tasks = kernel.getTasks(), work = kernel.getWork();
   if (!tasks || !work)
     return kernel.emitOpError("has no code yet");
-  // The square of a long sum would have far more terms, so it gets a name.
+  // The kernel's costs multiply its sizes, and a product of long sums has very
+  // many terms. A long sum is therefore replaced by a new symbol.
   constexpr size_t mostTerms = 8;
   Shape given(op.getSizes());
   for (Size &size : given) {
@@ -297,6 +298,8 @@ LogicalResult EntryGenerator::generateLoop(prim::LoopOp op) {
         return (condition > 0) & eq(builder.load(flag, DType::Int64), 0);
       },
       [&](const Vals &carried) {
+        // An empty launch runs the caller's poll callback, even in a loop that
+        // has no kernel.
         callService(offsetof(BrazeServices, launch),
                     {slots, builder.integer(0).get(), slots});
         return inScope(op.getSymbols(), carried,

@@ -59,7 +59,8 @@ static Size countTouched(Value value) {
   return min(touched, count(value));
 }
 
-/// Users know a product by its own name, and not by its generator's.
+/// Names a tuned contraction `matmul` or `convolution`, since users do not know
+/// the generators' names.
 static StringRef nameComposite(CompositeOp composite) {
   if (composite.hasGenerator())
     for (Operation &op : composite.getBody().front())

@@ -7,7 +7,8 @@
 
 namespace braze::codegen {
 
-/// For a profile's rates, in the kernel's parameters.
+/// The work of a kernel, from which a profile computes its rates. The counts
+/// are expressions in the kernel's parameters.
 struct KernelCost {
   explicit KernelCost(exec::KernelOp kernel);
 
@@ -15,7 +16,8 @@ struct KernelCost {
   Size operations = 0;
   /// Each element that is read or written counts once.
   Size bytes = 0;
-  /// Its primitives in order, without views, such as `matmul, add, max`.
+  /// The kernel's primitives in order, without views, such as `matmul, add,
+  /// max`.
   std::string fusedOps;
 };
 

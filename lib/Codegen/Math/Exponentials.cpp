@@ -48,8 +48,8 @@ struct Exponential {
   Val scale, growth;
 };
 
-/// Lets a power be computed nearer to 1 than it is, and scaled afterwards, so
-/// that subnormal and infinite results come out right.
+/// Scales a power by 2^60 or 2^-60 towards 1 while it is computed, and back
+/// afterwards, so that subnormal and infinite results come out right.
 struct Detour {
   /// Below `least`, the result is 0.
   Detour(Val x, double least) {
@@ -65,9 +65,9 @@ struct Detour {
   Val offset, factor;
 };
 
-/// From here on, exp is infinite.
+/// At and above this argument, exp is infinite.
 double getOverflow(Val x) { return FloatFormat(x).choose(89, 710); }
-/// From here down, exp is nothing beside 1.
+/// At and below this argument, exp is negligible when added to 1.
 double getNegligible(Val x) { return FloatFormat(x).choose(-18, -40); }
 } // namespace
 

@@ -18,7 +18,8 @@ static Val applyHorner(Val x, const Coefficients &coefficients, size_t first,
 }
 
 Val codegen::polynomial(Val x, const Coefficients &coefficients) {
-  // The even and the odd terms of a long one make two shorter chains.
+  // A long polynomial is split into its even and odd terms, which halves the
+  // chain of dependent instructions.
   constexpr size_t mostInChain = 7;
   if (coefficients.size() <= mostInChain)
     return applyHorner(x, coefficients, 0, 1);

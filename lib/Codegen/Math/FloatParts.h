@@ -9,7 +9,7 @@
 
 namespace braze::codegen {
 
-/// The layout of the type of a float.
+/// The bit layout of float32 or float64, whichever `x` has.
 struct FloatFormat {
   explicit FloatFormat(Val x)
       : isSingle(x.getDType() == DType::Float32), real(x.getDType()),
@@ -46,7 +46,8 @@ struct Normalized {
 /// `exp(x + extra)`, where `extra` is far less than 1.
 Val expOfSum(Val x, Val extra);
 
-/// `quick`, but in the lanes that are `isFar` what `slowly` gives.
+/// Returns `quick`, with the lanes that are `isFar` taken from `slowly`. The
+/// code of `slowly` runs only if there is such a lane.
 Val unlessFar(Val isFar, Val quick, function_ref<Val()> slowly);
 
 } // namespace braze::codegen

@@ -15,7 +15,7 @@ Val truncate(Val x) {
       x.getDType()};
 }
 
-/// A number with twice the digits, as a sum.
+/// A double-double number: the unevaluated sum `high + low`.
 struct Pair {
   Val high, low;
 };
@@ -30,7 +30,7 @@ Pair exactProduct(Val a, Val b) {
   return {product, multiplyAdd(a, b, -product)};
 }
 
-/// Of a positive, finite float64.
+/// The natural logarithm of a positive, finite float64.
 Pair logarithm(Val x) {
   constexpr double ln2High = std::numbers::ln2, ln2Low = 0x1.abc9e3b39803fp-56;
   Normalized parts(x);
@@ -58,8 +58,8 @@ Pair logarithm(Val x) {
                   sum.low + own.low + rest + scaled.low + whole * ln2Low);
 }
 
-/// The exponent multiplies the error of the logarithm, which therefore has
-/// twice the digits.
+/// Computes `exp(exponent * log(magnitude))`. The exponent multiplies the error
+/// of the logarithm, so the logarithm is computed with twice the precision.
 Val raiseMagnitude(Val magnitude, Val exponent) {
   if (magnitude.getDType() == DType::Float32)
     return exp(exponent.to(DType::Float64) * log(magnitude.to(DType::Float64)))
@@ -80,7 +80,8 @@ Val getBiasedExponent(Val magnitude) {
   return magnitude.bitcast(format.word) >> format.mantissaBits;
 }
 
-/// In two steps, so that the exponent may be up to twice a normal one.
+/// Computes `x * 2^exponent` in two steps, so that the exponent may have twice
+/// the normal range.
 Val scale(Val x, Val exponent) {
   FloatFormat format(x);
   Val half = exponent >> 1;

@@ -41,7 +41,8 @@ Angle reduceLargeAngle(Val magnitude) {
   CodeBuilder &builder = magnitude.getBuilder();
   Val unit = builder.integer(int64_t(1) << mantissaBits);
   Val mantissa = (magnitude.bitcast(word) & (unit - 1)) | unit;
-  // The window starts at the bit that the mantissa's last turns into a 2.
+  // The window into 2 / pi starts at the bit whose product with the mantissa's
+  // last bit is 2.
   Val start = (magnitude.bitcast(word) >> mantissaBits) -
               (exponentBias + mantissaBits + 2 - 64);
   Val first = start >> 6, shift = start & 63;
@@ -60,7 +61,8 @@ Angle reduceLargeAngle(Val magnitude) {
   Val high = mantissa * window[0] + multiplyHigh(mantissa, window[1]) +
              unsignedLess(low, carried).to(word);
   Val quadrant = (high + 0x1p61) >> 62, fraction = high - (quadrant << 62);
-  // In parts that convert exactly, so that a small rest keeps its digits.
+  // The fraction is converted in parts, so that a small remainder keeps its
+  // digits.
   Val turns = (fraction >> 11).to(real) * 0x1p-51 +
               (fraction & 0x7ff).to(real) * 0x1p-62 +
               shiftRight(low, low.like(1)).to(real) * 0x1p-125;

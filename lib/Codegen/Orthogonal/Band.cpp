@@ -31,7 +31,7 @@ std::pair<Rotation, Val> Band::clear(Val f, Val g, bool keepsSign) const {
   Val square = multiplyAdd(f, f, g * g), root = sqrt(square);
   Val image = keepsSign ? copySign(root, f)
                         : select(abs(f) > abs(g), copySign(root, f), root);
-  // So small a square has lost digits, and `g` can be dropped.
+  // A square this small has lost digits to underflow, and `g` is negligible.
   Val isIdle =
       eq(g, 0) | (square < getNegligible() * getNegligible() * 0x1p-24);
   return {{select(isIdle, f.like(1), f / image),

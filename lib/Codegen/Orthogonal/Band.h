@@ -7,8 +7,9 @@
 
 namespace braze::codegen {
 
-/// Rows 0 and 1 of a workspace, as the diagonal of a matrix and the entries
-/// beside it. An iteration sees them from one end of a block, or the other.
+/// A bidiagonal or symmetric tridiagonal matrix. Row 0 of the workspace is its
+/// diagonal, and row 1 its off-diagonal entries, or *edges*. An iteration can
+/// index a block from either end.
 class Band {
 public:
   explicit Band(const Workspace &space);
@@ -25,12 +26,13 @@ public:
 
   /// The relative error of one rounding.
   double getRoundoff() const;
-  /// Of a matrix that is scaled to about 1, this is as good as zero. Its square
-  /// is still far from underflow.
+  /// The magnitude that counts as zero in a matrix that is scaled to about 1.
+  /// Its square is still far from underflow.
   double getNegligible() const;
 
-  /// The rotation that clears `g`, and what it makes of `f`. That has the sign
-  /// of `f`; without `keepsSign`, only where `f` is the greater.
+  /// The Givens rotation that turns `(f, g)` into `(r, 0)`, and `r`. If
+  /// `keepsSign`, `|f| > |g|` or `g` is negligible, `r` has the sign of `f`.
+  /// Otherwise it is positive.
   std::pair<Rotation, Val> clear(Val f, Val g, bool keepsSign) const;
   /// Sorts the first `count` of the diagonal, and all `vectors` with them.
   void sort(Val count, bool isDescending, ArrayRef<Rows> vectors) const;

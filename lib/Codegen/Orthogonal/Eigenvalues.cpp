@@ -20,8 +20,8 @@ public:
 
 private:
   void tridiagonalize();
-  /// The first position from `start` on whose edge is negligible, and is then
-  /// cleared; or `end`.
+  /// Finds the first negligible off-diagonal entry from `start` on, zeroes it
+  /// and returns its position. Returns `end` if there is none.
   Val findSplit(const Band &band, Val start, Val end) const;
   /// Diagonalizes the block of two at `low`.
   void solvePair(Val low) const;
@@ -60,7 +60,7 @@ void EigenSolver::tridiagonalize() {
     auto [weight, image] = space.makeReflector(v, v, from, count);
     whole.setEdge(k, image);
     space.set(weights, k, weight);
-    // Reflecting both sides takes `v * w^T + w * v^T` from the matrix.
+    // Reflecting both sides subtracts `v * w^T + w * v^T` from the matrix.
     space.clear(w, from, count);
     space.forEach(from, count, [&](Val i) {
       space.set(w, i,

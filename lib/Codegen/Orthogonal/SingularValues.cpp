@@ -36,7 +36,7 @@ public:
 
 private:
   void bidiagonalize();
-  /// Turns a lower band into an upper one.
+  /// Rotates a lower bidiagonal matrix into an upper one.
   void raise() const;
   /// A lower bound on the least singular value of the first `end + 1`
   /// positions. With `splits`, a negligible edge is cleared, and the bound is
@@ -76,7 +76,7 @@ Triangle::Triangle(Val f, Val g, Val h, double roundoff) {
   Rotation second{2 / norm, slope / norm},
       first{(second.cosine + second.sine * ratio) / mean,
             small / big * second.sine / mean};
-  // Beside a far greater `g`, those formulas would overflow.
+  // If `g` is far greater than `f` and `h`, the formulas above would overflow.
   Val isLopsided = abs(big) < abs(g) * roundoff, one = f.like(1);
   first = {select(isLopsided, one, first.cosine),
            select(isLopsided, small / g, first.sine)};
@@ -199,7 +199,8 @@ void SingularSolver::solvePair(Val low) const {
   space.rotate(rights, low, low + 1, found.right);
 }
 
-/// This form subtracts nothing, and so keeps the digits of tiny values.
+/// The zero-shift sweep subtracts nothing, so tiny singular values stay
+/// accurate.
 void SingularSolver::sweepUnshifted(const Band &band, Val end,
                                     const Sides &sides) const {
   Val one = builder.number(1, space.getDType());
@@ -269,7 +270,8 @@ void SingularSolver::advance(Val low, Val high, Val top, Val isReversed) const {
     Val shift =
         abs(Triangle(band.diagonal(end - 1), edge, band.diagonal(end), roundoff)
                 .least);
-    // A shift would cost the least value its digits, or change nothing.
+    // The shift is skipped if it would make the least singular value
+    // inaccurate, or is too small to matter.
     Val isUnshifted = (count.to(top.getDType()) * tolerance * least <=
                        top * std::max(roundoff, tolerance / 100)) |
                       (shift < abs(band.diagonal(zero)) * std::sqrt(roundoff));
@@ -283,8 +285,8 @@ void SingularSolver::iterate() const {
   Val floor = max(bound(whole, count - 1, /*splits=*/false) * tolerance /
                       sqrt(count.to(space.getDType())),
                   whole.getNegligible());
-  // The state is the last position that is open, the budget, and the ends and
-  // the direction of the block that was swept last.
+  // The state is the last position that has not converged, the steps left, and
+  // the two ends and the direction of the block that was swept last.
   auto step = [&](const Vals &x) {
     Val high = x[0];
     Vals block = builder.loopWhile(

@@ -139,8 +139,8 @@ Workspace::Reflection Workspace::makeReflector(Row v, Row x, Val from,
     });
     return emitter.reduceLanes(kind, all[0]);
   };
-  // In units of the greatest element, no square leaves the type's range, and
-  // the reflector of subnormal numbers is as exact as any.
+  // Dividing by the greatest element keeps the squares from overflowing or
+  // underflowing, even for subnormal inputs.
   Val top = foldTail(BinaryKind::Max, [](Val y) { return abs(y); }),
       unit = max(top, abs(head)), isDone = eq(top, 0);
   auto square = [&](Val y) { return (y / unit) * (y / unit); };
@@ -160,7 +160,8 @@ Workspace::Reflection Workspace::makeReflector(Row v, Row x, Val from,
 
 void Workspace::reflect(const Rows &rows, Val first, Row v, Val weight,
                         Val from) const {
-  // Several sums side by side hide their latency, and share the reflector.
+  // Several rows at once hide the latency of their sums, and share each load of
+  // the reflector.
   auto reflectSome = [&](Val start, int count) {
     SmallVector<Row> own;
     for (int k = 0; k < count; ++k)

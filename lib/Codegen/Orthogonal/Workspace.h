@@ -46,9 +46,10 @@ public:
   void copy(Row target, int operand, Size row) const;
   /// Copies all rows of the first operand.
   void copyRows(Val first) const;
-  /// Makes the rows, which are zeros, those of the identity.
+  /// Turns rows of zeros into the rows of an identity matrix.
   void setUnits(const Rows &rows) const;
-  /// Makes a reflector of a packed row: zeros before `from`, and a 1 there.
+  /// Turns a row of the packed QR into its Householder vector, by writing zeros
+  /// before `from` and a 1 at `from`.
   void unpack(Row v, Val from, Val length) const;
 
   Val dot(Row x, Row y, Val from, Val length) const;
@@ -57,7 +58,8 @@ public:
                  Val length) const;
   void clear(Row target, Val from, Val length) const;
 
-  /// What a reflector is scaled by, and what it makes of a row's head.
+  /// A Householder reflector's scalar factor (LAPACK's `tau`), and the value to
+  /// which it maps the row's leading element (`beta`).
   struct Reflection {
     Val weight, image;
   };

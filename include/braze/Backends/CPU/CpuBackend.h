@@ -1,4 +1,4 @@
-//===- CpuBackend.h - The back end for x86-64 processors --------*- C++ -*-===//
+//===- CpuBackend.h - The back end for processors ---------------*- C++ -*-===//
 
 #ifndef BRAZE_BACKENDS_CPU_CPUBACKEND_H
 #define BRAZE_BACKENDS_CPU_CPUBACKEND_H
