@@ -20,7 +20,8 @@ using namespace braze::rules;
 using mlir::func::FuncOp;
 namespace json = llvm::json;
 
-/// The value of a tensor or a number, or the pairs of a complex tensor.
+/// The value of a tensor or a number. A complex tensor gets a last axis that
+/// holds its two parts.
 static Value readWhole(const Object &object) {
   return Emitter::unwrap(
       Parameter<ComplexRef>::accepts(object)
@@ -127,7 +128,8 @@ class Draft {
 public:
   Draft(FuncOp function, const Resolver &resolver, Attributes &attributes);
 
-  /// Whether the function has shown that some attribute takes other values.
+  /// Whether this evaluation found new values for some module attribute, so
+  /// that all functions must be evaluated again.
   bool hasWidened() const { return widened; }
   LogicalResult finish(StateLowering &state);
 
@@ -229,9 +231,9 @@ struct ConvertAtenToPrimPass
         functions.push_back(function);
     }
 
-    // Calls may come in any order, so each function is evaluated again until
-    // none gives an attribute a value that the others have not allowed for.
-    // What is known of the attributes refers to the earlier drafts.
+    // Calls may come in any order, so all functions are evaluated again until
+    // none gives an attribute a new kind of value. The earlier drafts stay
+    // alive, because `attributes` refers to their values.
     Attributes attributes(getOperation(), names);
     std::deque<Draft> drafts;
     for (bool isChanging = true; isChanging;) {

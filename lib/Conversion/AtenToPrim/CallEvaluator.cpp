@@ -14,7 +14,7 @@ using Result = CallEvaluator::Result;
 using Outcome = CallEvaluator::Outcome;
 
 namespace {
-/// Ends a call at an assumption that has not been accepted.
+/// Thrown when a rule makes a size assumption that the caller has not accepted.
 struct Assumption : std::exception {
   explicit Assumption(Shape sizes) : sizes(std::move(sizes)) {}
   Shape sizes;

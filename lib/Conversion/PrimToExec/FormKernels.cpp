@@ -32,7 +32,7 @@ struct Outline {
   /// The values that the kernel's outputs replace.
   SmallVector<Value> results;
   Shape sizes;
-  /// The op that the kernel is named for, and blamed on.
+  /// The op that gives the kernel its name and its source location.
   Operation *lead;
 };
 
@@ -44,12 +44,12 @@ struct FormKernelsPass : braze::impl::FormKernelsPassBase<FormKernelsPass> {
 private:
   exec::KernelOp intern(Outline &outline);
 
-  /// By the text of their bodies.
+  /// The distinct kernels, keyed by their printed text.
   llvm::StringMap<exec::KernelOp> kernels;
 };
 } // namespace
 
-/// Whether another kernel than the group's, or the host, reads the value.
+/// Whether the host or a kernel outside `group` reads `value`.
 static bool escapes(Value value, const RootGroup &group,
                     const llvm::DenseSet<Operation *> &roots) {
   llvm::SmallSetVector<Operation *, 16> users(value.user_begin(),
@@ -94,7 +94,8 @@ Outline::Outline(const RootGroup &group,
       lead = op;
   };
 
-  // The base of an update has an argument to itself.
+  // The tensor that is updated in place gets an argument of its own, even if
+  // the kernel also reads it.
   bool isInPlace = isa<prim::UpdateSliceOp, prim::ScatterOp>(root);
   Value base = isInPlace ? addArgument(root->getOperand(0)) : Value();
   Operation *last = nullptr;
@@ -167,7 +168,8 @@ void Outline::parameterize(const SizeRanges &ranges) {
   if (sizes.empty())
     return;
 
-  // The host computes each long part of a size, so kernels stay short.
+  // Each long subexpression of a size becomes a parameter that the host
+  // computes, which keeps kernels short.
   auto rename = [&](Size size) {
     size = sum ? sum->shorten(size) : size;
     return size.substituteNamed([&](const Size::Atom *atom) {
@@ -251,7 +253,8 @@ void FormKernelsPass::runOnOperation() {
       for (auto [old, output] :
            llvm::zip(outline.results, dispatch.getOutputs()))
         old.replaceAllUsesWith(output);
-      // The other members may still have users, which are dead too.
+      // Only the root is erased here. The other members may still have dead
+      // users, and are erased with them below.
       for (Operation *member : group)
         roots.erase(member);
       root->erase();

@@ -16,17 +16,19 @@ struct Reads {
   Reads(Operation *root, const llvm::DenseSet<Operation *> &roots);
 
   llvm::SmallSetVector<Value, 8> tensors;
-  /// Those of the tensors that it reads elsewhere than where it writes.
+  /// The members of `tensors` that are read at other indices than the output's.
   llvm::SmallDenseSet<Value> moved;
   size_t ops = 0;
-  /// Whether it is a map with no transposition, whose loops suit any other.
+  /// Whether the kernel is a map with no transposition, and so can share its
+  /// loops with another map.
   bool isPlainMap;
 };
 
 class Joiner {
 public:
   void visitRoot(Operation *root, const Reads &reads);
-  /// The value is wanted now, so its kernel can wait for no more members.
+  /// Stops the group that computes `value` from growing, since the value is
+  /// needed here.
   void close(Value value);
   void closeAll() { open.shrink_and_clear(); }
 
@@ -36,7 +38,7 @@ private:
   /// Maps each member of a group that may still grow to the group's last
   /// member, which is its key in `groups`.
   DenseMap<Operation *, Operation *> open;
-  /// By a tensor, the latest map that has read all of it.
+  /// For each tensor, the latest map that has read all of it.
   DenseMap<Value, Operation *> readers;
   /// The number of ops in each group's kernel, keyed as `groups` is.
   DenseMap<Operation *, size_t> opCounts;
@@ -83,8 +85,8 @@ void Joiner::visitRoot(Operation *root, const Reads &reads) {
     return;
   }
 
-  // The groups whose results it reads come first, since it closes those that it
-  // does not join.
+  // Try the groups whose results this root reads first, because any of those
+  // that it does not join must be closed.
   TensorType type = typeOf(root->getResult(0));
   SmallVector<Operation *> relatives;
   for (Value tensor : reads.tensors)
@@ -125,7 +127,8 @@ DenseMap<Operation *, RootGroup>
 braze::joinMaps(Block &body, const llvm::DenseSet<Operation *> &roots) {
   Joiner joiner;
   body.walk([&](Operation *op) {
-    // A reader that sank below these would keep them from working in place.
+    // A group runs at the position of its last member. Moving a read past one
+    // of these ops would keep the op from working in place.
     if (isa<UpdateSliceOp, ScatterOp, LoopOp>(op))
       joiner.closeAll();
     if (roots.contains(op))

@@ -12,16 +12,17 @@ namespace braze {
 /// A sum of many sizes, as a concatenation has. A kernel that needs only the
 /// total compiles far sooner if it takes that as one parameter.
 struct LongSum {
-  /// None unless it would make some of `sizes` shorter, and none longer.
+  /// Finds a sum whose replacement shortens some of `sizes`, and lengthens
+  /// none.
   static std::optional<LongSum> find(llvm::ArrayRef<Size> sizes);
 
-  /// The same value, with `name` in the place of `pivot`.
+  /// Rewrites `size` to an equal expression that uses `name` and not `pivot`.
   Size shorten(Size size) const;
 
   Size total;
-  /// A symbol that no program can have.
+  /// The symbol that stands for `total`. No program can use its name.
   Size name;
-  /// One of the total's terms, which occurs in no other.
+  /// A factor that forms one term of `total`, and occurs in no other term.
   const Size::Atom *pivot;
 };
 

@@ -39,7 +39,8 @@ private:
                                        builder.evaluate(bound));
   }
 
-  // What crosses an edge of `op` is its tensors, and then its symbols' sizes.
+  // Each control-flow edge of `op` carries its tensors, and then the values of
+  // the size symbols that it binds.
   SmallVector<Type> getEdgeTypes(Operation *op);
   SmallVector<Value> leave(Operation *op, ValueRange tensors,
                            ArrayRef<Size> sizes);
@@ -138,7 +139,8 @@ void FunctionConverter::convertBlock(Block &block) {
                         op->getName().getStringRef(),
                         "it has no form in upstream dialects");
             status = failure();
-            // Lets the search for others go on.
+            // A placeholder lets the conversion go on, and report other
+            // unsupported ops.
             result = builder
                          .make<mlir::UnrealizedConversionCastOp>(
                              builder.getTensorType(typeOf(op->getResult(0))),

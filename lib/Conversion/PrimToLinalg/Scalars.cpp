@@ -81,7 +81,8 @@ Value ScalarBuilder::compare(Predicate predicate, Value lhs, Value rhs,
       (isUnsigned(dtype) ? onUnsigned : onSigned)[size_t(predicate)], lhs, rhs);
 }
 
-/// Keeps 0 and -1, for which upstream leaves the result undefined, from it.
+/// Integer division or remainder. The divisors 0 and -1, for which `arith` may
+/// leave the result undefined, are handled separately.
 Value ScalarBuilder::divide(BinaryKind kind, Value lhs, Value rhs,
                             DType dtype) {
   Value x = convert(lhs, dtype, DType::Int64),

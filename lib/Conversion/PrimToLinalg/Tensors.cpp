@@ -102,7 +102,8 @@ Value TensorBuilder::reshape(Value value, TensorType from, const Shape &shape) {
   if (shape.empty())
     return make<tensor::CollapseShapeOp>(castTo(value, from.withShape({1})),
                                          none);
-  // Upstream wants the two sides of an expansion to be static alike.
+  // `tensor.expand_shape` needs its operand and its result to be both static or
+  // both dynamic.
   auto target = getTensorType(from.withShape(shape));
   auto flat =
       target.clone(target.hasStaticShape() ? target.getNumElements()
@@ -312,7 +313,8 @@ Value TensorBuilder::convertWindow(ReduceWindowOp op) {
       });
 }
 
-/// `x` is two factors of type `dtype`, and a sum.
+/// Returns `x[2] + x[0] * x[1]`. The factors have type `dtype`, and the sum has
+/// its compute type.
 Value TensorBuilder::addProduct(ValueRange x, DType dtype) {
   DType wide = getComputeType(dtype);
   Value lhs = convert(x[0], dtype, wide), rhs = convert(x[1], dtype, wide);

@@ -14,19 +14,21 @@ public:
   using ScalarBuilder::ScalarBuilder;
 
   mlir::RankedTensorType getTensorType(prim::TensorType type);
-  /// As an `index`.
+  /// Emits the computation of `size`, as a value of type `index`.
   Value evaluate(Size size);
   /// Changes which dimensions are static.
   Value castTo(Value tensor, prim::TensorType type);
   /// Whether all elements of a primitive's boolean operand are true.
   Value holdsEverywhere(Value condition);
-  /// The counterpart of a pure op's result; null if it has none.
+  /// Converts a pure op and returns its result, or null if it has no upstream
+  /// form.
   Value convertOp(Operation *op);
-  /// Fills upstream's loop or branch.
+  /// Creates a block with arguments of `types` in `region`, and runs `build` in
+  /// it.
   void within(mlir::Region &region, mlir::TypeRange types,
               function_ref<void(ValueRange)> build);
 
-  /// From each primitive's tensor to its counterpart.
+  /// Maps each `prim` tensor to its converted value.
   mlir::IRMapping tensors;
   /// The `index` that each symbol has here.
   DenseMap<const Size::Atom *, Value> symbols;
@@ -36,7 +38,7 @@ private:
   using Exprs = SmallVector<mlir::AffineExpr>;
   struct Operand {
     Value tensor;
-    /// In the counters of the loops.
+    /// The operand's index, as affine expressions of the loop counters.
     Exprs index;
   };
 
@@ -46,14 +48,17 @@ private:
   Value makeEmpty(prim::TensorType type);
   Value fill(prim::TensorType type, Value element);
   Value reshape(Value tensor, prim::TensorType from, const Shape &shape);
-  /// What windows read of `input` if they start `padding` before it.
+  /// Pads or crops `input` to `shape`, with `padding` elements of `outside`
+  /// before it along each axis.
   Value pad(Value input, ArrayRef<int64_t> padding, const Shape &shape,
             Value outside);
-  /// The loops that the output's index leaves out are reductions. `element`
-  /// takes those of the inputs and the output.
+  /// Emits a `linalg.generic`. Loops that the output's index omits are
+  /// reductions. `element` takes one element of each input, and then of the
+  /// output.
   Value generate(ArrayRef<Operand> inputs, const Operand &output, int64_t loops,
                  Element element);
-  /// `element` takes those of `inputs`, which are primitives' tensors.
+  /// Emits an elementwise `linalg.generic`. `inputs` are `prim` tensors, and
+  /// `element` takes one element of each.
   Value map(prim::TensorType type, ValueRange inputs, Element element);
   /// Threads `tensor` through every index below `shape`, in row-major order.
   Value forEachIndex(const Shape &shape, Value tensor,

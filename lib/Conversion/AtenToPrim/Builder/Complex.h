@@ -12,7 +12,7 @@ struct Complex {
   Complex(Tensor real, Tensor imag) : real(real), imag(imag) {}
   /// A real value, with zeros for its imaginary part.
   explicit Complex(Tensor real);
-  /// From a tensor whose last axis holds the two parts.
+  /// Splits a tensor whose last axis holds the real and imaginary parts.
   static Complex fromPairs(Tensor pairs);
 
   Tensor toPairs() const;
@@ -21,11 +21,11 @@ struct Complex {
     return {function(real), function(imag)};
   }
   Complex to(DType part) const { return {real.to(part), imag.to(part)}; }
-  /// A rule's result, to which `placeComplex` then gives storage.
+  /// Converts to a rule's result, which has no storage until `placeComplex`.
   operator Object() const;
 
   Tensor real, imag;
-  /// Whether it stands for a real operand.
+  /// Whether the value was made from a real tensor or number.
   bool isReal = false;
 };
 
@@ -37,10 +37,10 @@ Complex conjugate(const Complex &x);
 Complex where(Tensor condition, const Complex &onTrue, const Complex &onFalse);
 Complex matmul(const Complex &lhs, const Complex &rhs);
 
-/// What a Python variable holds: two views of storage that has the parts side
-/// by side, as PyTorch's has. A view of the whole is that view of each part.
-/// Reading a part of a fresh tensor folds away, so the parts are stored
-/// together only where something needs that.
+/// A mutable complex tensor. Its parts are two views of one storage, in which
+/// they are interleaved as in PyTorch. A view of the complex tensor is the same
+/// view of each part. Reading a part of a new tensor folds away, so the program
+/// interleaves the parts only where something needs that.
 struct ComplexRef {
   static ComplexRef fromPairs(const TensorRef &pairs);
   /// New storage, with PyTorch's strides if they are known.
@@ -49,7 +49,7 @@ struct ComplexRef {
   Complex read() const { return {real.read(), imag.read()}; }
   TensorRef getPairs() const { return real.pairWith(imag); }
   DType dtype() const { return getComplexType(real.dtype()); }
-  /// In complex elements.
+  /// The strides, counted in complex elements, if they are known.
   std::optional<Shape> peekStrides() const;
   operator Object() const;
 
@@ -70,11 +70,11 @@ struct Parameter<Complex> {
   static Complex from(const Object &operand);
 };
 
-/// Python's `complex`.
+/// Makes a Python `complex` number.
 Object makeComplexNumber(Scalar real, Scalar imag);
-/// Whether it is a complex tensor or number.
+/// Whether `object` is a complex tensor or number.
 bool isComplex(const Object &object);
-/// The real or the imaginary part of such an object.
+/// The real or the imaginary part of a complex tensor or number.
 const Object &getPart(const Object &object, bool isImaginary);
 /// Stores each `Complex` in a rule's result, once its parts have strides.
 void placeComplex(const Object &result);

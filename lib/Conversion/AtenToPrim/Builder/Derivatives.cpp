@@ -39,7 +39,7 @@ private:
 
 static Tensor wrap(Value value) { return Emitter::wrap(value); }
 
-/// Whether it is constant between its jumps.
+/// Whether `op` rounds to an integer, and so has a gradient of zero.
 static bool isRounding(Operation &op) {
   auto unary = dyn_cast<UnaryOp>(op);
   return unary && llvm::is_contained({UnaryKind::Floor, UnaryKind::Ceil,
@@ -175,7 +175,8 @@ Tensors Differentiator::run(Value result, Tensor gradient) {
 Tensors
 rules::pullBack(Tensor gradient, const Tensors &inputs,
                 const std::function<Tensor(const Tensors &)> &function) {
-  // With arguments for its inputs, nothing of the function can fold into them.
+  // The function is emitted on block arguments, so that its ops cannot fold
+  // with the ops that produce its inputs.
   Emitter &emitter = Emitter::get();
   SmallVector<Value> values = llvm::map_to_vector(inputs, Emitter::widen);
   std::unique_ptr<Block> block =

@@ -33,7 +33,7 @@ void rules::requireNoOverlap(std::string_view name,
     return requireNoOverlap(name, pairs, written);
   }
   const auto *destination = operands[written].get<TensorRef>();
-  // PyTorch lets these read from what they write.
+  // PyTorch lets these operators read from the tensor that they write.
   if (!destination ||
       isAmong(name, {"fill", "index_fill", "masked_fill", "masked_scatter",
                      "resize_as", "set"}) ||
@@ -66,7 +66,7 @@ static const TensorRef &getDestination(const Object &target, DType stored) {
   return *destination;
 }
 
-/// Has the complex tensor in `target` stand for another.
+/// Turns the complex tensor `target` into `other`, as `TensorRef::become` does.
 static void rebind(const Object &target, const Object &other) {
   Container &container = **target.get<ContainerRef>();
   container.birth.expectChangeable("a tensor's shape");
@@ -77,7 +77,8 @@ static void rebind(const Object &target, const Object &other) {
   container.elements[1] = (*other.get<ContainerRef>())->elements[1];
 }
 
-/// False unless the target or the result is complex.
+/// Stores `result` and returns true if `target` is complex. Otherwise it
+/// returns false, and rejects a complex `result`.
 static bool storeComplex(const Object &target, const Object &result,
                          bool mayResize) {
   if (!Parameter<ComplexRef>::accepts(target)) {
@@ -139,7 +140,8 @@ void rules::storeInOut(std::string_view name, bool isPointwise,
     expect(!isAmong(name, {"abs", "ceil", "floor", "gelu", "nan_to_num", "neg",
                            "round", "sign", "trunc", "where"}),
            "{}", reason);
-    // Of the others, PyTorch refuses most, and computes some in the wider type.
+    // Given an `out` of another dtype, most other operators raise in PyTorch,
+    // and some compute in the wider type.
     if (!isPointwise &&
         !isAmong(name, {"bernoulli", "braze::store", "cat", "normal", "stack"}))
       unsupported("{}", reason);

@@ -7,7 +7,8 @@
 
 namespace braze::rules {
 
-// `name` is that of the operator's functional form, without an overload.
+// In this file, `name` is the operator's functional name without an overload,
+// such as `add` for `add_.Tensor`.
 
 /// Refuses the overlaps between `operands[written]` and the others that PyTorch
 /// refuses.

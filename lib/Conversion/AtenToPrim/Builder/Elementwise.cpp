@@ -8,7 +8,7 @@ using prim::BinaryKind;
 using prim::Predicate;
 using prim::UnaryKind;
 
-/// Bool, integer, float.
+/// The type promotion category: 0 for bool, 1 for integers and 2 for floats.
 static int categoryOf(DType dtype) {
   return int(dtype != DType::Bool) + int(isFloat(dtype));
 }
@@ -24,8 +24,8 @@ static DType promoteTypes(DType lhs, DType rhs) {
 DType rules::getDefaultDType() { return Emitter::get().defaultDType; }
 
 DType rules::resultType(const Tensors &operands) {
-  // Tensors with axes, then those without, then numbers. A later group counts
-  // only if it is of a higher category.
+  // Promotion ranks three groups: tensors of rank 1 or more, tensors of rank 0,
+  // and numbers. A later group counts only if it is of a higher category.
   std::array<std::optional<DType>, 3> groups;
   bool onlyNumbers = llvm::all_of(operands, std::mem_fn(&Tensor::isWeak));
   for (Tensor x : operands) {
@@ -125,7 +125,8 @@ static Tensor applyHorner(Tensor x, ArrayRef<double> coefficients, size_t first,
 }
 
 Tensor rules::polynomial(Tensor x, const std::vector<double> &coefficients) {
-  // The even and the odd terms of a long one make two shorter chains.
+  // A long polynomial is split into even and odd terms, which makes two shorter
+  // dependency chains.
   constexpr size_t mostInChain = 7;
   if (coefficients.size() <= mostInChain)
     return applyHorner(x, coefficients, 0, 1);

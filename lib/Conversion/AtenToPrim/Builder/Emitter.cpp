@@ -68,7 +68,8 @@ void Emitter::require(prim::Blame blame, Size nonNegative, StringRef message,
                       const Shape &details) {
   if (nonNegative.isKnownNonNegative())
     return;
-  // An equation is min(gap, -gap).
+  // An equality arrives as `min(gap, -gap) >= 0`. One that fixes an argument's
+  // dynamic size is reported at compile time.
   const Size::Atom *equation = nonNegative.getAtom();
   if (equation && equation->kind == Size::Atom::Kind::Min &&
       equation->lhs == -equation->rhs && equation->lhs.getTerms().size() == 1 &&

@@ -13,8 +13,8 @@ namespace braze::rules {
 /// Builds primitives for the functions of Tensor.h.
 class Emitter : public prim::Builder {
 public:
-  /// While one lives, its emitter is the one that `get` gives on this thread.
-  /// That spares every rule a context parameter.
+  /// Makes an emitter the one that `get` returns on this thread, until the
+  /// scope ends. Rules thus need no context parameter.
   class Scope {
   public:
     explicit Scope(Emitter &emitter);
@@ -31,8 +31,8 @@ public:
   static Emitter &get();
 
   void startBody(Block *block) { setInsertionPointToEnd(body = block); }
-  /// Whether it is at the end of the body, where all of its values are in
-  /// scope.
+  /// Whether the insertion point is at the end of the function's body, where
+  /// all of the body's values are in scope.
   bool isAtEndOfBody() const {
     return getInsertionBlock() == body && getInsertionPoint() == body->end();
   }
@@ -45,7 +45,7 @@ public:
   static Value widen(Tensor tensor) {
     return get().convert(peek(tensor), getComputeType(tensor.dtype()));
   }
-  /// The value as it is held, which is either of those.
+  /// The value with no conversion. For a half, it may be an unrounded float32.
   static Value peek(Tensor tensor) {
     return Value::getFromOpaquePointer(tensor.value);
   }
@@ -53,34 +53,36 @@ public:
   static Tensor wrap(Value value, bool weak = false) {
     return {value.getAsOpaquePointer(), weak};
   }
-  /// A tensor of type `dtype`, whose value may be of the wider type.
+  /// Wraps `value` as a tensor of `dtype`. For a half, `value` may be a
+  /// float32.
   static Tensor wrapAs(Value value, DType dtype, bool weak = false);
   static Tensors wrap(ValueRange values);
 
   void addArgumentSymbol(StringRef name) { argumentSymbols.insert(name); }
-  /// An unknown with a name that no other has.
+  /// Makes a size symbol with a unique name.
   Size makeUnknown(StringRef prefix,
                    Size::Atom::Kind kind = Size::Atom::Kind::Symbol);
-  /// Counts the unknowns that have been made.
+  /// A logical clock for `isOlder`, which advances with each `makeUnknown`.
   unsigned getTime() const { return nextName; }
-  /// Whether all of the size's unknowns were there before `time`.
+  /// Whether all symbols in `size` existed when `getTime` returned `time`.
   bool isOlder(Size size, unsigned time) const;
 
-  /// The symbol that holds a scalar's value; each is read once.
+  /// Reads a scalar tensor into a size symbol, or reuses the symbol from an
+  /// earlier read in the same block.
   Size read(Value scalar, Size::Atom::Kind kind);
 
-  /// Fails the call if `nonNegative` is not.
+  /// Emits a run-time check that fails the call if `nonNegative` is negative.
   void require(prim::Blame blame, Size nonNegative, StringRef message,
                const Shape &details = {});
   /// Fails the call unless all of `condition` is true; on the host if possible.
   void require(prim::Blame blame, Tensor condition, StringRef message);
 
-  /// Whether some path gives the size as 1, so that it must broadcast.
+  /// Whether `size` is 1 on some control-flow path, and so may broadcast.
   bool mayBeUnit(Size size) const {
     return size == 1 || llvm::is_contained(unitSizes, size);
   }
 
-  /// The sizes that come from a join, and are 1 on some path.
+  /// The sizes that differ between control-flow paths, and are 1 on some path.
   Shape unitSizes;
   DType defaultDType = DType::Float32;
   /// See `StepwiseRounding`.
@@ -88,11 +90,13 @@ public:
   /// Whether the program's answer depends on its arguments' strides.
   bool needsContiguousArguments = false;
   std::optional<TensorRef> randomState;
-  /// The tags of choices, each with a value that it cannot have on this path.
+  /// The options that this path has ruled out, each as the tag of a `Choice`
+  /// and the option's position.
   std::vector<std::pair<Size, int64_t>> exclusions;
-  /// Whether holding an argument's symbol to one value is an error.
+  /// Whether it is an error for a check to fix an argument's dynamic size.
   bool reportsFixedSizes = true;
-  /// If set, it hears each call of `assumeNotOne`, and may throw.
+  /// If set, `assumeNotOne` calls this for each dynamic assumption. It may
+  /// throw.
   std::function<void(Size size, std::optional<Size> target)> onAssumption;
 
 private:

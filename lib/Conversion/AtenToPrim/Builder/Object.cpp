@@ -173,7 +173,8 @@ static std::optional<int64_t> findInteger(const Object &object) {
 }
 
 bool Object::equals(const Object &other) const {
-  // A dict's keys are compared often, and these two kinds cost no op or copy.
+  // Dict keys are compared often, so integers and strings take a fast path that
+  // emits no op and copies nothing.
   if (auto x = findInteger(*this), y = findInteger(other); x && y)
     return x == y;
   if (const auto *x = get<std::string>(), *y = other.get<std::string>(); x && y)

@@ -13,26 +13,26 @@ class Object;
 class PackedList;
 
 struct None {};
-/// The result of an op that has already been reported.
+/// The result of an op whose failure has already been reported.
 struct Poison {};
 /// What TorchScript gives a variable on a path that never reads it.
 struct Undefined {};
-/// A value that Braze does not model, with what it is.
+/// A value that Braze does not model, with a description for diagnostics.
 struct Opaque {
   std::string description;
 };
 
-/// A value whose very kind only a running program knows, such as None or a
-/// tensor, or tensors of two ranks.
+/// A tagged union, for a value whose kind is known only at run time: None or a
+/// tensor, for example, or tensors of two ranks.
 struct Choice {
   /// The positions of the options that are possible on this path.
   Axes listLive() const;
-  /// 1 where the option is the value, and 0 elsewhere.
+  /// A size that is 1 if `option` is the chosen one, and otherwise 0.
   Size isChosen(int64_t option) const;
 
-  /// The position of the option that is the value.
+  /// The position of the chosen option.
   Size tag;
-  /// One that cannot be chosen is `Undefined`, and none is a choice itself.
+  /// An option that cannot be chosen is `Undefined`. No option is a `Choice`.
   std::vector<Object> options;
 };
 
@@ -40,41 +40,45 @@ struct Container {
   enum class Kind : uint8_t { List, Tuple, Dict };
 
   void takeContents(const Container &other);
-  /// Refuses a container that a change to another may have changed.
+  /// Refuses a stale container, which may have been changed through an alias.
   void expectCurrent() const;
 
-  /// Whether this stands for a tensor that is held in dense, real parts: a dict
-  /// of them, after its "shape", with a class name such as "complex tensor".
+  /// Whether this represents a complex, sparse or quantized tensor. Such a
+  /// container is a dict of a "shape" and then dense, real parts, and has a
+  /// class name such as "complex tensor".
   bool isTensor() const { return className.ends_with(" tensor"); }
 
   Kind kind;
   /// A dict's keys and values alternate.
   std::vector<Object> elements;
-  /// A named tuple's names.
+  /// The field names of a named tuple.
   std::vector<std::string> fields;
   bool frozen = false;
   /// The name of the script class, for a dict that holds an instance's
   /// attributes.
   std::string className;
   Birth birth;
-  /// Holds a list's elements in their stead, once its length may vary.
+  /// Replaces `elements` once a list's length may vary at run time.
   std::shared_ptr<const PackedList> packed;
-  /// The containers that may be this very one, depending on a branch or loop.
+  /// The containers that may alias this one, depending on a branch or loop.
   std::vector<std::weak_ptr<Container>> doubles;
   bool isStale = false;
-  /// Whether this is no object of the program's, but only another's contents.
+  /// Whether this is only a copy of another container's contents, which the
+  /// model never sees.
   bool isSnapshot = false;
 };
 
-/// Makes a container for which `isTensor` holds, or a number in the same form.
+/// Makes a tensor in parts (see `Container::isTensor`), or a complex number in
+/// the same form.
 ContainerRef
 holdParts(std::string_view className, const Shape &shape,
           const std::vector<std::pair<std::string, Object>> &parts);
-/// Gives the container for a change, or refuses one.
+/// Prepares a container to be changed, and marks its aliases stale. Refuses a
+/// frozen container.
 Container &edit(const ContainerRef &container);
 /// Refuses a list that would be too long, before a rule makes it.
 void expectListLength(int64_t length);
-/// Refuses containers that would hold too many items together.
+/// Refuses a total number of items above `limits::containedItems`.
 void expectItemCount(int64_t count);
 
 template <typename T, typename... Ts>
@@ -114,9 +118,11 @@ public:
   /// Null unless this is a list that is packed.
   const PackedList *getPacked() const;
 
-  /// This, or a choice without the options that this path has ruled out.
+  /// Drops the options of a choice that this path has ruled out, and unwraps a
+  /// sole remaining option. Any other object is returned unchanged.
   Object narrow() const;
-  /// This, or one number if it is a choice among numbers of one type.
+  /// Turns a choice among numbers of one type into one number. Any other object
+  /// is returned unchanged.
   Object mergeNumbers() const;
   /// Whether the two are one object, or the same constant.
   bool isIdentical(const Object &other) const;
@@ -129,11 +135,12 @@ public:
   std::string str() const;
   /// As `str`, with the types of tensors, for a diagnostic.
   std::string describe() const;
-  /// Visits each object inside that is no container.
+  /// Visits each object that is not a container, at any depth.
   void forEachLeaf(const std::function<void(const Object &)> &visit) const;
-  /// A container's elements, or the items that a string counts as.
+  /// The number of a container's direct elements. A string counts as one item
+  /// for each `limits::bytesPerItem` bytes.
   int64_t countOwnItems() const;
-  /// As `countOwnItems`, with all that is nested. Like `forEachLeaf`, it
+  /// As `countOwnItems`, but includes nested items. Like `forEachLeaf`, it
   /// refuses containers that are too deep or too large.
   int64_t countItems() const;
 

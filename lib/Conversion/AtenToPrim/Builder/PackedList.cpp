@@ -188,7 +188,8 @@ std::vector<TensorRef> PackedList::getSources() const {
 
 Size PackedList::findStart(Size index) const {
   assert(ends);
-  // The first element has no end before it, and a sum of nothing is 0.
+  // An element starts where the previous one ends. For the first element the
+  // slice is empty, and sums to 0.
   Tensor before = rules::slice(*ends, 0, max(index - 1, 0), min(index, 1));
   return readCount(reduce(Combine::Sum, before, {0}));
 }

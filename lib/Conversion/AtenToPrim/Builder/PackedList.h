@@ -14,23 +14,23 @@ class PackedList {
 public:
   /// What the elements have in common.
   struct Form {
-    /// Of a tensor or number.
+    /// The form of a single tensor or number, or nothing for any other object.
     static std::optional<Form> ofElement(const Object &element);
-    /// Of a list that is packed, or could be.
+    /// The form of a list's elements, if the list is packed or could be.
     static std::optional<Form> ofList(const Object &list);
 
     bool isOfKind(const Form &other) const;
     /// Whether one list can hold the elements of both.
     bool canJoin(const Form &other) const;
-    /// Makes room for the elements of `other`, which is of this kind.
+    /// Generalizes this form to cover `other`, for which `isOfKind` must hold.
     void widen(const Form &other);
-    /// Refuses a second ragged axis.
+    /// Marks `axis` as ragged, and refuses if another axis already is.
     void makeRagged(int64_t axis);
     friend bool operator==(const Form &, const Form &) = default;
 
     bool holdsNumbers;
     DType dtype;
-    /// The size along the ragged axis means nothing.
+    /// The shape of an element. Its size along the ragged axis is ignored.
     Shape shape;
     std::optional<int64_t> raggedAxis;
   };
@@ -39,13 +39,13 @@ public:
   PackedList(Form form, Tensor joined, std::optional<Tensor> ends,
              const std::vector<TensorRef> &sources);
 
-  /// `form` has room for the list, which may be packed already.
+  /// Packs `list`, which may be packed already. `form` must cover its elements.
   static PackedList from(const Object &list, const Form &form);
   static PackedList unbind(const TensorRef &x, int64_t axis);
-  /// `count` parts of `each` elements, or of as many as are left.
+  /// Splits `x` into `count` parts of size `each`; the last may be shorter.
   static PackedList split(const TensorRef &x, Size count, Size each,
                           int64_t axis);
-  /// The elements of two lists, at least one of which is packed.
+  /// Concatenates two lists, at least one of which is packed.
   static PackedList join(const Object &first, const Object &second);
 
   /// A new list with these elements.
@@ -53,27 +53,30 @@ public:
 
   const Form &getForm() const { return form; }
   Size getLength() const { return ends ? ends->size(0) : joined.size(0); }
-  /// The joined elements, and for a ragged list where each ends.
+  /// The joined elements and, for a ragged list, each element's end offset.
   Tensors getParts() const;
-  /// Refuses if one of them has been written since the list took it.
+  /// The tensors that the list was made from. Refuses if any of them has been
+  /// written since it entered the list.
   std::vector<TensorRef> getSources() const;
 
-  /// `index` is in range.
+  /// The caller must ensure that `index` is in range.
   Object getElement(Size index) const;
   PackedList slice(Size start, Size count) const;
   PackedList reverse() const;
-  /// The elements along a new first axis, with a check that they are alike.
+  /// Stacks the elements along a new first axis, checking that their sizes
+  /// agree.
   Tensor stack() const;
   Tensor concatenate(int64_t axis) const;
 
 private:
-  /// Where the element starts along the ragged axis; it may be the length.
+  /// An element's start offset along the ragged axis. `index` may equal the
+  /// list's length.
   Size findStart(Size index) const;
 
   Form form;
   Tensor joined;
   std::optional<Tensor> ends;
-  /// Each with the number of writes that it had seen.
+  /// Each source tensor, with its write count when it entered the list.
   std::vector<std::pair<TensorRef, uint64_t>> sources;
 };
 

@@ -66,7 +66,8 @@ DType Parameter<DType>::from(const Object &operand) {
   if (std::optional<DType> dtype = dtypeFromCode(code);
       dtype && !isComplex(*dtype))
     return *dtype;
-  // PyTorch numbers these from complex32 to qint32, with bool among them.
+  // PyTorch's dtype codes have the complex types, then bool, and then the
+  // quantized types up to qint32.
   constexpr int64_t lastComplex = 10, lastQuantized = 14;
   if (code > 0 && code <= lastQuantized)
     unsupported("it asks for a {} tensor",

@@ -17,7 +17,7 @@ struct TensorOptions {
   std::optional<DType> dtype;
 };
 
-/// Takes a `torch.Generator`, which must be None.
+/// Takes a `torch.Generator` operand, for which only None is accepted.
 struct Generator {};
 
 /// Takes all remaining operands.

@@ -9,17 +9,17 @@
 
 namespace braze::rules {
 
-/// Caught by the evaluator, and never thrown through MLIR's frames.
+/// The error that a rule throws. The evaluator catches it, and it must never
+/// unwind through MLIR's frames.
 class RuleError : public std::runtime_error {
 public:
   enum class Kind : uint8_t {
     Unsupported,
-    /// The program is past a stated limit, which no decomposition may get
-    /// round.
+    /// The program exceeds a stated limit, so no decomposition is tried.
     Excess,
     /// PyTorch would raise as well.
     Invalid,
-    /// The op holds a dynamic dimension to one size; the text is `name=size`.
+    /// The op forces a dynamic dimension to one size. The text is `name=size`.
     Fixed,
   };
 
@@ -29,7 +29,7 @@ public:
   Kind kind;
 };
 
-/// PyTorch can do this and Braze cannot.
+/// Throws for a call that PyTorch supports and Braze does not.
 template <typename... Args>
 [[noreturn]] void unsupported(fmt::format_string<Args...> text,
                               Args &&...args) {
@@ -37,14 +37,14 @@ template <typename... Args>
                   fmt::format(text, std::forward<Args>(args)...));
 }
 
-/// The program is past a limit of `Limits.h`.
+/// Throws for a program that exceeds a limit in `Limits.h`.
 template <typename... Args>
 [[noreturn]] void excessive(fmt::format_string<Args...> text, Args &&...args) {
   throw RuleError(RuleError::Kind::Excess,
                   fmt::format(text, std::forward<Args>(args)...));
 }
 
-/// PyTorch raises here.
+/// Throws for a call that PyTorch rejects too.
 template <typename... Args>
 [[noreturn]] void invalid(fmt::format_string<Args...> text, Args &&...args) {
   throw RuleError(RuleError::Kind::Invalid,

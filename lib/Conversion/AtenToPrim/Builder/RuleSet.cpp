@@ -23,7 +23,7 @@ static std::string functionalName(std::string_view callee,
   return std::string(name.substr(0, name.size() - 1));
 }
 
-/// The operands before those that are an `out`.
+/// The operands without any trailing `out` tensors.
 static std::span<const Object> dropOuts(std::string_view callee,
                                         std::span<const Object> operands,
                                         std::span<const int64_t> writes) {
@@ -125,7 +125,8 @@ Object RuleSet::call(std::string_view callee, std::span<const Object> operands,
                  run(find(functionalName(callee, writes), operands), operands));
     return operands[0];
   }
-  // A rule writes its operands itself, but for a trailing `out`.
+  // A rule writes its operands itself, except for trailing `out` tensors, which
+  // are stored here.
   std::span<const Object> ins = dropOuts(callee, operands, writes),
                           outs = operands.subspan(ins.size());
   const Rule &rule = find(callee, ins);

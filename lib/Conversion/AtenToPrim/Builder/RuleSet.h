@@ -13,9 +13,9 @@ namespace braze::rules {
 /// How a pointwise rule's `Tensor` parameters are converted before it runs.
 enum class Promote : uint8_t {
   None,
-  /// To their common type.
+  /// Converts them to their common type.
   Common,
-  /// To their common type, or float32 if that is no float.
+  /// As `Common`, but integers and booleans become the default float type.
   IntToFloat,
 };
 
@@ -45,16 +45,17 @@ public:
                                    decltype(std::function(function))()));
   }
 
-  /// As `add`, for a function of each element. Given only numbers, it gives a
-  /// number, and so serves TorchScript's scalar arithmetic too.
+  /// As `add`, for an elementwise function. If all operands are numbers, so is
+  /// the result, so the rule also serves TorchScript's scalar arithmetic.
   template <typename Function>
   void pointwise(const std::string &name, Promote promote, Function function) {
     rules[name].push_back(makeRule(std::move(function), promote,
                                    decltype(std::function(function))()));
   }
 
-  /// Adds a check of the operands that it accepts, for every overload and form
-  /// of `name`. It runs whatever then computes the result.
+  /// Adds a check for every overload and form of `name`. It applies to the
+  /// calls whose operands `function` accepts, whether a rule, a decomposition
+  /// or a fallback then computes the result.
   template <typename Function>
   void precondition(const std::string &name, Function function) {
     preconditions.emplace(name, makeRule(std::move(function), std::nullopt,

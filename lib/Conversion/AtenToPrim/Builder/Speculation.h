@@ -9,12 +9,13 @@
 
 namespace braze::rules {
 
-/// When a mutable object was made.
+/// Records when a mutable object was made, relative to branches and loops.
 class Birth {
 public:
   Birth();
 
-  /// Refuses a change to `what` in a branch or loop that it is older than.
+  /// Refuses a change to `what` if the object predates the innermost speculated
+  /// branch or loop.
   void expectChangeable(std::string_view what) const;
 
 private:
@@ -34,8 +35,8 @@ struct Cell {
 struct Container;
 using ContainerRef = std::shared_ptr<Container>;
 
-/// While one lives, the evaluator is in a branch or loop whose running depends
-/// on data. It notes what happens to older objects, and undoes that as it ends.
+/// A scope for evaluating a branch or loop whose execution depends on data. It
+/// records changes to objects that predate it, and undoes them when it ends.
 class Speculation {
 public:
   struct Effects {
@@ -43,7 +44,7 @@ public:
     std::vector<std::pair<std::shared_ptr<Cell>, Tensor>> cells;
     /// Containers, each with a copy that has its contents.
     std::vector<std::pair<ContainerRef, ContainerRef>> containers;
-    /// The tags of choices, each with a value that it cannot have here.
+    /// The options that are ruled out here; see `Emitter::exclusions`.
     std::vector<std::pair<Size, int64_t>> exclusions;
   };
 
@@ -55,12 +56,12 @@ public:
   static bool isActive();
   /// Every write to a cell goes through this.
   static void assign(const std::shared_ptr<Cell> &cell, Tensor value);
-  /// Precedes every change to a container.
+  /// Must be called before every change to a container.
   static void touch(const ContainerRef &container);
-  /// Makes the effects of a speculation that has ended happen.
+  /// Applies the effects of a speculation that has ended.
   static void replay(const Effects &effects);
 
-  /// What has happened to older objects.
+  /// The changes so far to objects that predate this speculation.
   Effects getEffects() const;
 
 private:

@@ -11,11 +11,11 @@ namespace braze::rules {
 
 /// The strides of a dense tensor whose axes lie in `order`.
 Shape stridesInOrder(const Shape &shape, const Axes &order);
-/// The axes from the outermost to the innermost. Strides that vary are taken to
-/// fall.
+/// Orders the axes from the outermost to the innermost. If any stride is
+/// dynamic, the order is assumed to be row-major.
 Axes findOrder(const Shape &strides);
-/// Whether the two reach the same elements. The stride of an axis of size 1
-/// does not matter.
+/// Whether two sets of strides address the same elements. The stride of an axis
+/// of size 1 does not matter.
 bool sameStrides(const Shape &shape, const Shape &lhs, const Shape &rhs);
 /// The strides of a view with shape `to`, if one provably exists.
 std::optional<Shape> viewStrides(const Shape &from, const Shape &strides,

@@ -170,7 +170,8 @@ Tensor rules::concat(const Tensors &parts, int64_t axis) {
   return wrap(emitter().concat(Emitter::unwrap(matched), axis));
 }
 
-/// Broadcasts `indices` to `shape`, and requires them to have somewhere to go.
+/// Broadcasts `indices` to `shape`. If there are any, `indexed` cannot be
+/// empty.
 static SmallVector<Value> spreadIndices(Tensor indexed, const Tensors &indices,
                                         const Shape &shape) {
   requireAtMost(min(product(shape), 1), indexed.numel(),

@@ -44,15 +44,15 @@ public:
   Tensor to(DType dtype) const;
   /// The same bits, as a number type of the same width.
   Tensor bitcast(DType dtype) const;
-  /// As `to`, but a half keeps the digits of a float32 for the arithmetic to
-  /// come.
+  /// As `to`, but a half result is left unrounded, with float32's precision.
   Tensor toUnrounded(DType dtype) const;
 
   /// The value of every element, if they are one number known at compile time.
   /// `asSize` answers for integers and booleans, `asDouble` for any constant.
   std::optional<Size> asSize() const;
   std::optional<double> asDouble() const;
-  /// `step`, if the tensor is known to be the vector 0, step, 2 * step, ...
+  /// If the tensor is known to be the vector 0, step, 2 * step, ..., gives
+  /// `step`.
   std::optional<Size> asProgression() const;
 
 private:
@@ -73,12 +73,12 @@ using Tensors = std::vector<Tensor>;
 class Scalar : public Tensor {
 public:
   using Tensor::Tensor;
-  /// From a tensor with one element.
+  /// Converts a tensor that has exactly one element.
   explicit Scalar(Tensor tensor);
 };
 
-/// While one lives, arithmetic on halves rounds its operands and its result, as
-/// those of PyTorch's kernels do that compute in the half itself.
+/// Within this scope, arithmetic on halves rounds after every operation. That
+/// matches the PyTorch kernels that compute directly in half precision.
 class StepwiseRounding {
 public:
   StepwiseRounding();
@@ -109,7 +109,7 @@ void expectSameType(Tensor lhs, Tensor rhs);
 int64_t wrapAxis(int64_t axis, int64_t rank);
 /// The permutation that exchanges two axes, which may be negative.
 Axes swapAxes(int64_t first, int64_t second, int64_t rank);
-/// The constant value of `size`, where nothing else will do.
+/// The constant value of `size`. A dynamic size is refused as unsupported.
 int64_t getStatic(Size size);
 
 //===----------------------------------------------------------------------===//
@@ -121,9 +121,9 @@ void requireAtMost(Size lhs, Size rhs, std::string_view message,
 void requireEqual(Size lhs, Size rhs, std::string_view message);
 void requireAll(Tensor condition, std::string_view message,
                 const Tensors &details = {});
-/// Comes before the check of a rule that would act otherwise on a size of 1:
-/// one that squeezes `size`, or that broadcasts it against `target`. A front
-/// end can then compile that case too.
+/// Declares that a rule assumes `size` is not 1, where a 1 would be squeezed or
+/// would broadcast against `target`. Call it before the rule's run-time check,
+/// so that a front end can compile the case of 1 too.
 void assumeNotOne(Size size, std::optional<Size> target = std::nullopt);
 /// Requires `x` to have this size, and returns it with a type that says so.
 Tensor matchSize(Tensor x, int64_t axis, Size size);
@@ -133,7 +133,7 @@ void requireShape(const Shape &shape);
 
 /// Reads a tensor with one element on the host.
 Size readInteger(Tensor x);
-/// The same, for a value that cannot be negative.
+/// As `readInteger`, for a value that cannot be negative.
 Size readCount(Tensor x);
 
 //===----------------------------------------------------------------------===//
@@ -155,7 +155,7 @@ Tensor operator-(Tensor x);
 Tensor operator~(Tensor x);
 /// `a * b + c`, which may be rounded only once.
 Tensor multiplyAdd(Tensor a, Tensor b, Tensor c);
-/// The coefficients rise in degree.
+/// Evaluates a polynomial whose coefficients start with the constant term.
 Tensor polynomial(Tensor x, const std::vector<double> &coefficients);
 Tensor power(Tensor base, Tensor exponent);
 Tensor minimum(Tensor lhs, Tensor rhs);
@@ -189,7 +189,7 @@ Tensor cos(Tensor x);
 //===----------------------------------------------------------------------===//
 
 Tensor full(const Shape &shape, Tensor value, DType dtype);
-/// Counts along `axis`, as int64.
+/// An int64 tensor in which each element is its own index along `axis`.
 Tensor iota(const Shape &shape, int64_t axis = 0);
 
 Shape broadcastShapes(const Tensors &operands);
@@ -210,7 +210,7 @@ Tensor concat(const Tensors &parts, int64_t axis);
 Tensor gather(Tensor source, const Tensors &indices);
 
 enum class Combine : uint8_t { Sum, Product, Min, Max };
-/// The value that `combine` ignores.
+/// The identity element of `combine`, such as 0 for a sum.
 Tensor identityOf(Combine combine, DType dtype);
 /// The counterpart of `gather`. Without `combine`, the last update wins.
 Tensor scatter(Tensor base, const Tensors &indices, Tensor updates,
@@ -219,7 +219,7 @@ Tensor scatter(Tensor base, const Tensors &indices, Tensor updates,
 Tensor reduce(Combine combine, Tensor x, Axes axes, bool keepDims = false);
 Tensor scan(Combine combine, Tensor x, int64_t axis);
 
-/// Stable, with NaN as the greatest value.
+/// The sort is stable, and treats NaN as the greatest value.
 Tensor argsort(Tensor x, int64_t axis, bool isDescending = false);
 
 /// A sliding window. `counts` is the number of its positions along each axis.
@@ -234,26 +234,28 @@ Tensor convolve(Tensor x, Tensor filter, const Window &window, int64_t groups);
 /// As `torch.matmul`.
 Tensor matmul(Tensor lhs, Tensor rhs);
 
-/// As `prim.attention`, but with heads outside positions. `mask` is added to
-/// the scores, or says which keys count.
+/// As `prim.attention`, but the result is `[batch, heads, length, width]`. A
+/// float `mask` is added to the scores; a boolean one is true at visible keys.
 Tensor attention(Tensor query, Tensor key, Tensor value, Tensor scale,
                  std::optional<Tensor> mask, bool isCausal, bool isSafe);
 
-/// Names a function for the back ends. `body` may use only its arguments, and
-/// `attributes` tell a back end's own kernel what else it depends on.
+/// Emits a named composite, which a back end may replace with its own kernel.
+/// `body` may use only its arguments. `attributes` give such a kernel the other
+/// settings that the result depends on.
 Tensor composite(
     std::string_view name, const Tensors &inputs,
     const std::function<Tensor(const Tensors &)> &body,
     const std::vector<std::pair<std::string_view, Axes>> &attributes = {});
-/// Has the model's owner compute a tensor; see `prim.call_out`.
+/// Emits a `prim.call_out`, which has the program's caller compute a tensor.
 Tensor callOut(std::string_view name, int64_t key, const Tensors &inputs,
                const Shape &shape, DType dtype);
 
-/// A loop that stays a loop. `body` takes the step and the carried values.
+/// Emits a run-time loop of `count` iterations. `body` takes the iteration's
+/// number and the carried values, and returns their next values.
 Tensors repeat(Size count, const Tensors &inits,
                const std::function<Tensors(Size, const Tensors &)> &body);
-/// The same, until `body` gives a last tensor that is false throughout, or for
-/// `limit` steps. That tensor is not carried.
+/// As `repeat`, for at most `limit` iterations. `body` returns one extra tensor
+/// last, and the loop stops once all of its elements are false.
 Tensors repeatWhile(Size limit, const Tensors &inits,
                     const std::function<Tensors(Size, const Tensors &)> &body);
 

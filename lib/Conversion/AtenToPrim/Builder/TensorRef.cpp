@@ -9,11 +9,12 @@
 using namespace braze;
 using namespace braze::rules;
 
-/// A place where strides chose between a view and a copy. The choice shows only
-/// if one side is written and the other then read.
+/// A point at which PyTorch may return either a view or a copy, as in
+/// `reshape`. The difference is visible only if the source or the result is
+/// written, and the other is then read.
 struct TensorRef::Fork {
   bool isCertain;
-  /// Indexed by whether the writer derives from the fork's result.
+  /// Whether the source's side (0) and the result's side (1) have been written.
   std::array<bool, 2> written = {false, false};
 };
 
@@ -26,14 +27,15 @@ struct TensorRef::Storage : Cell {
   bool isCallers = false;
   /// Whether in PyTorch it may be a view that overlaps itself.
   bool mayOverlap = false;
-  /// Whether in PyTorch it may be that of an argument, or that of a weight.
+  /// Whether, in PyTorch, this storage may belong to an argument or to a
+  /// weight.
   bool maybeArgument = false, maybeWeight = false;
   std::vector<std::shared_ptr<Fork>> forks;
 };
 
 struct TensorRef::View {
   std::function<Tensor(Tensor base)> read;
-  /// Returns the base once the view holds `update`.
+  /// Returns the base's value after `update` is written through the view.
   std::function<Tensor(Tensor base, Tensor update)> write;
   bool mayOverlap = false;
   /// Set by `takeHalf`.
@@ -53,8 +55,8 @@ struct TensorRef::Link {
       previous = std::exchange(previous->previous, nullptr);
   }
 
-  /// The views of the chain that ends in `last`, which comes first, and the
-  /// value of each when the storage holds `stored`, which comes first too.
+  /// Returns the views of the chain, from `last` back to the first. Also
+  /// returns the values in forward order: `stored`, and then that of each view.
   static std::pair<SmallVector<const View *>, Tensors> follow(const Link *last,
                                                               Tensor stored) {
     SmallVector<const View *> views;
@@ -65,7 +67,7 @@ struct TensorRef::Link {
       values.push_back(view->read(values.back()));
     return {views, values};
   }
-  /// The storage's value once the view at the end of that chain holds `value`.
+  /// The storage's new value after `value` is written through the view `last`.
   static Tensor store(const Link *last, Tensor stored, Tensor value) {
     auto [views, bases] = follow(last, stored);
     for (const View *view : views) {
@@ -77,7 +79,8 @@ struct TensorRef::Link {
 
   View view;
   std::shared_ptr<Link> previous;
-  /// The storage's value at the last read outside any region, and the result.
+  /// Caches the last read outside any region, as the storage's value then and
+  /// the view's value.
   std::optional<std::pair<Tensor, Tensor>> lastRead;
 };
 
@@ -95,7 +98,7 @@ struct TensorRef::Impl {
   std::vector<std::shared_ptr<Fork>> forks;
   Birth birth;
   bool isPinned = false;
-  /// Known if the strides are.
+  /// The storage offset, which is valid only if the strides are known.
   Size offset;
 };
 
@@ -247,7 +250,8 @@ void TensorRef::inheritStrides(const std::vector<TensorRef> &operands,
     return;
   }
 
-  // A pointwise result follows its first operand, if that orders every axis.
+  // A pointwise result takes the axis order of its first operand, if that
+  // operand has the result's shape and static, nonzero strides.
   const std::optional<Shape> &strides = operands.front().impl->strides;
   if (!isPointwise || operands.front().shape() != shape() || !strides ||
       !isStatic(*strides) || llvm::is_contained(*strides, Size(0)))
@@ -494,7 +498,8 @@ TensorRef TensorRef::fork(TensorRef result, bool isCertain) const {
   auto fork = std::make_shared<Fork>(Fork{isCertain});
   impl->storage->forks.push_back(fork);
   if (!result.sharesStorage(*this)) {
-    // In PyTorch the copy may be a view, which inherits every doubt.
+    // In PyTorch this copy may be a view, so it inherits all of its source's
+    // possible aliases.
     llvm::append_range(result.impl->storage->forks, impl->storage->forks);
     llvm::append_range(result.impl->forks, impl->forks);
     result.impl->storage->maybeArgument |= impl->storage->maybeArgument;

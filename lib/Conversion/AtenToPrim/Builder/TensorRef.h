@@ -28,11 +28,13 @@ public:
   DType dtype() const;
 
   Tensor read() const;
-  /// Refuses a tensor that a write to another may have changed. `read` does so.
+  /// Refuses this tensor if a write to a possible alias may have changed it.
+  /// `read` makes this check itself.
   void expectCurrent() const;
   /// Converts and broadcasts `value`, and stores it.
   void write(Tensor value) const;
-  /// Makes writes fail; `owner` is such as "a constant".
+  /// Makes writes fail. `owner` describes the tensor in the error message, as
+  /// in "a constant".
   void protect(std::string_view owner) const;
 
   /// Makes `become` fail, for a tensor that the caller holds too.
@@ -42,7 +44,8 @@ public:
   const void *getIdentity() const { return impl.get(); }
   /// Equal for the tensors that share one storage, while any of them lives.
   const Cell &getCell() const;
-  /// As `getStrides`, for a reader whose result will not depend on them.
+  /// The strides, if known. Unlike `getStrides`, this adds no requirement on
+  /// the arguments' layout, so no computed value may depend on it.
   const std::optional<Shape> &peekStrides() const;
 
   bool isSame(const TensorRef &other) const { return impl == other.impl; }
@@ -75,29 +78,30 @@ public:
   TensorRef walk(const Shape &shape, const std::vector<Shape> &steps,
                  const Index &origin) const;
 
-  /// Element 0 or 1 along a last axis of size 2.
+  /// Selects element 0 or 1 of a last axis of size 2.
   TensorRef takeHalf(int64_t half) const;
-  /// The inverse: this and `other` side by side, along a new last axis. It is a
-  /// view if they share their storage.
+  /// The inverse of `takeHalf`: stacks this and `other` along a new last axis.
+  /// The result is a view if the two share their storage.
   TensorRef pairWith(const TensorRef &other) const;
 
-  // What eager PyTorch would show of the memory. These refuse where that is not
-  // known, and make the program need contiguous arguments.
+  // The memory layout that eager PyTorch would report. These refuse where it is
+  // not known, and make the program require contiguous arguments.
   const Shape &getStrides() const;
-  /// From the start of `getMemory`.
+  /// The storage offset, in elements from the start of `getMemory`.
   Size getOffset() const;
   /// All of the storage, as a vector.
   TensorRef getMemory() const;
-  /// Whether the storage may be only a part of the caller's.
+  /// Whether the storage belongs to an argument or weight, and so may be only a
+  /// part of a larger storage of the caller's.
   bool hasCallersStorage() const;
 
   /// Fails the call if the two are dense and share some of their elements. With
   /// `mayCoincide`, they may share each element at its own index.
   void requireApart(const TensorRef &other, bool mayCoincide) const;
 
-  // A view where the strides allow one, else a copy.
+  // These return a view where the strides allow one, and otherwise a copy.
   TensorRef reshape(const Shape &shape) const;
-  /// Dense, with axes in `order` from outermost to innermost.
+  /// Returns a dense tensor, with axes in `order` from outermost to innermost.
   TensorRef contiguous(const Axes &order) const;
 
 private:

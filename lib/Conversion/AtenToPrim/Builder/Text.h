@@ -1,7 +1,8 @@
 //===- Text.h - The text that a script makes of its values ------*- C++ -*-===//
 //
-// Text exists only while compiling. Where a value is not known then, the text
-// has a description in its place. That serves a message, and nothing else.
+// Strings exist only at compile time. A value that is not known until run time
+// appears in a string as a placeholder, so such a string is fit only for an
+// error message.
 //
 //===----------------------------------------------------------------------===//
 
@@ -14,10 +15,11 @@
 
 namespace braze::rules {
 
-/// Python's `str`, or else a description such as `‹n+1›`.
+/// Python's `str` if that is known exactly, or a placeholder such as `‹n+1›`.
 std::string toText(const Object &value);
 
-/// Refuses text that has such a description, before a result depends on it.
+/// Refuses text that holds a placeholder. Call it before a result depends on
+/// the text.
 std::string_view expectExact(std::string_view text);
 
 inline bool isAmong(std::string_view text,

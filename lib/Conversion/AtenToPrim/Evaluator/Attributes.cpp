@@ -13,7 +13,7 @@ using Objects = std::vector<Object>;
 /// The name under which users know a change to an attribute.
 static constexpr llvm::StringLiteral opName = "prim::SetAttr";
 
-/// `object` and all that it may hold, in order.
+/// Appends `object` and, recursively, all that it may hold.
 static void listParts(const Object &object, Objects &parts) {
   parts.push_back(object);
   if (const auto *choice = object.get<Choice>())
@@ -37,7 +37,7 @@ static Objects listParts(const Object &object) {
   return parts;
 }
 
-/// A copy that later changes and writes do not reach.
+/// A deep copy, which later changes and writes to `object` do not affect.
 static Object copyAll(const Object &object) {
   if (const auto *tensor = object.get<TensorRef>())
     return tensor->read();
@@ -130,7 +130,8 @@ Object Attributes::Call::open(StringRef path, const Object &imported) {
   Arrival arrival{own.pieces};
   Object value = found->second.crossing.unpack(arrival);
   llvm::append_range(own.tensors, llvm::make_first_range(arrival.made));
-  // Like an argument, each may be any tensor that is older than the call.
+  // Like an argument, each of these tensors may alias any tensor that existed
+  // before the call.
   for (const TensorRef &tensor : own.tensors)
     tensor.pin(/*isArgument=*/true);
   return value;
@@ -171,7 +172,7 @@ static Attribute describeInitial(Value value, Value piece, StringRef path) {
     return builder.getF64FloatAttr(*real);
   if (shape.empty() && integer && integer->isConstant())
     return builder.getI64IntegerAttr(integer->getValue());
-  // The sizes that vary start as 0.
+  // Any other initial value must be all zeros, with each dynamic size 0.
   bool isBlank = product(shape) == 0 || integer == 0 || real == 0;
   for (auto [size, declared] : llvm::zip(shape, prim::shapeOf(piece)))
     isBlank &= declared.isConstant() || size == 0;
@@ -260,7 +261,8 @@ void Attributes::Call::noteSharing(StringRef path, const Evaluator &evaluator) {
 LogicalResult Attributes::finish(ModuleOp module, StateLowering &state) const {
   if (carried.empty())
     return success();
-  // How many of the functions and attributes have a use for each weight.
+  // Counts each weight's users: one for all of the functions together, and one
+  // for each attribute that starts as that weight.
   DenseMap<Attribute, int> users;
   module.walk([&](prim::WeightOp op) { users[op.getNameAttr()] = 1; });
   for (const auto &[path, attribute] : carried)
@@ -297,7 +299,8 @@ LogicalResult Attributes::finish(ModuleOp module, StateLowering &state) const {
                               path));
       isSound = false;
     }
-    // A state dict then reaches it under its usual key.
+    // The state takes its weight's name, so a state dict finds it under the
+    // usual key.
     if (attribute.tensor && !attribute.initials.empty() &&
         !startsShared(attribute))
       state.takeInitialsName(attribute.tensor);

@@ -16,11 +16,10 @@ namespace braze::rules {
 /// Arguments and weights, each with its new value.
 using Writes = SmallVector<std::pair<Value, Value>>;
 
-/// What is known of the attributes of a model's modules, over all of its
-/// functions. One that no call changes is a constant, and one that every call
-/// assigns before reading it is a variable. Any other crosses from call to call
-/// as a variable does from one iteration of a loop to the next, and what varies
-/// in it becomes state.
+/// Tracks the attributes of a model's modules, across all of its functions. An
+/// attribute that no call changes is a constant, and one that every call
+/// assigns before reading is a local variable. Any other is carried from call
+/// to call like a loop-carried variable, and its varying parts become state.
 class Attributes {
 public:
   /// The attributes as one evaluation of one function sees them.
@@ -30,10 +29,11 @@ public:
 
     /// The attribute's value as the call starts.
     Object open(StringRef path, const Object &imported);
-    /// Makes room for the values with which the call ends, and returns whether
-    /// that changed anything.
+    /// Widens each attribute's `Crossing` to cover its value at the end of the
+    /// call, and returns whether any of them changed.
     bool widen(Evaluator &evaluator);
-    /// Whether `widen` has met any change, even one that no later call sees.
+    /// Whether `widen` has found any changed attribute, even one that no later
+    /// call reads.
     bool changesAny() const { return hasChange; }
     /// Declares the state, and appends the new values of its pieces.
     void close(Evaluator &evaluator, StateLowering &state, Writes &writes);
@@ -65,22 +65,26 @@ private:
   /// An attribute that some call changes.
   struct Carried {
     Crossing crossing;
-    /// Whether a call may write in place to a tensor that it held at the start.
+    /// Whether a call may write in place to a tensor that the attribute held
+    /// when the call started.
     bool isWritten = false;
-    /// Whether a call may leave in it a tensor that something else holds too.
+    /// Whether a call may leave the attribute holding a tensor that is also
+    /// held elsewhere.
     bool isShared = false;
-    /// The attributes whose earlier tensors a call may leave in it.
+    /// The attributes whose tensors a call may move into this one.
     std::set<std::string> donors;
-    /// The weights that it starts as, and those that a call may leave in it.
+    /// The weights in its initial value, and those that a call may assign to
+    /// it.
     llvm::SetVector<mlir::StringAttr> initials, borrowed;
-    /// Its one piece of state, if it is always a tensor.
+    /// The name of its only piece of state, if the attribute is always a
+    /// tensor.
     mlir::StringAttr tensor;
   };
 
   Boundary boundary;
-  /// The line to blame for each: one that assigns it, or else that reads it.
+  /// Where to report each attribute's errors: an assignment, or else a read.
   llvm::StringMap<mlir::LocationAttr> sites;
-  /// Those that a call may read as an earlier call has left them.
+  /// The attributes that a call may read before it assigns them.
   llvm::StringSet<> lasting;
   std::map<std::string, Carried, std::less<>> carried;
 };

@@ -19,8 +19,9 @@ namespace json = llvm::json;
 
 std::vector<std::string> braze::listRules() { return RuleSet::get().list(); }
 
-/// C++ leaves the order of `a * b + c * d` open. This puts the ops from `first`
-/// on in an order that follows from their operands alone.
+/// C++ leaves the evaluation order of `a * b + c * d` unspecified, and with it
+/// the order of the emitted ops. This sorts the ops from `first` on by their
+/// operands alone.
 static void orderOps(Block &block, Block::iterator first) {
   SmallVector<Operation *> ops(
       llvm::make_pointer_range(llvm::make_range(first, block.end())));
@@ -61,7 +62,8 @@ static json::Value describe(Size size) {
   return size.isConstant() ? json::Value(size.getValue()) : size.str();
 }
 
-/// What is known of `object` at compile time. The rest goes into `unknowns`.
+/// Describes `object` for the resolver, as far as it is known at compile time.
+/// Its run-time values are appended to `unknowns`.
 static json::Value describe(const Object &object, Objects &unknowns) {
   auto describeTensor = [&](const Shape &sizes, DType dtype) {
     unknowns.push_back(object);
@@ -108,7 +110,8 @@ static json::Value describe(const Object &object, Objects &unknowns) {
       {"number", StringRef(getInfo(object.get<Scalar>()->dtype()).name)}};
 }
 
-/// The items of a string or a container that a rule has just made.
+/// Counts the items of a string or container that a rule has just made. A
+/// container that is also held elsewhere counts as 0.
 static int64_t countFreshItems(const Object &result) {
   const auto *container = result.get<ContainerRef>();
   return container && container->use_count() > 1 ? 0 : result.countOwnItems();
@@ -122,7 +125,7 @@ Objects Evaluator::applyRule(const RuleSet &rules, aten::CallOp op,
     result = isShallow ? rules.callOnContainer(op.getCallee(), operands)
                        : rules.call(op.getCallee(), operands, getWrites(op));
   });
-  // A container that has been stored may now hold itself.
+  // Counting the stored value also refuses a container that now holds itself.
   if (isShallow && operands.size() > 1)
     spend(0, operands.back().countItems());
   spend(0, countFreshItems(result));
@@ -150,7 +153,8 @@ std::optional<Objects> Evaluator::resolve(Means means, aten::CallOp op,
   Request request{
       means, op.getCallee().str(),
       llvm::formatv("{0}", describe(Object::list(operands), arguments))};
-  // Many of PyTorch's decompositions end in the op that they began with.
+  // Many of PyTorch's decompositions call the op that they decompose, which
+  // would recurse without end.
   if (llvm::is_contained(resolving, request))
     return std::nullopt;
   Resolver::Answer answer = std::apply(resolver.resolve, request);
@@ -179,7 +183,8 @@ std::optional<Objects> Evaluator::resolve(Means means, aten::CallOp op,
     return results;
   }
 
-  // The user has never heard of the ops inside, so this one takes the blame.
+  // The user never called the ops inside the decomposition, so the error is
+  // reported against the outer op.
   constexpr std::string_view needs = "its decomposition needs";
   Finding inner = findings[earlierFindings];
   findings.erase(findings.begin() + int64_t(earlierFindings), findings.end());

@@ -76,7 +76,8 @@ bool rules::isPoisonedFor(aten::CallOp op, ArrayRef<Object> operands) {
              [](const Object &element) { return element.is<Poison>(); });
 }
 
-/// Whether the call works alike on a list however its elements are held.
+/// Whether the call never looks at a list's elements, so that a packed list can
+/// stay packed.
 static bool ignoresElements(aten::CallOp op) {
   return llvm::is_contained({"__is__", "__isnot__", "_unwrap_optional",
                              "prim::unchecked_unwrap_optional"},
@@ -92,7 +93,8 @@ static void walk(const Object &object, bool isDeep,
       walk(element, isDeep, visit);
 }
 
-/// Narrows the choices inside containers too, which it copies for that.
+/// As `Object::narrow`, at any depth. A container that holds a choice is
+/// copied.
 static Object narrowAll(const Object &object) {
   Object narrowed = object.narrow();
   const auto *container = narrowed.get<ContainerRef>();
@@ -117,8 +119,9 @@ static Objects takeApart(const PackedList &list, int64_t count) {
   return elements;
 }
 
-/// `list`, or a packed copy if only a running program knows the index. Outside
-/// control flow a list of sizes is left alone, so that its index gets fixed.
+/// Returns a packed copy of `list` if the index is known only at run time, and
+/// otherwise `list`. Outside control flow a list of numbers is not packed, so
+/// the index must then be a constant.
 static Object packToIndex(const Object &list, const Object &index) {
   const auto *container = list.get<ContainerRef>();
   if (!container || (*container)->kind != Container::Kind::List ||
@@ -182,7 +185,8 @@ Objects Evaluator::evaluateCases(aten::CallOp op, Objects operands) {
   return evaluateCall(op, operands);
 }
 
-/// Whether the outcome has cost nothing, and may happen on any path.
+/// Whether a case only computed scalars, with no side effects, so that it is
+/// cheap and safe to run on every path.
 static bool isAnswerAlone(Block &block, const Path &path) {
   bool holdsTensor = false;
   for (const Object &variable : path.variables)
@@ -250,7 +254,8 @@ Objects Evaluator::splitCases(aten::CallOp op, const Objects &operands,
             [&] { results = evaluateCases(op, operands); });
     return results;
   };
-  // An answer for each option tells a later branch which of them lead to it.
+  // Keeping one result per option lets a later branch on that result learn
+  // which options lead to each side.
   if (auto answers = answerForEach(choice, op.getNumResults(), runCase))
     return *answers;
 

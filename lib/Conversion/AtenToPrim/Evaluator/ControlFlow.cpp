@@ -144,8 +144,9 @@ Objects Evaluator::emitIf(Size condition, std::array<Outcome, 2> &sides,
 // Loops
 //===----------------------------------------------------------------------===//
 
-/// Whether to try to keep the rest of a loop whose next iteration is sure to
-/// run. That fails if it indexes a list, or while its types have not settled.
+/// Whether to try emitting the rest of a loop as a `prim.loop`, when its next
+/// iteration could be unrolled instead. The attempt fails if the body indexes a
+/// list or its types still change, so it is repeated at powers of 2.
 static bool isWorthKeeping(int64_t step, Size limit) {
   constexpr int64_t mostUnrolled = 32, firstTryOfWhile = 8;
   if (isKnownAtMost(limit, mostUnrolled))
@@ -201,8 +202,9 @@ Objects Evaluator::evaluateLoop(aten::LoopOp op) {
   return poison(op.getNumResults(), {});
 }
 
-/// Finds the symbols that change by one amount in each of `count` iterations,
-/// so that their last values are known. A list's length is the usual one.
+/// Finds the induction variables: the symbols that change by a fixed step in
+/// each of `count` iterations, so that their final values are known. A list's
+/// length is the usual case.
 static void solveSymbols(ArrayRef<Size> symbols, const Edge &entry,
                          const Edge &back, Size count, const Boundary &boundary,
                          Arrival &exit) {
@@ -228,8 +230,9 @@ Objects Evaluator::emitLoop(aten::LoopOp op, int64_t first, Size limit,
   Path entry{state};
   join.widen({&entry});
 
-  // Everything is first taken to stay as it is, and widened until it does.
-  // What the join has learnt refers to the values of the earlier attempts.
+  // Iterate to a fixed point: assume that no variable changes, and widen the
+  // join until the body agrees with it. The blocks of earlier attempts stay
+  // alive, because the join refers to their values.
   Outcome body;
   std::vector<std::unique_ptr<Block>> attempts;
   Size condition;

@@ -31,7 +31,7 @@ void Crossing::declare(Shape &symbols, SmallVector<Type> &types) const {
 // Packing
 //===----------------------------------------------------------------------===//
 
-/// `whole` for the paths so far, and `part` for those where `option` is chosen.
+/// Updates `whole` to take the values of `part` where `option` is chosen.
 static void mergeEdges(Edge &whole, const Edge &part, const Choice &choice,
                        int64_t option) {
   for (auto [size, own] : llvm::zip(whole.sizes, part.sizes))
@@ -70,7 +70,8 @@ void Crossing::pack(const Object &given, Edge &edge) const {
 void Crossing::packChoice(const Object &object, Edge &edge) const {
   Choice given =
       object.is<Choice>() ? *object.get<Choice>() : Choice{0, {object}};
-  // Each of the given options goes to the first of this crossing's that fits.
+  // Each option of the value is assigned to the first option of this crossing
+  // that fits it.
   std::vector<Choice> shares(
       elements.size(),
       {given.tag, std::vector<Object>(given.options.size(), Undefined())});
@@ -169,7 +170,8 @@ Object Crossing::unpack(Arrival &arrival) const {
 
 Object Crossing::unpackContainer(Arrival &arrival) const {
   const Container &like = **model.get<ContainerRef>();
-  // An earlier part of the body might see a change in the next iteration.
+  // Inside a loop the copy is frozen: an alias earlier in the body might see a
+  // change to it in the next iteration.
   auto copy = std::make_shared<Container>(Container{
       like.kind, {}, like.fields, arrival.isInsideLoop, like.className});
   for (const Crossing &element : elements)

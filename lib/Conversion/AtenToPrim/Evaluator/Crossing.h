@@ -8,12 +8,13 @@
 
 namespace braze::rules {
 
-/// What lies between the paths that join, and the place where they do.
+/// The control flow that values cross before their paths join: a branch, a
+/// loop's iteration, or the step from one call to the next.
 class Boundary {
 public:
   enum class Kind : uint8_t { Branch, Loop, Call };
 
-  /// `names` makes the symbols of what varies.
+  /// `names` makes the symbols for the sizes that differ between paths.
   Boundary(Kind kind, Emitter &names)
       : kind(kind), names(&names), start(names.getTime()) {}
 
@@ -38,14 +39,15 @@ struct Edge {
   Shape sizes;
 };
 
-/// The far side of an edge.
+/// The values that arrive where paths join, as `Crossing::unpack` consumes
+/// them.
 struct Arrival {
   /// The tensors that no variable has taken yet.
   ValueRange values;
   bool isInsideLoop = false;
   /// Symbols whose values are known here, and those values.
   Shape symbols, known;
-  /// New tensors, each with those that it may be at run time.
+  /// The new tensors, each with the earlier tensors that it may alias.
   std::vector<std::pair<TensorRef, std::vector<TensorRef>>> made;
 };
 
@@ -55,15 +57,15 @@ class Crossing {
 public:
   explicit Crossing(Boundary boundary) : boundary(boundary) {}
 
-  /// Makes room for `object`, and returns whether that changed anything. After
-  /// a change, the values of the other paths must be shown again.
+  /// Widens the description to cover `object`, and returns whether it changed.
+  /// After a change, call this again with the values of the other paths.
   bool widen(const Object &object);
   /// Whether the variable's kind varies, or with `isDeep` that of a part of it.
   bool isChoice(bool isDeep) const;
 
   /// Appends the symbols and types that stand for what varies.
   void declare(Shape &symbols, SmallVector<Type> &types) const;
-  /// Appends what varies in `object`, for which there must be room.
+  /// Appends the varying parts of `object`, which `widen` must have covered.
   void pack(const Object &object, Edge &edge) const;
   /// The variable's value after the join.
   Object unpack(Arrival &arrival) const;
@@ -92,7 +94,8 @@ private:
   bool widenShape(function_ref<bool(int64_t axis)> varies);
   bool addUnits(const Shape &shape);
   bool widenList(const Object &list);
-  /// Makes all cross that another path might lack.
+  /// Turns fixed values and sizes that may not exist on another path into
+  /// varying ones. Returns whether anything changed.
   bool detach();
   void addOrigin(const Object &origin);
 
@@ -103,7 +106,7 @@ private:
 
   Boundary boundary;
   Kind kind = Kind::Unset;
-  /// The value if it is fixed, and else one of its kind.
+  /// The value if it is fixed, and otherwise an example of its kind.
   Object model;
   /// The elements that a fixed container had on the path where it was met.
   std::vector<Object> contents;

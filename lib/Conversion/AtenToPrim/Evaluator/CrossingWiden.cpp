@@ -136,7 +136,8 @@ bool Crossing::canPack(const Object &list) const {
                int64_t(size.index()) == both.raggedAxis;
       }) > 1)
     return false;
-  // Two lists of sizes serve better as a choice, where each keeps its length.
+  // After a branch, two lists of numbers are better kept as a choice, where
+  // each has a known length.
   return boundary.getKind() != Boundary::Kind::Branch || !own || !other ||
          !own->holdsNumbers || kind == Kind::Packed || model.getPacked() ||
          list.getPacked() || (*list.get<ContainerRef>())->isSnapshot;

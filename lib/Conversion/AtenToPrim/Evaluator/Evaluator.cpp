@@ -105,11 +105,11 @@ Object Evaluator::makeContainer(Container container) {
 }
 
 void Evaluator::report() const {
-  // What else was found may only follow from stopping.
+  // Any other findings may only be effects of stopping at the limit.
   if (excess)
     return emitProblem(excess->loc, Problem::Kind::Unsupported, excess->op,
                        excess->reason);
-  // A loop's body may have been evaluated many times.
+  // A loop's body may have been evaluated many times, so drop duplicates.
   std::set<std::tuple<const void *, std::string, std::string>> seen;
   for (const auto &[loc, op, kind, reason] : findings)
     if (seen.emplace(loc.getAsOpaquePointer(), op, reason).second)

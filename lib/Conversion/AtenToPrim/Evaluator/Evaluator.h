@@ -14,8 +14,8 @@ namespace braze::rules {
 
 class RuleSet;
 
-/// Runs aten ops forward, once. What is known at compile time simply happens;
-/// the rest leaves primitives behind, through the emitter.
+/// Partially evaluates aten ops in one forward pass. It executes what is known
+/// at compile time, and emits primitives for the rest.
 class Evaluator {
 public:
   Evaluator(Emitter &emitter, const Resolver &resolver);
@@ -32,7 +32,8 @@ public:
   /// Runs `action`, and reports a `RuleError` against `name` at `loc`.
   void attempt(Location loc, StringRef name, function_ref<void()> action);
 
-  /// Gives a tensor-typed value of the aten function its counterpart.
+  /// Maps a tensor-typed value of the aten function to its value in the new
+  /// body.
   void bind(Value source, Value target) { tensors.map(source, target); }
   bool hasFailed() const { return !findings.empty() || raised || excess; }
   /// Emits a diagnostic for each thing that went wrong.
@@ -41,8 +42,8 @@ public:
   /// The arguments and weights that the program met, each with its tensor.
   const llvm::MapVector<Value, Object> &getRoots() const { return roots; }
 
-  /// Gives the value with which an attribute starts a call, from the one that
-  /// was imported. If it is not set, the two are the same.
+  /// Maps an attribute's imported value to its value at the start of a call. If
+  /// this is not set, the imported value is used.
   std::function<Object(StringRef path, const Object &imported)> openAttribute;
   /// The object that holds each attribute, by its path.
   const llvm::MapVector<StringRef, ContainerRef> &getAttributes() const {
@@ -60,7 +61,7 @@ private:
     std::string reason;
   };
 
-  /// What evaluating a region that may not run has left behind.
+  /// The result of speculatively evaluating a region.
   struct Outcome {
     bool isPoisoned() const;
 
@@ -84,7 +85,8 @@ private:
   Objects evaluateCases(aten::CallOp op, Objects operands);
   Objects splitCases(aten::CallOp op, const Objects &operands,
                      const Choice &choice);
-  /// The results as choices, if each case gives only what the host can compute.
+  /// Evaluates each option of `choice` and returns the results as choices, with
+  /// no branch. Gives nothing unless every case only computes scalars.
   std::optional<Objects> answerForEach(const Choice &choice, size_t resultCount,
                                        function_ref<Objects()> runCase);
 
@@ -100,31 +102,34 @@ private:
 
   // In ControlFlow.cpp.
   Objects evaluateIf(aten::IfOp op);
-  /// Runs the side that `condition` selects, which may take both.
+  /// Runs the side that `condition` selects, or both if it is not known yet.
   Objects branch(Size condition, size_t resultCount,
                  function_ref<Objects(bool isThen)> runSide);
   Objects emitIf(Size condition, std::array<Outcome, 2> &sides, Join &join);
-  /// Makes what was speculated happen here.
+  /// Inlines a speculated region at the insertion point, and applies its
+  /// effects.
   Objects adopt(Outcome &outcome);
   /// The results of control flow that has failed. The containers that it would
   /// have changed are poisoned too.
   static Objects poison(size_t resultCount, ArrayRef<Outcome> outcomes);
   Objects evaluateLoop(aten::LoopOp op);
-  /// Runs the loop from iteration `first` as a `prim.loop`. `state` is the
-  /// condition and then the carried values. Unless this `isNeeded`, the caller
-  /// could unroll another iteration instead.
+  /// Emits the loop from iteration `first` as a `prim.loop`. `state` is the
+  /// condition and then the carried values. If `isNeeded` is false, the caller
+  /// can unroll another iteration should this fail.
   Objects emitLoop(aten::LoopOp op, int64_t first, Size limit,
                    const Objects &state, bool isNeeded);
   Outcome speculate(mlir::TypeRange types,
                     function_ref<Objects(ValueRange)> body);
-  /// Fails the call as `raise` says, unless `spared` is not negative.
+  /// Emits a check that fails the call with the error `raise` if `spared` is
+  /// negative.
   void raiseUnless(Size spared, const Finding &raise);
 
   Emitter &emitter;
   const Resolver &resolver;
   /// The requests whose answers are being run.
   std::vector<Request> resolving;
-  /// Kept, since `objects` is keyed by their values.
+  /// The resolver's answers, which stay alive because their values are keys of
+  /// `objects`.
   std::vector<mlir::OwningOpRef<ModuleOp>> answers;
   DenseMap<Value, Object> objects;
   mlir::IRMapping tensors;
@@ -132,20 +137,21 @@ private:
   llvm::MapVector<StringRef, ContainerRef> attributes;
   /// How many choices the current call has been split on.
   int splitDepth = 0;
-  /// Whether a loop around the current op is unrolled if its body fails.
+  /// Whether the enclosing loop can fall back to unrolling if its body fails.
   bool canUnroll = false;
-  /// Whether results go to a caller that can take no packed list.
+  /// Whether `runAlone` is in use, whose caller cannot take packed lists.
   bool isAlone = false;
   std::vector<Finding> findings;
   /// Set once this path is sure to raise, after which nothing on it runs.
   std::optional<Finding> raised;
-  /// Counted in items; see `spend`.
+  /// The work done so far, counted in items; see `spend`.
   int64_t work = 0;
   /// Set once the work is past its limit, after which nothing runs on any path.
   std::optional<Finding> excess;
 };
 
-/// The type itself, or for a complex tensor that of its pairs.
+/// Turns a complex tensor type into a real one with a last axis of size 2. Any
+/// other type is unchanged.
 prim::TensorType toRealType(Type type);
 bool isPoisoned(ArrayRef<Object> objects);
 /// Whether the call only stores or fetches the elements of a container that is
@@ -153,7 +159,8 @@ bool isPoisoned(ArrayRef<Object> objects);
 bool onlyMovesElements(aten::CallOp op, ArrayRef<Object> operands);
 /// Whether any poison among the operands would reach the call's rule.
 bool isPoisonedFor(aten::CallOp op, ArrayRef<Object> operands);
-/// Gives a packed list its elements back, if their number is known.
+/// Turns a packed list back into an ordinary one. Refuses a list whose length
+/// is dynamic or too great.
 void unpackList(const Object &list);
 
 } // namespace braze::rules

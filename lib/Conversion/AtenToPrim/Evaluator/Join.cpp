@@ -7,7 +7,7 @@
 using namespace braze;
 using namespace braze::rules;
 
-/// A container that stands for the contents that `container` has now.
+/// Copies the current contents of `container`.
 static Object takeSnapshot(const Container &container) {
   auto copy = std::make_shared<Container>(container);
   copy->isSnapshot = true;
@@ -101,8 +101,8 @@ static bool overlap(ArrayRef<TensorRef> lhs, ArrayRef<TensorRef> rhs) {
   });
 }
 
-/// A loop may pass a tensor on from variable to variable any number of times,
-/// so those that have one origin in common get all of them in common.
+/// A loop may pass a tensor from variable to variable any number of times, so
+/// variables that share one origin are given all of each other's origins.
 static void poolOrigins(Arrival &arrival) {
   for (auto &[tensor, origins] : arrival.made) {
     llvm::BitVector isPooled(arrival.made.size());
@@ -126,7 +126,7 @@ static void noteAliases(const Arrival &arrival) {
     for (const auto &[sibling, others] : ArrayRef(arrival.made).take_front(i))
       if (overlap(origins, others))
         tensor.mayAlias(sibling);
-    // An earlier part of the body might see the write in the next iteration.
+    // An alias earlier in the body might see the write in the next iteration.
     if (arrival.isInsideLoop)
       tensor.protect("a tensor whose variable the loop also rebinds");
   }

@@ -7,7 +7,7 @@
 
 namespace braze::rules {
 
-/// How one path ends.
+/// The variables' values and the side effects at the end of one path.
 struct Path {
   std::vector<Object> variables;
   Speculation::Effects effects;
@@ -20,8 +20,7 @@ public:
   Join(Boundary boundary, size_t variableCount)
       : boundary(boundary), variables(variableCount, Crossing(boundary)) {}
 
-  /// Makes room for all of the paths, and returns whether that changed
-  /// anything.
+  /// Widens the join to cover all of `paths`, and returns whether it changed.
   bool widen(ArrayRef<const Path *> paths);
   bool hasChoice() const;
 
@@ -37,7 +36,7 @@ private:
   Boundary boundary;
   std::vector<Crossing> variables;
   std::vector<std::shared_ptr<Cell>> cells;
-  /// Each with a description of its contents.
+  /// The changed containers, each with a description of its contents.
   std::vector<std::pair<ContainerRef, Crossing>> containers;
   /// The containers that some path leaves stale, so that nothing may read them.
   std::vector<ContainerRef> stale;

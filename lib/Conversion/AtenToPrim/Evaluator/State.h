@@ -14,10 +14,11 @@ namespace braze {
 /// argument, whose new value is a trailing result.
 class StateLowering {
 public:
-  /// Adds state that is no weight, and that a `prim.weight` of this name stands
-  /// for. `initial` is as for `prim::initialAttrName`.
+  /// Adds state that is not one of the model's weights. Functions read it
+  /// through a `prim.weight` of this name. `initial` is as for
+  /// `prim::initialAttrName`.
   void declare(mlir::StringAttr name, Type type, Attribute initial);
-  /// Gives such state the name of the weight that it starts as.
+  /// Renames declared state after the weight that gives its initial value.
   void takeInitialsName(mlir::StringAttr name);
   bool isWritten(mlir::StringAttr weight) const { return state.count(weight); }
   /// Notes that a result is the new value of an argument or a `prim.weight`.
@@ -36,7 +37,7 @@ private:
     Attribute name, initial;
   };
 
-  /// By the name of the `prim.weight`.
+  /// The pieces of state, keyed by the name of their `prim.weight`.
   llvm::MapVector<mlir::StringAttr, Piece> state;
   SmallVector<Write> writes;
 };

@@ -1,7 +1,7 @@
 //===- Preconditions.cpp - What PyTorch's kernels ask of operands ---------===//
 //
-// PyTorch's decompositions leave out many of its kernels' checks. Those are
-// here, with the checks that ruled operators share with them.
+// PyTorch's decompositions leave out many of the checks that its kernels make.
+// This file adds those checks, and applies some to operators with rules too.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,7 +10,7 @@
 using namespace braze;
 using namespace braze::rules;
 
-/// Stand-ins, which have the types and the shapes of the tensor operands.
+/// Placeholders with the dtypes and shapes of the tensor operands.
 static Tensors listTensors(const Rest &all) {
   Tensors tensors;
   for (const Object &operand : all.operands)
@@ -33,7 +33,7 @@ static void addNumberChecks(RuleSet &rules) {
     rules.precondition(name, [](const Rest &all) {
       fitNumbers(all, getComputeType(resultType(listTensors(all))));
     });
-  // These convert their numbers to a half, too.
+  // These operators convert their numbers to the tensors' dtype, even a half.
   for (const char *name : {"addmv", "addr", "hardshrink", "hardshrink_backward",
                            "softshrink", "softshrink_backward"})
     rules.precondition(name, [](const Rest &all) {
@@ -48,7 +48,7 @@ static void addNumberChecks(RuleSet &rules) {
     DType dtype = options.dtype.value_or(getDefaultDType());
     for (Scalar bound : {start, end}) {
       fitNumber(bound, dtype, Tensor(steps) < 2);
-      // PyTorch would wrap it, and its decomposition would not.
+      // PyTorch wraps a negative uint8 bound, but its decomposition does not.
       if (dtype == DType::UInt8)
         requireFit(bound >= 0, dtype);
     }
@@ -89,7 +89,7 @@ static void addTypeChecks(RuleSet &rules) {
         "sigmoid_backward", "silu_backward", "softplus_backward", "softshrink",
         "softshrink_backward", "tanh_backward"})
     rules.precondition(name, [](const Rest &all) {
-      // A complex tensor is not listed.
+      // `listTensors` skips complex tensors, so the list may be empty.
       if (Tensors tensors = listTensors(all); !tensors.empty())
         expectFloat(full({}, 0, resultType(tensors)));
     });

@@ -79,14 +79,15 @@ inline Object callRule(std::string_view name,
   RuleSet::get().check(name, operands, {});
   return RuleSet::get().call(name, operands, {});
 }
-/// For steps whose comparisons, too, need more digits than a half has.
+/// Widens a half to float32, for steps whose comparisons also need the
+/// precision.
 inline Tensor toComputeType(Tensor x) {
   return x.toUnrounded(getComputeType(x.dtype()));
 }
 /// Integers accumulate as int64 unless told otherwise.
 Tensor toTotalType(Tensor x, std::optional<DType> dtype);
-/// Converts a number or a tensor of rank 0, which must not overflow unless
-/// `isUnchecked` holds.
+/// Converts a number or a tensor of rank 0 to `dtype`, and checks that it does
+/// not overflow, unless `isUnchecked` holds.
 Tensor fitNumber(Tensor number, DType dtype, Tensor isUnchecked = false);
 /// Fails as `fitNumber` does, unless `holds`.
 void requireFit(Tensor holds, DType dtype);
@@ -107,7 +108,7 @@ Tensor lgamma(Tensor x);
 Tensor digamma(Tensor x);
 Tensor clamp(Tensor x, std::optional<Tensor> low, std::optional<Tensor> high);
 Tensor floorDivide(Tensor lhs, Tensor rhs);
-/// PyTorch takes no axes to mean all of them.
+/// Returns `axes`, or all axes of `x` if `axes` is missing or empty.
 Axes orAll(const std::optional<Axes> &axes, Tensor x);
 Tensor vectorNorm(Tensor x, double order, const Axes &axes, bool keepDims);
 Tensor logAddExp(Tensor x, Tensor y);
@@ -121,9 +122,10 @@ Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias);
 /// `beta * addend + alpha * product`, as `addmm` has it.
 Tensor addScaled(Tensor addend, Tensor product, Scalar beta, Scalar alpha);
 TensorRef dropout(const TensorRef &x, double chance, bool isTraining);
-/// Sets `count` random numbers aside, and gives the int64 that names them.
+/// Reserves `count` random numbers, and returns the int64 counter of the first.
 Tensor reserveDraws(Size count);
-/// What dropout multiplies by, from the numbers that have been set aside.
+/// Dropout's factors, 0 or `1 / keepChance`, from the numbers that
+/// `reserveDraws` has reserved at `draws`.
 Tensor getDropoutFactors(Tensor draws, const Shape &shape, Tensor keepChance,
                          DType dtype);
 /// The transpose of `convolve`, with a result whose spatial sizes are the
@@ -132,9 +134,10 @@ Tensor convolveTransposed(Tensor x, Tensor filter, const Window &window,
                           int64_t groups);
 /// The integer type as wide as a float.
 DType getBitsType(DType dtype);
-/// Keys's kernel, whose parameter is `sharpness`.
+/// Keys's cubic convolution kernel, whose parameter `a` is `sharpness`.
 Tensor cubicWeight(Tensor distance, double sharpness);
-/// Runs `apply` on a batch of `rank`, making one of a single sample if need be.
+/// Runs `apply` on a batch of rank `rank`. An unbatched `x` gets a batch axis
+/// for the call, which is dropped from the result.
 Tensor withBatch(Tensor x, int64_t rank,
                  const std::function<Tensor(Tensor)> &apply);
 /// A view of the vector `memory`.
@@ -157,10 +160,12 @@ Tensor flip(Tensor x, const Axes &axes);
 /// Requires each element of `index` to lie in [0, size), or in [-size, size) if
 /// it `wraps`. Returns it as int64, counted from the front.
 Tensor checkIndex(Tensor index, Size size, bool wraps = false);
-/// Indices into every axis of `shape`: `index` for `axis`, whose place its own
-/// axes take, and an iota for each of the others.
+/// Indices for a gather or scatter along `axis` of `shape`, as in
+/// `index_select`: the axes of `index` replace `axis`, and every other axis
+/// gets an iota.
 Tensors indicesAlong(const Shape &shape, int64_t axis, Tensor index);
-/// The same, for an `index` that has an axis for each of `shape`.
+/// Indices for a gather or scatter along `axis`, as in `torch.gather`: `index`
+/// has the full rank, and every other axis gets an iota.
 Tensors indicesLike(Tensor index, int64_t axis);
 Tensor indexSelect(Tensor x, int64_t axis, Tensor index);
 
@@ -170,11 +175,11 @@ Tensor searchSorted(Tensor sorted, Tensor values, bool isRight);
 /// For each axis of `mask`, the coordinates of its true elements, whose number
 /// the caller may know.
 Tensors findTrue(Tensor mask, std::optional<Size> known = {});
-/// For each of `count` positions, the last of the rising `starts` at or before
-/// it.
+/// For each of `count` positions, the index of the last of the ascending
+/// `starts` at or before it.
 Tensor findSegments(Tensor starts, Size count);
 
-/// Python's `==`, which only a running program may know.
+/// Python's `==`, whose result may be known only at run time.
 Scalar isEqual(const Object &lhs, const Object &rhs);
 
 /// Repeats a single value `count` times, as PyTorch's `int[2]` arguments do.

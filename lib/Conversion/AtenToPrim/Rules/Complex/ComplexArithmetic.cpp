@@ -10,7 +10,7 @@ using namespace braze::rules;
 
 using Alpha = std::optional<Complex>;
 
-/// Gives both the parts' type that PyTorch's promotion does.
+/// Converts both operands to their common type, by PyTorch's promotion.
 static void promote(Complex &lhs, Complex &rhs) {
   DType dtype = resultType({lhs.real, rhs.real});
   lhs = lhs.to(dtype);
@@ -42,7 +42,7 @@ static Complex add(Complex x, Complex y, Alpha alpha, bool subtracts) {
   return subtracts ? x - y : x + y;
 }
 
-/// Smith's method, which takes no square that could overflow.
+/// Divides by Smith's method, which takes no square that could overflow.
 static Complex divide(Complex x, Complex y) {
   promote(x, y);
   Tensor isFlat = abs(y.real) >= abs(y.imag);
@@ -57,7 +57,8 @@ static Complex divide(Complex x, Complex y) {
 static Complex invert(const Complex &x) { return divide(fillLike(x, 1), x); }
 
 static Complex exponential(const Complex &x) {
-  // A part may be finite where the modulus is not.
+  // `exp(x.real)` is applied as two square roots, because a part of the result
+  // may be finite where its modulus overflows.
   Tensor root = exp(x.real * 0.5),
          angle = where(eq(x.real, -HUGE_VAL) & ~(abs(x.imag) < HUGE_VAL), 0,
                        x.imag);
@@ -107,7 +108,7 @@ static Complex hyperbolicTangent(const Complex &x) {
   return {grown * cosh(real) / divisor, sin(x.imag) * turned / divisor};
 }
 
-// Kahan's forms of the inverse functions, which keep to the branch cuts.
+// The inverse functions use Kahan's formulas, which respect the branch cuts.
 
 static Tensor inverseSinh(Tensor x) {
   return callRule("asinh", {x}).toTensor();
@@ -219,7 +220,7 @@ static void addRealResults(RuleSet &rules) {
   addThrough(rules, [](const Complex &x) { return ~isZero(x); },
              {"Bool", "all", "any", "is_nonzero", "logical_and", "logical_not",
               "logical_or", "logical_xor", "nonzero", "nonzero_static"});
-  // The real operator's answers for the two parts are then joined.
+  // Applies the real operator to each part, and combines the results by `join`.
   auto addJoined = [&](const std::string &name,
                        Tensor (*join)(Tensor, Tensor)) {
     rules.add(name, [=](const Complex &x, const Rest &rest) {

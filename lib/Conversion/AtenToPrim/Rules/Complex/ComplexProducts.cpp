@@ -24,7 +24,8 @@ static void addBilinear(RuleSet &rules, const std::string &name, bool hasBias) {
   });
 }
 
-/// The real matrix that acts on the real parts above the imaginary ones.
+/// The real block matrix `[[Re, -Im], [Im, Re]]`. It acts on a vector's real
+/// parts stacked above its imaginary ones, as `a` does on the vector.
 static Tensor embed(const Complex &a) {
   expect(a.real.rank() >= 2, "expected a matrix, or a batch of them");
   return concat({concat({a.real, -a.imag}, -1), concat({a.imag, a.real}, -1)},

@@ -12,7 +12,7 @@ namespace braze::rules {
 /// for `RuleSet::getForComplex`.
 bool involvesComplex(std::string_view callee, std::span<const Object> operands);
 
-// The families of that set, beside the Fourier transforms.
+// With the Fourier transforms, these make up `RuleSet::getForComplex`.
 void addComplexArithmeticRules(RuleSet &rules);
 void addComplexProductRules(RuleSet &rules);
 void addPartwiseRules(RuleSet &rules);

@@ -18,7 +18,7 @@ namespace {
 struct Partwise {
   /// The operands that hold elements of the result, or lend it their type.
   Axes data{0};
-  /// The operand that is its dtype; from the end if negative.
+  /// The position of the dtype operand, counted from the end if negative.
   std::optional<int64_t> dtypeAt;
   /// Whether the imaginary part is zero.
   bool isReal = false;
@@ -129,7 +129,7 @@ bool rules::involvesComplex(std::string_view callee,
                              [](const Object &x) { return isComplex(x); });
 }
 
-/// One part of a value, or of each in a list.
+/// The real or the imaginary part of a value, or of each element of a list.
 static Object split(const Object &object, bool isImaginary) {
   if (isComplex(object))
     return getPart(object, isImaginary);
@@ -183,13 +183,14 @@ static Object applyByParts(std::string_view name, const Partwise &how,
     value.imag = apply(true).read();
   if (how.scale != 1)
     value = value * how.scale;
-  // A conversion that a real rule skips is still a copy here.
+  // A real rule may return its operand unconverted. The complex result is a
+  // copy even then, and does not take that operand's strides.
   bool isFresh = !operands[0].is<TensorRef>() ||
                  !real.sharesStorage(*operands[0].get<TensorRef>());
   return ComplexRef::make(value, isFresh ? real.peekStrides() : std::nullopt);
 }
 
-/// A copy that PyTorch might not have made.
+/// Copies `value`, and notes that PyTorch may give a view of `source` instead.
 static ComplexRef copyLoosely(const ComplexRef &source, const Complex &value,
                               const std::optional<Shape> &strides) {
   TensorRef pairs = ComplexRef::make(value, strides).getPairs();

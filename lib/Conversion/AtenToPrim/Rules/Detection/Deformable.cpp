@@ -7,18 +7,19 @@ using namespace braze;
 using namespace braze::rules;
 
 namespace {
-/// A product of the filter with the samples that each pixel takes of the image.
+/// A deformable convolution, as the matrix product of the filter with the image
+/// samples that each output pixel takes.
 class Deformation {
 public:
   /// `numbers` are the strides, the padding, the dilations, the groups of the
   /// filter and of the offsets, and whether there is a mask.
   Deformation(Tensor x, Tensor filter, const Rest &numbers);
 
-  /// As `[groups, pixels, depth]`.
+  /// Samples the image at the offsets, giving `[groups, pixels, depth]`.
   Tensor sample(Tensor x, Tensor offsets, Tensor mask) const;
-  /// As `[groups, depth, features]`.
+  /// Rearranges the filter to `[groups, depth, features]`.
   Tensor toMatrices(Tensor filter) const;
-  /// From `[groups, pixels, features]`.
+  /// Rearranges `[groups, pixels, features]` into the output images.
   Tensor toImages(Tensor products) const;
 
 private:
@@ -60,7 +61,8 @@ Deformation::Deformation(Tensor x, Tensor filter, const Rest &numbers)
 }
 
 Tensor Deformation::sample(Tensor x, Tensor offsets, Tensor mask) const {
-  // By image, row, column, the taps' row and column, and group of the offsets.
+  // The axes are the image, the output's row and column, the filter's row and
+  // column, and the offset group.
   Shape shape{input[0], result[2], result[3], taps[2], taps[3], offsetGroups};
   auto arrange = [&](Tensor given, int64_t count, int64_t which) {
     expectSameType(x, given);
@@ -77,7 +79,8 @@ Tensor Deformation::sample(Tensor x, Tensor offsets, Tensor mask) const {
   Shape terms = join(shape, {share});
   Tensor pixels = reshape(permute(matchShape(x, input), {0, 2, 3, 1}),
                           {input[0], input[2], input[3], offsetGroups, share});
-  // The nearest pixel on one side along an axis, its weight, and if it exists.
+  // Gives the nearest pixel on one side along an axis, its bilinear weight, and
+  // whether it lies inside the image.
   auto findNeighbour = [&](int axis, int side) {
     Tensor place = arrange(offsets, 2, axis) +
                    (iota(shape, 1 + axis) * strides[axis] - padding[axis] +

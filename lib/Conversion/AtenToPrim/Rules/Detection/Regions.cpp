@@ -9,11 +9,11 @@ using namespace braze;
 using namespace braze::rules;
 
 namespace {
-/// The rows of `[regions, 5]`: an image's number, and two corners.
+/// Regions of interest, from `[regions, 5]`: an image's index and two corners.
 struct Regions {
   Regions(Tensor given, Size images, Scalar scale, DType dtype);
 
-  /// Along axis 0 for the top and the bottom, and 1 for the sides.
+  /// Axis 0 gives the top or bottom edge, and axis 1 the left or right one.
   Tensor getEdge(int axis, bool isEnd) const {
     return slice(corners, 1, 2 * int(isEnd) + 1 - axis, 1);
   }
@@ -47,7 +47,7 @@ Regions::Regions(Tensor given, Size images, Scalar scale, DType dtype)
   image = number.to(DType::Int64);
 }
 
-/// The most of `counts` that any region has, and at least 1.
+/// The maximum of `counts` over all regions, and at least 1.
 static Size findMost(Tensor counts) {
   requireAll(counts < 0x1p24, "a region is too large, or not finite");
   return max(readCount(maximum(
@@ -55,9 +55,10 @@ static Size findMost(Tensor counts) {
              1);
 }
 
-/// Each sample takes two taps. With a `ratio` that is not positive, a bin has a
-/// sample for each of its pixels, and the taps that it has no use for repeat
-/// its last, and share that one's weight.
+/// Finds the bilinear samples of `roi_align` along one axis, two taps for each.
+/// If `ratio` is not positive, a bin has one sample per pixel. Bins with fewer
+/// samples than the most are padded by repeating their last sample, whose
+/// weight is divided among the repeats.
 static WeightedTaps sampleBins(const Regions &regions, int axis, Size size,
                                Size bins, int64_t ratio, bool isAligned) {
   double shift = isAligned ? 0.5 : 0;
@@ -88,8 +89,9 @@ static WeightedTaps sampleBins(const Regions &regions, int axis, Size size,
           reshape(where(isInside, weight, 0), flat)};
 }
 
-/// The pixels under each pair of taps, as `[regions, bins, bins, taps, taps,
-/// channels]`. With its channels last, each is one run of memory.
+/// Gathers the pixels under each pair of taps, as
+/// `[regions, bins, bins, taps, taps, channels]`. Channels come last so that
+/// each pixel is contiguous.
 static Tensor gatherTaps(Tensor x, const Regions &regions, Tensor rows,
                          Tensor columns) {
   Shape shape{rows.size(0), rows.size(1),    columns.size(1),
@@ -132,13 +134,15 @@ static Tensor align(Tensor x, Tensor boxes, Scalar scale, Size height,
                  {0, 3, 1, 2});
 }
 
-/// Rounds halves away from zero, as C does.
+/// Rounds to the nearest integer, with ties away from zero, as C's `round`
+/// does.
 static Tensor roundOutwards(Tensor x) {
   return where(abs(x - trunc(x)) >= 0.5, trunc(x) + copySign(x * 0 + 1, x),
                trunc(x));
 }
 
-/// Spare taps repeat a bin's last pixel.
+/// Finds the pixels of each `roi_pool` bin along one axis. A smaller bin is
+/// padded by repeating its last pixel.
 static Taps coverBins(const Regions &regions, int axis, Size size, Size bins) {
   Tensor start = roundOutwards(regions.getEdge(axis, false)),
          extent = roundOutwards(regions.getEdge(axis, true)) - start + 1;

@@ -8,17 +8,18 @@ using namespace braze;
 using namespace braze::rules;
 
 /// Takes the boxes as 5 rows (left, top, right, bottom and area), the end of
-/// each box's group, and the threshold. Gives 1 for each box that no earlier
-/// one that is kept overlaps, and a last element that is undefined.
+/// each box's group, and the threshold. Gives 1 for each box that overlaps no
+/// earlier kept box by more than the threshold, and then one undefined element.
 ///
-/// Each round settles at least one more box, and a few rounds most often all.
+/// Each iteration decides at least one more box, and a few usually decide all.
 static Tensor suppress(const Tensors &in) {
   Size count = in[0].size(1);
   Shape pairs{count, count};
   auto side = [&](int64_t row, int64_t axis) {
     return broadcastAt(reshape(slice(in[0], 0, row, 1), {count}), pairs, axis);
   };
-  // These keep the earlier box's coordinate if one is a NaN, as C++ does.
+  // If a coordinate is NaN, the earlier box's is used, as with `std::max` and
+  // `std::min`.
   auto share = [&](int64_t low) {
     Tensor start =
                where(side(low, 1) < side(low, 0), side(low, 0), side(low, 1)),
@@ -86,8 +87,8 @@ static Tensor keepBest(Tensor boxes, Tensor scores, Scalar threshold,
   return gather(byScore, findTrue(flags));
 }
 
-/// For a few boxes torchvision moves the groups apart instead, which rounds
-/// their coordinates.
+/// For few boxes, torchvision separates the groups by shifting their
+/// coordinates. That rounds the coordinates, so this does the same.
 static Tensor keepBestOfGroups(Tensor boxes, Tensor scores, Tensor groups,
                                Scalar threshold) {
   constexpr int64_t mostMoved = 1000;

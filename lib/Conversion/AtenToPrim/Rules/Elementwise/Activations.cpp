@@ -9,8 +9,8 @@ using namespace braze::rules;
 
 Tensor rules::sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
 
-/// The normal distribution function of a float32, within 4e-7. This takes half
-/// the instructions of `erf`, whose relative accuracy near 0 is not needed.
+/// The standard normal CDF of a float32, within 4e-7. This takes half the
+/// instructions of `erf`, whose relative accuracy near 0 is not needed.
 static Tensor normalBelow(Tensor x) {
   constexpr double end = 6;
   Tensor a = minimum(abs(x), end);

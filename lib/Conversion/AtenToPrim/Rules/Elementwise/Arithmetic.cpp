@@ -117,7 +117,8 @@ Tensor rules::clamp(Tensor x, std::optional<Tensor> low,
       return bound.to(dtype);
     if (isFloat(dtype))
       return fitNumber(bound, dtype);
-    // An integer may lie beyond the range where it bounds nothing.
+    // A bound may lie outside the dtype's range on the side where it has no
+    // effect.
     Tensor lowest = getLowest(dtype), highest = getHighest(dtype);
     requireFit(isUpper ? bound >= lowest : bound <= highest, dtype);
     return minimum(maximum(bound, lowest), highest).to(dtype);
@@ -141,13 +142,14 @@ static Tensor nanToNum(Tensor x, std::optional<Scalar> nan,
 }
 
 Tensor rules::logAddExp(Tensor x, Tensor y) {
-  // Equal infinities have no difference.
+  // Subtracting equal infinities would give NaN.
   return maximum(x, y) + log1p(exp(-where(eq(x, y), 0, abs(x - y))));
 }
 
-/// The power of 2 in `given` is taken out first, so that the result is exact at
-/// the powers of the base: callers go on to round it. The logarithm of 2 to
-/// that base is `high + low`, and `high` has few bits.
+/// The logarithm of `given` to the base in which the logarithm of 2 is
+/// `high + low`, where `high` has few bits. The binary exponent is split off
+/// first, so that the result is exact at powers of the base; models often go on
+/// to round it.
 static Tensor logarithm(Tensor given, double high, double low) {
   Tensor x = toComputeType(given);
   DType real = x.dtype(), word = getBitsType(real);
@@ -257,7 +259,7 @@ void rules::addArithmeticRules(RuleSet &rules) {
   rules.alias("min.other", "minimum");
   rules.alias("max.other", "maximum");
 
-  // Where TorchScript's arithmetic on numbers has other names or result types.
+  // TorchScript's scalar arithmetic has other names or result types for these.
   rules.alias("floordiv", "floor_divide");
   rules.alias("prim::abs", "abs");
   rules.alias("prim::min", "minimum");

@@ -1,7 +1,7 @@
 //===- BesselFunctions.cpp - Bessel's and Airy's functions ----------------===//
 //
-// Each is a power series near zero and an asymptotic one far from it, in
-// float64, whose spare digits pay for cancellation.
+// Each function is a power series near zero and an asymptotic series far from
+// it. They are computed in float64, whose extra digits absorb cancellation.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,7 +16,8 @@ using namespace braze::rules;
 using std::numbers::pi;
 using Series = std::vector<double>;
 
-/// Starts at 1, and each later term is the one before times `ratio`.
+/// The `count` terms of a series that starts at 1, where term `k` is the
+/// previous term times `ratio(k)`.
 static Series listTerms(int count, const std::function<double(int)> &ratio) {
   Series terms{1};
   for (int k = 1; k < count; ++k)
@@ -24,8 +25,9 @@ static Series listTerms(int count, const std::function<double(int)> &ratio) {
   return terms;
 }
 
-/// The series of J for a `sign` of -1, and else of I. With `isWeighted`, it is
-/// the one that Y and K add to their logarithms. The order is 0 or 1.
+/// The power series of Bessel's J if `sign` is -1, and otherwise of I. With
+/// `isWeighted`, it is the digamma-weighted series in Y and K. The order is 0
+/// or 1.
 static Tensor sumNear(Tensor x, int order, int sign, int count,
                       bool isWeighted = false) {
   Series terms =
@@ -39,14 +41,14 @@ static Tensor sumNear(Tensor x, int order, int sign, int count,
   return order ? total * x * 0.5 : total;
 }
 
-/// Hankel's coefficients.
+/// The coefficients of Hankel's asymptotic expansion.
 static Series listFarTerms(double order, int count) {
   return listTerms(count, [&](int k) {
     return (4 * order * order - (2 * k - 1) * (2 * k - 1)) / (8 * k);
   });
 }
 
-/// A wave `cos(x - phase)` of this order, without its decay.
+/// Hankel's expansion around `cos(x - phase)`, without its decaying amplitude.
 static Tensor sumWave(Tensor x, double order, double phase, int count) {
   std::array<Series, 2> halves;
   Series terms = listFarTerms(order, count);
@@ -59,7 +61,7 @@ static Tensor sumWave(Tensor x, double order, double phase, int count) {
   return cos(x) * (even * c + odd * s) + sin(x) * (even * s - odd * c);
 }
 
-/// I, times exp(-|x|).
+/// The modified Bessel function I, times exp(-|x|).
 static Tensor scaleGrowing(Tensor given, int order) {
   Tensor x = abs(given);
   Tensor y =
@@ -68,8 +70,9 @@ static Tensor scaleGrowing(Tensor given, int order) {
   return order ? copySign(y, given) : y;
 }
 
-/// K, times exp(x). Far from zero it is an integral over a bell curve, for
-/// which the trapezoidal rule converges exponentially.
+/// The modified Bessel function K, times exp(x). Far from zero it is an
+/// integral with a Gaussian weight, for which the trapezoidal rule converges
+/// exponentially.
 static Tensor scaleDecaying(Tensor x, int order) {
   constexpr double step = 0.33;
   constexpr int nodes = 19;

@@ -38,8 +38,8 @@ static Tensor scaleComplement(Tensor a) {
   return where(eq(a, 0), 1, scaled * 0.5 / (a + 0.5));
 }
 
-/// exp(sign * x^2). Rounding the square would cost many digits, so it is the
-/// exact square of the upper half of `x`, and a small rest.
+/// exp(sign * x^2). Rounding the square would cost many digits, so it is split
+/// into the exact square of the high bits of `x` and a small remainder.
 static Tensor expOfSquare(Tensor x, double sign) {
   Tensor a = minimum(abs(x), isDouble(x) ? 28 : 11);
   Tensor high = (a.bitcast(getBitsType(a.dtype())) &
@@ -60,8 +60,8 @@ static Tensor erfcx(Tensor x) {
   return where(x < 0, expOfSquare(x, 1) * 2 - tail, tail);
 }
 
-/// erfinv(y), given also 1 - y^2 with all of its digits. A float32 that is not
-/// 1 leaves that above exp(-16), and so needs no `farTail`.
+/// erfinv(y), where `complement` is 1 - y^2 at full precision. For a float32
+/// `y` inside (-1, 1) that exceeds exp(-16), so `needsFarTail` can be false.
 static Tensor invertErf(Tensor y, Tensor complement, bool needsFarTail) {
   Tensor w = -log(complement), root = sqrt(w);
   Tensor middle = fit(w - 2.5,

@@ -10,10 +10,10 @@ using namespace braze::rules;
 
 using std::numbers::pi;
 
-// The gamma functions take and give float64, whose spare digits pay for
+// The gamma functions take and give float64, whose extra digits absorb
 // cancellation.
 
-/// The asymptotic series are exact to a double from here on.
+/// From this argument on, the asymptotic series are accurate to float64.
 static constexpr int asymptoticStart = 10;
 
 /// The Bernoulli numbers B(2), B(4) and so on.
@@ -38,7 +38,8 @@ Tensor rules::lgamma(Tensor x) {
              w * sumBernoulli(w, [](int k) { return 2.0 * k * (2 * k - 1); });
   y = where(eq(z, 1) | eq(z, 2), 0, y - where(isSmall, log(abs(rising)), 0));
   Tensor reflected = std::log(pi) - log(abs(z * sin((z - round(z)) * pi))) - y;
-  // Near zero both sides agree, and the reflection's product would underflow.
+  // Very near zero, lgamma(x) equals lgamma(-x), and the reflection formula's
+  // product would underflow.
   return where(eq(y, HUGE_VAL) | eq(z, HUGE_VAL), HUGE_VAL,
                where(x < -0x1p-70, reflected, y));
 }
@@ -83,7 +84,8 @@ static Tensor sumPowers(Tensor s, Tensor q, bool isCoarse) {
 
 static Tensor zeta(Tensor s, Tensor q, bool isCoarse) {
   auto sumFrom = [&](Tensor start) { return sumPowers(s, start, isCoarse); };
-  // The negative terms are the difference of two sums of positive ones.
+  // The terms where q + k is negative are summed as the difference of two sums
+  // with positive starts.
   Tensor isNegative = q <= 0, fraction = q - floor(q);
   Tensor negatives = (sumFrom(1 - fraction) - sumFrom(1 - q)) *
                      (1 - (s - floor(s / 2) * 2) * 2);

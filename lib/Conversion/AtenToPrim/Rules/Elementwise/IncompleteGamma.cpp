@@ -9,19 +9,22 @@
 using namespace braze;
 using namespace braze::rules;
 
-/// From here on the iterations are slow, and one term of an expansion is exact.
+/// From this `a` on, the iteration is slow, and one term of the asymptotic
+/// expansion is accurate enough.
 constexpr double largeShape = 1e6;
 
-/// From here on no tail is left, and the iterations would overflow.
+/// From this `x` on, the upper tail is zero, and the iteration would overflow.
 constexpr double largeArgument = 1e30;
 
-/// The smaller tail, over `x^a exp(-x) / gamma(a)`. It is `a` times that as a
-/// power series where `isLower`, and else a continued fraction. Both follow
-/// recurrences of a numerator and a denominator, so a round divides only once.
+/// Computes the lower tail by a power series where `isLower`, and otherwise the
+/// upper tail by a continued fraction. The result is divided by
+/// `x^a exp(-x) / gamma(a)`, with `a + 1` for `a` in the series' gamma. Both
+/// keep a numerator and a denominator, so each round divides only once.
 static Tensor iterate(Tensor a, Tensor x, Tensor isLower, Tensor precision) {
   constexpr int unrolled = 8, mostRounds = 4096;
-  // A round starts from a numerator of 0 and a denominator of 1, and so finds
-  // what to add to the total. It is given the pair before those.
+  // Each round starts from a numerator of 0 and a denominator of 1, and so
+  // finds the increment of the total. `in[1]` and `in[2]` are the previous
+  // numerator and denominator.
   auto advance = [&](Size round, const Tensors &in) {
     Tensor above = 0.0, below = 1.0, lastAbove = in[1], lastBelow = in[2];
     for (int i = 1; i <= unrolled; ++i) {
@@ -69,7 +72,8 @@ static Tensor integrate(Tensor a, Tensor x, bool isUpper, double precision) {
              (a > 0) & (a < largeShape) & (x > 0) & (x < largeArgument),
          isLower = x < a + 1;
   Tensor shape = where(isOrdinary, a, 1);
-  // Where the upper tail is 1 less the lower, it may be as small as `a`.
+  // An upper tail that is computed as 1 minus the lower may be as small as `a`,
+  // so the lower tail needs more precision.
   Tensor wanted =
       isUpper
           ? where(isLower, minimum(maximum(shape, 0x1p-26), 1), 1) * precision
@@ -90,7 +94,9 @@ void rules::addIncompleteGammaRules(RuleSet &rules) {
     rules.pointwise(isUpper ? "igammac" : "igamma", Promote::Common,
                     [=](Tensor a, Tensor x) {
                       expectFloat(a);
-                      // Many more small terms may follow the last one.
+                      // The tolerance is below the dtype's precision, because
+                      // many more small terms may follow the last one that is
+                      // summed.
                       double precision =
                           a.dtype() == DType::Float64 ? 0x1p-56 : 0x1p-30;
                       return integrate(a.to(DType::Float64),

@@ -13,7 +13,8 @@ namespace {
 using Recurrence = Tensor (*)(Tensor x, Tensor k, Tensor last, Tensor before);
 } // namespace
 
-/// `first` has the degree 1. An element stops at its degree, or at a NaN.
+/// Evaluates a three-term recurrence from `first`, the polynomial of degree 1.
+/// Each element stops at its own degree, or at a NaN.
 static Tensor recur(Tensor x, Tensor degree, Tensor first, Recurrence next) {
   constexpr int unrolled = 4;
   Shape shape = broadcastShapes({x, degree});
@@ -38,8 +39,8 @@ static Tensor toDegree(Tensor x) {
   return where(abs(x) < 0x1p62, x, -1).to(DType::Int64);
 }
 
-/// Each kind is `cos` or `sin` of `(degree + shift) * angle`, over the same of
-/// `shift * angle`.
+/// Each kind is `f((degree + shift) * angle) / f(shift * angle)`, where `f` is
+/// `cos` or `sin` and `angle` is `acos(x)`.
 static Tensor chebyshev(Tensor x, Tensor degree, char kind) {
   constexpr int mostRecurred = 8;
   double shift = kind == 't' ? 0 : kind == 'u' ? 1 : 0.5;
@@ -48,7 +49,7 @@ static Tensor chebyshev(Tensor x, Tensor degree, char kind) {
          angle = atan2(sqrt((1 - wide) * (1 + wide)), wide);
   auto wave = [&](Tensor y) { return usesSine ? sin(y) : cos(y); };
   Tensor inside = wave((count + shift) * angle) / wave(angle * shift);
-  // At either end the quotient may be one of zeros.
+  // At x = 1 and x = -1 the quotient may be 0 / 0, so its limit is used.
   Tensor isSteep = where(x > 0, usesSine, kind == 'u' || kind == 'v'),
          end = where(isSteep, (count + shift) / shift, 1);
   end = where((x < 0) & eq(degree & 1, 1), -end, end);
@@ -79,7 +80,8 @@ void rules::addPolynomialRules(RuleSet &rules) {
     add("shifted_" + name,
         [=](Tensor x, Tensor n) { return chebyshev(x + x - 1, n, kind); });
   }
-  // PyTorch gives up on Hermite's where they overflow for any argument.
+  // PyTorch gives NaN for Hermite polynomials of degrees at which any argument
+  // overflows.
   auto limit = [](Tensor degree, Tensor y) {
     return where(degree > (y.dtype() == DType::Float64 ? 512 : 128), NAN, y);
   };

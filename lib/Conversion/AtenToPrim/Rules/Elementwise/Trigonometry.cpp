@@ -11,7 +11,7 @@ using namespace braze::rules;
 using std::numbers::ln2;
 using std::numbers::pi;
 
-/// For `x` in [0, 1].
+/// The arctangent of an `x` in [0, 1].
 static Tensor atanOfFraction(Tensor x) {
   std::vector<double> series{-0.33333297,  0.199984898,   -0.142636468,
                              0.109491825,  -0.0839493112, 0.0578153604,
@@ -39,7 +39,8 @@ Tensor rules::atan2(Tensor y, Tensor x) {
 
 static Tensor otherLeg(Tensor x) { return sqrt((1 - x) * (1 + x)); }
 
-/// exp(x) / 2, which is finite for a little longer than exp(x).
+/// exp(x) / 2, computed so that it stays finite just past where exp(x)
+/// overflows.
 static Tensor halfExp(Tensor x) {
   Tensor root = exp(x * 0.5);
   return root * 0.5 * root;
@@ -57,7 +58,7 @@ Tensor rules::cosh(Tensor x) {
   return where(abs(x) < 20, (grown + 1 / grown) * 0.5, halfExp(abs(x)));
 }
 
-/// Beyond this, 1 is nothing beside a square.
+/// Beyond this magnitude, adding 1 to `x * x` makes no difference.
 static constexpr double large = 0x1p28;
 
 static Tensor asinh(Tensor x) {

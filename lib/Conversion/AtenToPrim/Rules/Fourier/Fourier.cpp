@@ -15,9 +15,10 @@ enum class Signal : uint8_t { Complex, FromReal, ToReal };
 /// What the result is divided by, in PyTorch's numbering.
 enum class Norm : uint8_t { None, Root, Length };
 
-/// A transform along some axes. The last of them may be a real signal's.
+/// A transform along some axes. For a real signal, the last of them is the one
+/// that holds half of the spectrum.
 struct Transform {
-  /// Gives a real tensor, or the pairs of a complex one.
+  /// Gives a real tensor, or a complex one with its two parts in a last axis.
   Tensor apply(Complex x) const;
   Object applyAndStore(const Complex &x) const;
 
@@ -25,7 +26,7 @@ struct Transform {
   bool isInverse;
   Norm norm;
   Axes axes;
-  /// Of the signal. The input is cut or filled up to fit them.
+  /// The signal's length along each axis. The input is cut or padded to fit.
   Shape lengths;
 };
 } // namespace
@@ -67,8 +68,9 @@ Tensor Transform::apply(Complex x) const {
                          .to(y.dtype());
   };
 
-  // A real signal's axis comes first or last. It has only one direction, and
-  // the other is that of the conjugates.
+  // The halved axis is transformed first from a real signal, and last to one.
+  // Each real transform has one direction, so the other is computed by
+  // conjugating.
   bool isConjugated =
       signal != Signal::Complex && isInverse == (signal == Signal::FromReal);
   Axes order = axes;
@@ -92,7 +94,7 @@ Tensor Transform::apply(Complex x) const {
   return (isConjugated ? conjugate(x) : x).toPairs();
 }
 
-/// PyTorch's results have the strides that suit its library.
+/// The result's strides are unknown, as PyTorch's depend on its FFT library.
 Object Transform::applyAndStore(const Complex &x) const {
   TensorRef result(apply(x), std::nullopt);
   return signal == Signal::ToReal ? Object(result)
@@ -145,7 +147,7 @@ static void addFunctions(RuleSet &rules, const std::string &name, Signal signal,
               });
 }
 
-/// The operators that those functions come down to under autograd.
+/// Adds the operators that the `torch.fft` functions call under autograd.
 static void addKernels(RuleSet &rules) {
   auto describe = [](Signal signal, bool isInverse, const Complex &x,
                      const Axes &given, int64_t norm) {
@@ -182,7 +184,7 @@ struct Frames {
          const std::optional<Complex> &given, DType dtype);
 
   Size length, hop;
-  /// Centred in a frame.
+  /// The window, padded with zeros on both sides to a frame's length.
   Complex window{Tensor(1)};
 };
 } // namespace
@@ -240,7 +242,8 @@ static Object stft(Complex x, Size length, std::optional<Size> hop,
                                      : result;
 }
 
-/// Sums the rows of `frames`, each of which starts `hop` after the last.
+/// Overlap-adds the rows of `frames`, each starting `hop` after the previous
+/// one.
 static Tensor overlap(Tensor frames, Size hop) {
   Size count = frames.size(-2), length = frames.size(-1),
        pieces = ceilDiv(length, hop), steps = count + pieces - 1;

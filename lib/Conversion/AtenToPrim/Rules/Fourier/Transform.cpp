@@ -1,8 +1,8 @@
 //===- Transform.cpp - Fourier transforms along the last axis -------------===//
 //
-// A short transform whose length has only small factors is a composite. A long
-// one is cut into those. Any other is a convolution, by Bluestein's method, and
-// so takes transforms of a length that suits.
+// A short transform whose length has only small prime factors is a composite. A
+// long one with such factors is split into short ones. Any other length uses
+// Bluestein's method, a convolution by transforms of a convenient length.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,7 +17,8 @@
 using namespace braze;
 using namespace braze::rules;
 
-/// The limits of a composite, whose generators count on them.
+/// The largest length and prime factor of an FFT composite. The back ends'
+/// generators rely on these limits.
 constexpr int64_t mostPoints = 2048, mostPrime = 31;
 
 static bool hasSmallFactors(Size length) {
@@ -32,16 +33,17 @@ static bool isShort(Size length) {
   return hasSmallFactors(length) && length.getValue() <= mostPoints;
 }
 
-/// `exp(2 pi i steps / length)`, or its conjugate.
+/// The twiddle factors `exp(2 pi i steps / length)`, conjugated unless
+/// `isInverse`.
 static Complex turn(Tensor steps, Size length, DType dtype, bool isInverse) {
   Tensor share = steps.to(DType::Float64) / length;
   Tensor angle = (share - round(share)) * (2 * std::numbers::pi);
-  // A fixed table is computed once, and so may take its time.
+  // For a static length the table is computed once, so it can afford float64.
   angle = length.isConstant() ? angle : angle.to(dtype);
   return Complex(cos(angle), isInverse ? sin(angle) : -sin(angle)).to(dtype);
 }
 
-/// `turn` for the products of two counters.
+/// The matrix of twiddle factors for the steps `row * column`.
 static Complex turnByBoth(Size rows, Size columns, Size length, DType dtype,
                           bool isInverse) {
   return turn(iota({rows, columns}, 0) * iota({rows, columns}, 1), length,
@@ -72,7 +74,7 @@ static Complex multiplyDensely(const Complex &x, bool isInverse) {
 
 using Step = Complex (*)(const Complex &, bool isInverse);
 
-/// Cooley and Tukey's step, whose two shorter transforms `step` takes.
+/// One Cooley-Tukey step, which uses `step` for its two shorter transforms.
 static Complex divide(const Complex &x, int64_t most, bool isInverse,
                       Step step) {
   int64_t length = x.real.size(-1).getValue(), factor = most;
@@ -84,7 +86,7 @@ static Complex divide(const Complex &x, int64_t most, bool isInverse,
   return reshaped(swapAxes(step(swapAxes(y), isInverse)), x.real.shape());
 }
 
-/// What the composites mean: products with small matrices.
+/// The body of the FFT composites: products with small DFT matrices.
 static Complex expand(const Complex &x, bool isInverse) {
   constexpr int64_t mostDense = 32;
   return x.real.size(-1).getValue() <= mostDense
@@ -96,7 +98,8 @@ static Complex applyToAny(const Complex &x, bool isInverse) {
   return Complex::fromPairs(transformComplex(x, isInverse));
 }
 
-/// The transform takes the parts as rows, and a table of `turn`.
+/// Emits an FFT composite. Its operands are `parts`, each as a matrix with one
+/// signal per row, and a table of twiddle factors.
 static Tensor keep(std::string_view name, Tensors parts, Size length,
                    bool isInverse,
                    const std::function<Tensor(const Tensors &)> &body) {
@@ -113,8 +116,8 @@ static Tensor keep(std::string_view name, Tensors parts, Size length,
 
 namespace {
 /// Transforms of a length that is known only at run time, and is at least
-/// `least`. The frequencies come in an order of its own, which a convolution
-/// does not mind. So each pass can take its points from the same places.
+/// `least`. The frequencies come out permuted, which does not matter to a
+/// convolution, and lets every pass read its points from the same positions.
 class Passes {
 public:
   explicit Passes(Size least);
@@ -123,7 +126,7 @@ public:
   Complex apply(const Complex &x, bool isInverse) const;
 
 private:
-  /// The passes leave a last factor, which is below `radix`.
+  /// Transforms the last factor of the length, which the passes leave over.
   Complex finish(const Complex &x, bool isInverse) const;
 
   static constexpr int64_t digitBits = 5, radix = 1 << digitBits;
@@ -216,7 +219,7 @@ static bool hasShortHalf(Size length, Tensor x) {
          isShort(floorDiv(length, 2));
 }
 
-/// The first frequency, and a last one at half the rate, are real.
+/// Zeroes the imaginary parts of the DC and Nyquist terms, which are real.
 static Complex clearEnds(const Complex &x, Size length) {
   Tensor twice = iota(x.real.shape(), -1) * 2;
   return {x.real, where(eq(twice, 0) | eq(twice, length), 0, x.imag)};

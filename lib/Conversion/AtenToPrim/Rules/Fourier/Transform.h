@@ -1,5 +1,4 @@
-//===- Transform.h - Fourier transforms along the last axis ------*- C++
-//-*-===//
+//===- Transform.h - Fourier transforms along the last axis -----*- C++ -*-===//
 //
 // None of these is normalized. Each takes O(n log n) steps at any length.
 //
@@ -12,11 +11,11 @@
 
 namespace braze::rules {
 
-/// Gives the pairs of the result, as does the next.
+/// Returns the spectrum with its real and imaginary parts in a new last axis.
 Tensor transformComplex(const Complex &x, bool isInverse);
-/// Gives the frequencies that are not negative.
+/// Returns the non-negative frequencies, laid out as by `transformComplex`.
 Tensor transformReal(Tensor x);
-/// The inverse, which takes `length / 2 + 1` frequencies.
+/// The inverse of `transformReal`, which takes `length / 2 + 1` frequencies.
 Tensor transformToReal(const Complex &x, Size length);
 /// All `length` frequencies of a real signal, from those that are not negative.
 Complex mirror(const Complex &x, Size length);

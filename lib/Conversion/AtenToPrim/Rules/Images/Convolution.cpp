@@ -50,8 +50,8 @@ static Tensor addBias(Tensor y, OptionalTensor bias) {
   return y + broadcastAt(matchShape(*bias, {y.size(1)}), y.shape(), 1);
 }
 
-/// For a filter whose channels or features vary. In a second derivative, they
-/// are the examples of the batch.
+/// Convolves by im2col, for a filter with dynamic channels or features. That
+/// arises in a second derivative, where the batch takes their role.
 static Tensor convolvePatches(Tensor x, Tensor filter, const Geometry &geometry,
                               const Shape &counts) {
   requireAtMost(1, min(filter.size(0), filter.size(1)),
@@ -177,7 +177,8 @@ static Tensor filterGradient(Tensor x, Tensor gradient, const Shape &filter,
   auto multiply = [&](const Tensors &in) {
     return multiplyPatches(in[0], in[1], filter, geometry, groups);
   };
-  // A back end's own kernel would not round the operands of a half.
+  // Halves get no composite, since a back end's kernel would not round their
+  // operands.
   if (!isFloat(x.dtype()) || isHalf(x.dtype()))
     return reshape(multiply(operands), filter);
   return reshape(composite("filter_gradient", operands, multiply,

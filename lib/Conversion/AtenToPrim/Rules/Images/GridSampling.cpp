@@ -11,17 +11,17 @@ namespace {
 enum class Filter : uint8_t { Linear, Nearest, Cubic };
 enum class Outside : uint8_t { Zeros, Border, Reflection };
 
-/// An element along one axis, and its share.
+/// An element's position along one axis, and its interpolation weight.
 struct Tap {
   Tensor position, weight;
 };
 
-/// Halves are rounded at each step, so these take the steps of PyTorch's
-/// kernels, which differ between images and volumes.
+/// Maps grid coordinates to taps. Halves are rounded at each step, so the steps
+/// follow PyTorch's kernels, which differ between 2-D and 3-D.
 struct Sampling {
   Tensor locate(Tensor coordinate, Size size) const;
   Tensor reflect(Tensor position, Size size) const;
-  /// Brings a position inside, unless there are zeros outside.
+  /// Clamps or reflects a position into the image, unless the padding is zeros.
   Tensor confine(Tensor position, Size size) const;
   std::vector<Tap> findTaps(Tensor coordinate, Size size) const;
 
@@ -91,7 +91,7 @@ static Tensor sampleGrid(Tensor image, Tensor grid, int64_t filter,
          "unknown interpolation or padding");
   Sampling sampling{Filter(filter), Outside(outside), alignsCorners, rank == 3};
   bool isCubic = sampling.filter == Filter::Cubic;
-  // This kernel alone computes halves in float32.
+  // Only PyTorch's cubic 3-D kernel computes halves in float32.
   if (isCubic && sampling.isVolume && isHalf(image.dtype()))
     return sampleGrid(toComputeType(image), toComputeType(grid), filter,
                       outside, alignsCorners)

@@ -7,7 +7,7 @@ using namespace braze::rules;
 using Objects = std::vector<Object>;
 using Flag = std::optional<bool>;
 
-/// A list of `count` values, from one that serves every axis.
+/// Repeats a single number for `count` axes. Any other value is unchanged.
 static Object repeatForAxes(const Object &value, int64_t count) {
   return value.isNumber() ? Object::list(Objects(count, value)) : value;
 }

@@ -34,8 +34,8 @@ Tensor rules::padTo(Tensor x, int64_t axis, Size length, Size before) {
                      withSize(Shape(x.rank(), 0), axis, before));
 }
 
-/// Gives the element of an axis that stands at `position`, which may lie
-/// outside it by at most `reach`.
+/// Maps `position`, which may lie outside an axis by at most `reach`, to the
+/// position inside the axis that supplies its value.
 using Extend = Tensor (*)(Tensor position, Size size, Size reach);
 
 static Tensor reflect(Tensor position, Size size, Size reach) {
@@ -69,7 +69,7 @@ static Tensor padWithElements(Tensor x, const Shape &amounts, Extend extend) {
     int64_t axis = x.rank() - 1 - i;
     Size before = amounts[2 * i], after = amounts[2 * i + 1];
     if (extend == wrapAround) {
-      // Only this mode crops first.
+      // Only circular padding applies its negative amounts before it pads.
       x = padWithConstant(
           x, join(Shape(2 * i, 0), {min(before, 0), min(after, 0)}), {});
       before = max(before, 0);

@@ -83,7 +83,7 @@ static Tensor adaptiveAveragePool(Tensor x, int64_t rank, const Shape &counts) {
   if (product(pick(output, spatial)) == 1)
     return mean(x, spatial, true);
 
-  // Windows that tile their axes evenly are axes of their own.
+  // Windows that tile the input evenly need only a reshape and a mean.
   Shape tiled = pick(output, axisRange(0, spatial[0]));
   Axes within;
   for (int64_t axis : spatial) {
@@ -95,8 +95,8 @@ static Tensor adaptiveAveragePool(Tensor x, int64_t rank, const Shape &counts) {
   return mean(reshape(x, tiled), within);
 }
 
-/// The greatest of `values` along `axes`, and the position of its first
-/// occurrence among those that `count`, or of the last NaN.
+/// The maximum of `values` along `axes`, and its position: the first at which
+/// `counts` is true, or that of the last NaN.
 static std::tuple<Tensor, Tensor> findMaxima(Tensor values, Tensor counts,
                                              Tensor positions, const Axes &axes,
                                              std::optional<Tensor> known = {}) {
@@ -116,13 +116,14 @@ static std::tuple<Tensor, Tensor> findMaxima(Tensor x, const Taps &taps,
                     known);
 }
 
-/// The same positions for a small window, by one comparison for each tap. That
-/// is all elementwise, and so follows the layout of `x`.
+/// Finds the positions of the maxima for a small window, by one comparison per
+/// tap. This is all elementwise, and so follows the layout of `x`.
 static Tensor compareTaps(Tensor x, const Window &window) {
   int64_t rank = std::ssize(window.sizes), first = x.rank() - rank;
   Shape padded = x.shape(), starts(first, 0);
   Size area = 1;
-  // Of each window's corner, and of its first tap inside the input.
+  // The row-major positions of each window's corner, and of its first tap that
+  // lies inside the input.
   Tensor corner = 0, inside = 0;
   for (int64_t i = 0; i < rank; ++i) {
     int64_t dilation = window.dilations[i], pad = window.padding[i];

@@ -66,7 +66,8 @@ static Tensor interpolate(const Resized &image, const Mode &mode) {
   return total;
 }
 
-/// The filter widens as the image shrinks, so that every input counts.
+/// Resizes with antialiasing: the filter widens as the image shrinks, so that
+/// every input pixel contributes.
 static Tensor average(const Resized &image, const Mode &mode) {
   Tensor stretch = maximum(image.scale, 1);
   Tensor radius = stretch * (mode.filter == Filter::Linear ? 1 : 2);
@@ -138,7 +139,8 @@ static Tensor resizeBy(Tensor x, std::optional<Shape> sizes,
   expect(std::ssize(*factors) == mode.rank, "expected {} factors", mode.rank);
   sizes.emplace();
   for (int64_t i = 0; i < mode.rank; ++i) {
-    // Common factors are multiples of this, and keep the size an expression.
+    // Common scale factors are multiples of 1/64. For those, the output size
+    // stays a symbolic expression of the input size.
     constexpr int64_t denominator = 64;
     double numerator = (*factors)[i] * denominator;
     expect(numerator > 0 && numerator < INT32_MAX, "a factor cannot be {}",

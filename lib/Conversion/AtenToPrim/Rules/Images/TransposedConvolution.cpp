@@ -17,7 +17,7 @@ namespace {
 /// Neighbouring phases of one axis that have equally many taps.
 struct Phases {
   int64_t first, count;
-  /// The first tap of the first phase, and the taps of each.
+  /// The first tap of the first phase, and the number of taps in each phase.
   int64_t firstTap, taps;
   /// The steps by which the first tap delays its input.
   int64_t delay;
@@ -33,7 +33,7 @@ struct SplitAxis {
   /// The steps that the result touches, and where in the first it starts.
   int64_t firstStep, firstPhase;
   Size steps;
-  /// A phase in none of these has no tap.
+  /// The runs of phases. A phase that is in no run has no taps.
   std::vector<Phases> runs;
 };
 } // namespace
@@ -55,8 +55,8 @@ SplitAxis::SplitAxis(int64_t taps, int64_t stride, int64_t givenDilation,
   }
 }
 
-/// From `[channels, features, taps...]` to `[groups, channels, features]` and,
-/// for each axis, a phase's taps and then the phases.
+/// Reshapes the filter from `[channels, features, taps...]` to
+/// `[groups, channels, features]` followed by `[taps, phases]` for each axis.
 static Tensor splitFilter(Tensor filter, const std::vector<SplitAxis> &axes,
                           int64_t groups) {
   Shape padded{filter.size(0), filter.size(1)},
@@ -72,8 +72,8 @@ static Tensor splitFilter(Tensor filter, const std::vector<SplitAxis> &axes,
                  split);
 }
 
-/// One run of phases along each axis, as `[batch, (steps, phases)..., groups,
-/// features]`.
+/// Computes the result for one run of phases along each axis, as
+/// `[batch, (steps, phases)..., groups, features]`.
 static Tensor convolvePhases(Tensor x, Tensor filter,
                              const std::vector<SplitAxis> &axes,
                              const std::vector<Phases> &runs) {

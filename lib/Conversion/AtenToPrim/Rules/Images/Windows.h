@@ -14,7 +14,8 @@ struct AxisTaps {
   AxisTaps(Tensor starts, Tensor ends, Size taps, Size extent,
            int64_t dilation = 1);
 
-  /// Inside the axis, also where the tap does not count.
+  /// Each tap's position, clamped to the axis. `counts` is true for the taps
+  /// that lie inside both their window and the axis.
   Tensor positions;
   Tensor counts;
 };
@@ -33,7 +34,7 @@ public:
   Axes getTapAxes() const;
   /// Whether each tap lies inside its window and the input.
   Tensor getMask() const;
-  /// The number of such taps, in a tensor of shape `[windows...]`.
+  /// The number of taps that `getMask` admits, with shape `[windows...]`.
   Tensor countTaps() const;
   /// Each tap's row-major position among the trailing axes.
   Tensor getPositions() const;

@@ -14,7 +14,8 @@ Scoring::Scoring(Tensor query, std::optional<Tensor> mask,
                  .toUnrounded(query.dtype())),
       bias(mask), isCausal(isCausal) {
   expectFloat(query);
-  // Added, not selected, so that a NaN behind the mask shows as in PyTorch.
+  // A boolean mask becomes an additive bias, so that a NaN at a masked position
+  // propagates as it does in PyTorch.
   if (mask && mask->dtype() == DType::Bool) {
     isVisible = mask;
     bias = where(*mask, full({}, 0, query.dtype()), -HUGE_VAL);
@@ -112,7 +113,7 @@ TensorRef rules::dotProductAttention(Tensor query, Tensor key, Tensor value,
     return {call.attend(reserveDraws(call.countDraws())), std::nullopt};
   }
   if (sharesHeads.value_or(false)) {
-    // Repeating the heads checks them.
+    // `shareHeads` also checks the head counts, even if its results go unused.
     Tensor keys = shareHeads(key, query.size(-3)),
            values = shareHeads(value, query.size(-3));
     Size heads = query.size(-3), own = key.size(-3);

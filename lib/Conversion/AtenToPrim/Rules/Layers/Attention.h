@@ -9,7 +9,7 @@ namespace braze::rules {
 
 /// What turns the products of queries and keys into scores.
 struct Scoring {
-  /// A boolean mask says which keys count.
+  /// A boolean mask is true at the visible keys; a float one is a bias.
   Scoring(Tensor query, std::optional<Tensor> mask, std::optional<Scalar> scale,
           bool isCausal = false);
 
@@ -25,7 +25,8 @@ struct Scoring {
   std::optional<Tensor> isVisible;
   /// Whether a query sees nothing of the keys and values after its position.
   bool isCausal;
-  /// Whether a NaN in those shows nonetheless, as in PyTorch's unfused kernel.
+  /// Whether a NaN at a causally masked position still propagates, as in
+  /// PyTorch's unfused kernel.
   bool showsNaN = false;
 };
 
@@ -54,14 +55,15 @@ struct Heads {
   Tensor query, key, value;
 };
 
-/// Attention whose weights may be dropped. Its backward pass computes them, and
-/// draws their random numbers, again.
+/// Attention with dropout and gradients. The backward pass recomputes the
+/// attention weights and the dropout mask.
 class TrainedAttention {
 public:
   TrainedAttention(Tensor query, Tensor key, Tensor value, const Scoring &given,
                    double dropChance, bool sharesHeads);
 
-  /// Each `draws` below names this many numbers; see `reserveDraws`.
+  /// How many random numbers to reserve. Each `draws` parameter below is the
+  /// result of `reserveDraws` for this count.
   Size countDraws() const {
     return product(withSize(heads.query.shape(), 3, heads.key.size(2)));
   }
@@ -75,8 +77,8 @@ public:
 private:
   using Body = std::function<Tensor(const Tensors &inputs, Tensor weights)>;
 
-  /// The inputs are the query, the key, the value, the scale, `draws`, the
-  /// chance that a weight is kept, `more`, and any bias.
+  /// Emits a composite whose inputs are the query, the key, the value, the
+  /// scale, `draws`, the probability of keeping a weight, `more`, and any bias.
   Tensor compose(std::string_view name, Tensor draws, const Tensors &more,
                  const Body &body) const;
   Tensor getKeepChance() const;
@@ -85,7 +87,7 @@ private:
   Heads heads;
   Scoring scoring;
   double dropChance;
-  /// Those of the key and the value, if the query's heads share them.
+  /// The head counts of the key and the value, in grouped-query attention.
   Shape ownHeads;
 };
 

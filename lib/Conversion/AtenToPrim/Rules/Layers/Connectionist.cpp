@@ -26,7 +26,8 @@ public:
   /// Gives each sequence's loss, as a column. With `keepsScores`, it also gives
   /// the log-probability of reaching each state, as `[batch, steps, states]`.
   Tensors score(bool keepsScores) const;
-  /// As PyTorch has it, for an `x` that comes from a log-softmax.
+  /// The gradient of `x`. As in PyTorch, it assumes `x` comes from a
+  /// log-softmax.
   Tensor differentiate(Tensor loss, Tensor scores) const;
 
   Tensor getLengths() const { return lengths; }
@@ -123,7 +124,8 @@ Tensor Alignments::differentiate(Tensor loss, Tensor scores) const {
   Tensor byClass = scatter(full(x.shape(), 0, x.dtype()),
                            indicesLike(broadcastTo(labels, visits.shape()), 2),
                            visits, Combine::Sum);
-  // PyTorch divides by each probability, and by that of the target.
+  // PyTorch divides by each probability and by that of the target, and so gives
+  // NaN where either is zero.
   return where(eq(x, -HUGE_VAL) | ~(loss < HUGE_VAL), NAN, exp(x) - byClass);
 }
 

@@ -30,7 +30,7 @@ private:
   BagMode mode;
   std::optional<Tensor> weights;
   Size count, bags;
-  /// The size of all bags, if they are an axis of their own, as a 2-D input's.
+  /// The size of every bag, if all are known to be equal, as with a 2-D input.
   std::optional<Size> each;
   Tensor rows = 0, bagOfRow = 0, isCounted = true;
 };
@@ -58,8 +58,8 @@ Bags::Bags(Tensor table, Tensor indices, Tensor offsets, int64_t modeCode,
       requireAll(slice(bounds, 0, 0, given) <= slice(bounds, 0, 1, given),
                  "offsets must rise, and stay within the input");
     }
-    // PyTorch's kernels disagree on the rows past a final offset, but for a
-    // sum.
+    // Except in the mode `sum`, PyTorch's kernels disagree on what to do with
+    // rows past the final offset.
     if (hasLastOffset && mode != BagMode::Sum)
       requireAll(eq(slice(offsets, 0, bags, 1), count),
                  "the last offset must be the number of indices");
@@ -119,7 +119,7 @@ std::pair<Tensor, Tensor> Bags::differentiate(Tensor gradient) const {
   gradient = spread(gradient);
   Tensor receives = isCounted;
   if (mode == BagMode::Max) {
-    // Of the rows that tie, the first has it all.
+    // Of the rows that tie for the maximum, the first gets the whole gradient.
     Tensor place = iota(rows.shape(), 0),
            isGreatest = isCounted & ~(rows < spread(combine()));
     receives =
@@ -159,7 +159,8 @@ static Tensor embeddingGradient(Tensor gradient, Tensor indices, Size rows,
                  Combine::Sum);
 }
 
-/// Those of the table and of the weights, from the operands of `embedding_bag`.
+/// The gradients of the table and of the per-sample weights, computed from the
+/// operands of `embedding_bag`.
 static Tensors
 embeddingBagGradients(Tensor gradient, Tensor table, Tensor indices,
                       Tensor offsets, bool isByFrequency, int64_t mode,

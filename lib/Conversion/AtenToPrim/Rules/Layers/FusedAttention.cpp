@@ -11,14 +11,16 @@ using OptionalTensor = std::optional<Tensor>;
 using OptionalScalar = std::optional<Scalar>;
 
 namespace {
-/// One call, on `[batch, heads, length, width]`, as both passes see it.
+/// The operands of one call, as `[batch, heads, length, width]`, for both the
+/// forward and the backward pass.
 struct FusedAttention {
-  /// For flash attention on CUDA, whose last query sees the last key.
+  /// Aligns a causal mask at the bottom right, so that the last query sees the
+  /// last key, as flash attention on CUDA does.
   FusedAttention alignedAtEnds() const;
 
-  /// The result, and what names the random numbers of its dropout.
+  /// Returns the result, and the random counter at which its dropout starts.
   std::pair<TensorRef, Tensor> attend() const;
-  /// The logarithm of each query's sum of weights.
+  /// The log-sum-exp of each query's scores.
   Tensor findNormalizer() const;
   TrainedAttention forTraining() const {
     return {query, key, value, getScoring(), dropChance, /*sharesHeads=*/true};
@@ -81,8 +83,8 @@ static void addCpuRules(RuleSet &rules) {
             });
 }
 
-// On CUDA, the state of PyTorch's generator passes from the operator to its
-// gradient. Braze's own takes its place, as an int64 of the same shape.
+// PyTorch's CUDA operators pass the generator's state to their backward pass.
+// Braze passes its random counter instead, as an int64 of the same shape.
 
 static void expectNoDebugMask(bool isWanted) {
   if (isWanted)

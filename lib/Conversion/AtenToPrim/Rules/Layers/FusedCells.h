@@ -5,21 +5,22 @@
 
 #include "Rules/Rules.h"
 
-// Each cell takes the products of its input and of its state with their
-// weights. Its last result is a *workspace* with what its gradient needs.
+// `driven` is the product of a cell's input with its weight, and `fed` is that
+// of its hidden state. A *workspace* holds what the backward pass needs.
 namespace braze::rules {
 
-/// An LSTM's workspace: its gates, from their two products.
+/// Computes an LSTM's four activated gates, which are also its workspace.
 Tensor lstmGates(Tensor driven, Tensor fed, Size width);
 /// The next hidden state and the next cell.
 std::pair<Tensor, Tensor> advanceLstm(Tensor workspace, Tensor cell);
-/// Gives the gradients of either product, of the cell and of either bias.
+/// Gives the gradients of the gates' inputs (the same for `driven` and `fed`),
+/// of the cell state, and of the biases (the same for both).
 std::tuple<Tensor, Tensor, Object>
 lstmCellGradients(std::optional<Tensor> ofNextHidden,
                   std::optional<Tensor> ofNextCell, Tensor cell,
                   Tensor nextCell, Tensor workspace, bool hasBias);
 
-/// Gives the next hidden state.
+/// Gives the next hidden state, and the workspace.
 std::tuple<Tensor, Tensor> gruCell(Tensor driven, Tensor fed, Tensor hidden,
                                    std::optional<Tensor> inputBias,
                                    std::optional<Tensor> hiddenBias);

@@ -35,7 +35,7 @@ static Object unscale(const std::vector<TensorRef> &gradients,
   return Object::tuple({});
 }
 
-/// `streak` counts the steps since the scale last changed.
+/// `streak` counts the steps since the last overflow or growth interval.
 static TensorRef updateScale(const TensorRef &scale, const TensorRef &streak,
                              Tensor overflowed, Scalar growth, Scalar backoff,
                              Scalar interval) {

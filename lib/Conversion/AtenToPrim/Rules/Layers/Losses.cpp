@@ -20,7 +20,7 @@ Tensor rules::reduceLoss(Tensor loss, int64_t reduction) {
   return reduction == Mean ? mean(loss, all) : sum(loss, all);
 }
 
-/// The loss, and the weight of the targets that count.
+/// Returns the loss, and the total weight of the targets that are not ignored.
 static std::tuple<Tensor, Tensor> negativeLogLikelihood(Tensor x, Tensor target,
                                                         OptionalTensor weight,
                                                         int64_t reduction,
@@ -122,7 +122,7 @@ static Tensor smoothL1(Tensor x, Tensor target, double width) {
   return where(gap < width, gap * gap * 0.5 / width, gap - 0.5 * width);
 }
 
-/// For the kernels that store their result in a tensor like their input.
+/// Gives `result` the dtype of `x`, as some of PyTorch's loss kernels do.
 static Tensor storeLike(Tensor x, Tensor result) {
   expectFloat(x);
   return result.toUnrounded(x.dtype());
@@ -181,8 +181,8 @@ static std::tuple<Tensor, Tensor> multilabelMargin(Tensor x, Tensor target,
              {target});
   Tensor counts = reduce(Combine::Min,
                          where(target < 0, iota(shape, 1), classes), {1}, true);
-  // The work follows the longest list of targets, and not the square of the
-  // classes.
+  // The work grows with the longest list of targets, rather than with the
+  // square of the number of classes.
   Size longest =
       min(readCount(maximum(reduce(Combine::Max, counts, {0, 1}), 0)), classes);
   Tensor isListed = iota({rows, longest}, 1) < counts,

@@ -20,7 +20,8 @@ static Tensor standardize(Tensor x, int64_t first, double epsilon) {
   });
 }
 
-/// A weight, bias or statistic for the axes of `x` in [first, first + count).
+/// Broadcasts a weight, bias or statistic that spans the axes of `x` in [first,
+/// first + count).
 static Tensor spread(Tensor parameter, Tensor x, int64_t first, int64_t count) {
   // Halves may have parameters in float32.
   if (parameter.dtype() == getComputeType(x.dtype()))
@@ -49,7 +50,8 @@ struct Moments {
         variance(mean((toComputeType(x) - center) * (toComputeType(x) - center),
                       axes, true)) {}
 
-  /// Statistics have the type of the parameters.
+  /// Returns `result` with the mean and the inverse deviation, which take the
+  /// dtype of `weight` if there is one.
   Normalized beside(Tensor result, double epsilon, const Shape &shape,
                     OptionalTensor weight) const {
     DType dtype = weight.value_or(result).dtype();
@@ -61,7 +63,8 @@ struct Moments {
 };
 } // namespace
 
-/// The first of the trailing axes of `x`, which must have `shape`.
+/// Requires the trailing axes of `x` to have `shape`, and returns the first
+/// one.
 static int64_t matchTrailing(Tensor &x, const Shape &shape) {
   int64_t first = x.rank() - std::ssize(shape);
   expect(!shape.empty() && first >= 0, "cannot normalize shape {} over {}",
@@ -143,7 +146,7 @@ static Normalized batchNorm(Tensor x, OptionalTensor weight,
   }
   if (!runningMean || !runningVar)
     invalid("expected running statistics");
-  // Folded to a scale and a shift, which depend on weights alone.
+  // The norm is folded into a scale and a shift that depend only on weights.
   Tensor scale =
       affine(1 / sqrt(runningVar->read() + epsilon), weight, {}, 0, 1);
   Tensor shift = affine(-runningMean->read(), scale, bias, 0, 1);
@@ -166,8 +169,9 @@ static Tensor instanceNorm(Tensor x, OptionalTensor weight, OptionalTensor bias,
   return y;
 }
 
-/// For `(x - center) * scale * weight + bias`, where the first two statistics
-/// are over `normalized` and the last two are shared along `shared`.
+/// The gradients of `(x - center) * scale * weight + bias`. `center` and
+/// `scale` are statistics over the axes `normalized`, and `weight` and `bias`
+/// are broadcast along the axes `shared`.
 static Gradients normGradients(Tensor gradient, Tensor x, Tensor center,
                                Tensor scale, OptionalTensor weight,
                                const Axes &normalized, const Axes &shared,
@@ -187,7 +191,8 @@ static Gradients normGradients(Tensor gradient, Tensor x, Tensor center,
             unit * mean(inner * unit, normalized, true)) *
            in[3];
   };
-  // Transposes cannot pass a composite, and a group norm's must.
+  // A group norm's gradient is not made a composite, because transposes must be
+  // able to move through it.
   bool isOfRows = shared == axisRange(0, x.rank() - std::ssize(normalized));
   Tensor ofInput =
       isOfRows ? composite("standardize_gradient", inputs, differentiate)

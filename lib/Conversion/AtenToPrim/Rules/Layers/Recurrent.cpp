@@ -55,7 +55,7 @@ static Tensors runDirection(Unit unit, Tensor x, OptionalTensor isPresent,
   if (weights.hiddenBias && unit != Unit::Gru)
     weights.inputBias =
         *weights.inputBias + *std::exchange(weights.hiddenBias, {});
-  // The inputs' share of every step's gates is one large product.
+  // The input projection for all steps is one large matrix product.
   Tensor driven = linear(round(x), weights.input, weights.inputBias);
   Tensor outputs = full(join({steps}, initial[0].shape()), 0, x.dtype());
   return repeat(steps, join(initial, {outputs}),
@@ -214,7 +214,8 @@ static void addNetwork(RuleSet &rules, const char *name, Unit unit) {
             });
 }
 
-/// Its last two results are cuDNN's own memory, which only its gradient reads.
+/// The rule for `_cudnn_rnn`. Its last two results stand in for cuDNN's own
+/// buffers, which only its backward pass reads.
 static std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor>
 runAsCudnn(Tensor x, const Tensors &parameters, int64_t perRun,
            OptionalTensor flatWeights, Tensor hidden, OptionalTensor cell,

@@ -8,13 +8,13 @@
 namespace braze::rules {
 
 enum class Unit : uint8_t { Tanh, Relu, Gru, Lstm };
-/// The operator for each.
+/// The operator's name for each `Unit`.
 inline constexpr std::array<const char *, 4> unitNames = {
     "rnn_tanh", "rnn_relu", "gru", "lstm"};
 
 /// The weights of one direction of one layer.
 struct RecurrentWeights {
-  /// From PyTorch's list of them.
+  /// Takes the weights in the order of PyTorch's flat parameter list.
   static RecurrentWeights from(std::span<const Tensor> own, bool hasBias);
 
   Tensor input, hidden;
@@ -34,20 +34,22 @@ struct Network {
   Rounding roundOperand = std::identity();
 };
 
-/// Takes `[steps, batch, features]`, and which of those steps there are. Gives
-/// the outputs, and then each kind of last state.
+/// Takes `[steps, batch, features]`, and optionally a `[steps, batch]` mask
+/// that is false at padding. Gives the outputs, the last hidden states and an
+/// LSTM's last cell states.
 Tensors runNetwork(const Network &network, Tensor x,
                    std::optional<Tensor> isPresent, const Tensors &initial);
-/// From one tensor, or an LSTM's pair.
+/// Lists the states in a single tensor, or in an LSTM's pair of tensors.
 Tensors toStates(const Object &given);
 
-/// Sequences of falling lengths, stored step by step without padding.
+/// The layout of a `PackedSequence`: sequences of decreasing length, stored
+/// step by step without padding.
 struct Packing {
   Packing(Tensor batchSizes, Size batch)
       : sizes(batchSizes),
         isPresent(iota({sizes.size(0), batch}, 1) < unsqueeze(sizes, 1)) {}
 
-  /// To `[steps, batch, ...]`.
+  /// Unpacks `data` to `[steps, batch, ...]`, with `filler` as the padding.
   Tensor pad(Tensor data, Tensor filler) const;
   Tensor pack(Tensor padded, std::optional<Size> count = {}) const;
 

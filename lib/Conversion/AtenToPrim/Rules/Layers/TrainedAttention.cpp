@@ -16,8 +16,9 @@ static Tensor gatherHeads(Tensor x, Size heads) {
   return sum(reshape(x, grouped), {-3});
 }
 
-/// A composite has one result. Each part of it has its positions outside its
-/// heads, as the projections around attention do.
+/// A composite has only one result, so tensors are flattened to share it. Each
+/// is stored as `[batch, length, heads, width]`, the layout of the projections
+/// around attention.
 static Tensor flatten(Tensor x) {
   return reshape(transpose(toComputeType(x), 1, 2), {x.numel()});
 }
@@ -81,7 +82,8 @@ Tensor TrainedAttention::attend(Tensor draws) const {
   return heads.unfold(unflatten(flat, 0, shape)).to(heads.query.dtype());
 }
 
-/// The mean, by the softmax's weights, of their gradients.
+/// For each query, the mean of the attention weights' gradients, weighted by
+/// those weights.
 static Tensor findMeanGradient(Tensor gradient, Tensor result) {
   return sum(toComputeType(gradient) * toComputeType(result), {-1}, true);
 }

@@ -18,8 +18,9 @@ static Tensor findWeightGradient(Tensor ofProducts, Tensor inputs) {
 static Tensor widen(Tensor x) { return x.to(getComputeType(x.dtype())); }
 
 namespace {
-/// One direction of one layer. Its forward pass leaves a *tape* of each step's
-/// gates, so the way back takes one small product a step, and large ones.
+/// One direction of one layer. The forward pass saves each step's gates on a
+/// *tape*. The backward pass then needs only a small product in each step, and
+/// a few large products after the loop.
 struct Direction {
   /// Gives the outputs, each last state, and the tape.
   Tensors run() const;
@@ -27,7 +28,7 @@ struct Direction {
   Tensors differentiate(Tensor outputs, const Tensors &tape, Tensor ofOutputs,
                         const Tensors &ofLast) const;
 
-  /// When the step with this number is taken.
+  /// The position in the sequence that iteration `number` handles.
   Size getTime(Size number) const {
     return isReversed ? x.size(0) - 1 - number : number;
   }
@@ -37,9 +38,9 @@ struct Direction {
   /// Gives the next states, and then the step's entries in the tape.
   Tensors step(Tensor driven, const Tensors &states) const;
   struct StepGradients {
-    /// Those of the products of the input and of the state.
+    /// The gradients of the input's and of the hidden state's products.
     Tensor driven, fed;
-    /// What reaches each earlier state other than through `fed`.
+    /// The gradient of each previous state, without the part through `fed`.
     Tensors states;
   };
   /// Takes the gradients of the step's next states.
@@ -83,7 +84,8 @@ Shape Direction::getTapeWidths() const {
 Tensors Direction::step(Tensor driven, const Tensors &states) const {
   Tensor fed = matchShape(linear(states[0], weights.hidden, weights.hiddenBias),
                           driven.shape());
-  // A GRU's reset gate scales `fed`, so the input's bias stays out of that.
+  // A GRU's reset gate scales `fed`, so the input bias cannot be added to
+  // `fed`.
   if (unit == Unit::Gru) {
     auto [hidden, workspace] =
         gruCell(driven, fed, states[0], weights.inputBias, {});
@@ -155,11 +157,12 @@ Tensors Direction::differentiate(Tensor outputs, const Tensors &tape,
                                  const Tensors &ofLast) const {
   Size steps = x.size(0);
   outputs = where(isPresent, outputs, initial[0]);
-  // After the states' gradients, the loop carries those of every step's first
-  // product, and of a GRU's second or of a projection.
+  // The loop carries the states' gradients and every step's gradient of the
+  // input product. It may then carry those of a GRU's hidden product, or of a
+  // projection's output.
   size_t states = ofLast.size();
   Shape products{steps, x.size(1), weights.input.size(0)};
-  // An LSTM's gates in turn give their place to their gradients.
+  // An LSTM's gate gradients overwrite the gates on the tape.
   bool isLstm = unit == Unit::Lstm;
   Tensors carried =
       join(ofLast, {isLstm ? tape[0] : full(products, 0, x.dtype())});
@@ -244,8 +247,8 @@ Layer::Layer(const std::string &name, Tensor x,
   }
 }
 
-/// For each kind of state, joins those that the directions give after their
-/// first result.
+/// Stacks each kind of state across the directions. In each direction's
+/// `results`, the states follow the first tensor.
 static Tensors stackStates(const Layer &layer,
                            const std::vector<Tensors> &results) {
   Tensors stacked;

@@ -124,7 +124,7 @@ static Tensors resolveSubscripts(Tensor x, const Subscripts &given) {
   return pick(indices, invertPermutation(join(indexed, carried)));
 }
 
-/// Whether `subscripts` are one mask over leading axes.
+/// The mask, if `subscripts` are a single boolean mask over leading axes.
 static std::optional<Tensor> getOnlyMask(const Subscripts &subscripts) {
   std::optional<Tensor> first =
       subscripts.size() == 1 ? subscripts[0] : std::nullopt;
@@ -215,7 +215,7 @@ void rules::addIndexingRules(RuleSet &rules) {
         reshape(broadcastTo(mask, shape), {product(shape)}).to(DType::Int64);
     requireAll(sum(flat, {0}) <= source.numel(),
                "the source has fewer elements than the mask selects");
-    // The first element serves the positions before the first that is selected.
+    // A dummy first element is read at positions before the first selected one.
     source =
         concat({full({1}, 0, x.dtype()), reshape(source, {source.numel()})}, 0);
     return where(

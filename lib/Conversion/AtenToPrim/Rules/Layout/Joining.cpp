@@ -1,4 +1,4 @@
-//===- Joining.cpp - Joining, repeating, padding and flipping -------------===//
+//===- Joining.cpp - Joining, repeating, flipping and rolling -------------===//
 
 #include "Rules/Rules.h"
 
@@ -40,7 +40,7 @@ static Tensor tile(Tensor x, const Shape &counts) {
   return reshape(broadcastTo(reshape(x, spaced), repeated), merged);
 }
 
-/// Each position of `counts`, as often as it says.
+/// Repeats each index `i` `counts[i]` times.
 static Tensor repeatPositions(Tensor counts, std::optional<Size> total) {
   expect(counts.rank() == 1 &&
              (counts.dtype() == DType::Int64 || counts.dtype() == DType::Int32),

@@ -105,7 +105,7 @@ static Tensor reduceSegments(Tensor x, const std::string &reduction,
     requireAll(eq(sum(given, {-1}), size),
                "the lengths must sum to the data's size");
 
-  // What lies in no segment goes to a spare one.
+  // Elements outside every segment go to an extra segment, which is dropped.
   Tensor position = iota(withSize(ends.shape(), axis, size), axis);
   Tensor segment = where(position < reduce(Combine::Min, starts, {-1}, true),
                          count, searchSorted(ends, position, true));

@@ -25,7 +25,7 @@ TensorRef rules::stridedView(const TensorRef &memory, const Shape &shape,
   return memory.walk(shape, steps, {offset});
 }
 
-/// Where in its storage a caller's tensor starts is not known.
+/// Refuses an argument or weight, whose storage offset is not known.
 static void expectOwnStorage(const TensorRef &x) {
   if (x.hasCallersStorage())
     unsupported("it depends on where an argument or weight lies in its "
@@ -44,7 +44,7 @@ static TensorRef asStrided(const TensorRef &x, const Shape &shape,
 static TensorRef scatterStrided(const TensorRef &x, Tensor source,
                                 const Shape &shape, const Shape &strides,
                                 std::optional<Size> offset) {
-  // This refuses what `x` itself could not be viewed as.
+  // Called only for its checks that the view is valid for `x`.
   asStrided(x, shape, strides, offset);
   TensorRef copy(x.getMemory().read(), Shape{1});
   stridedView(copy, shape, strides, offset.value_or(x.getOffset()))
@@ -101,7 +101,8 @@ void rules::addStrideRules(RuleSet &rules) {
     expectOwnStorage(x);
     return x.getOffset();
   });
-  // The recorder knows where the argument or weight itself starts.
+  // Gives the offset from the start of an argument or weight, whose own storage
+  // offset the recorder knows.
   rules.add("braze::offset_in_input",
             [](const TensorRef &x) { return x.getOffset(); });
   rules.add("is_contiguous", isContiguous);

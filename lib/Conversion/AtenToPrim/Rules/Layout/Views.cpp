@@ -59,7 +59,8 @@ TensorRef rules::sliceView(const TensorRef &x, int64_t axis,
       return size;
     return max(fromFront(position, size), 0);
   };
-  // The length names `size` as few times as it can, to stay short in a chain.
+  // The length mentions `size` as few times as possible, so that its expression
+  // stays short through a chain of slices.
   Size first = toPosition(start.value_or(0));
   Size length = max(min(toPosition(end.value_or(size)), size) - first, 0);
   return x.slice(wrapAxis(axis, x.rank()), min(first, size),
@@ -294,7 +295,7 @@ static void addSlicingRules(RuleSet &rules) {
   rules.add("split", splitBySizes);
   rules.add("split_with_sizes", splitBySizes);
   rules.add("chunk", chunk);
-  // PyTorch's decompositions make these lists.
+  // These have no rule, so check the list's length before a decomposition runs.
   for (const char *name : {"tensor_split", "hsplit", "vsplit", "dsplit"})
     rules.precondition(name, [](const TensorRef &, Size count, const Rest &) {
       expectListLength(count.getConstant().value_or(0));

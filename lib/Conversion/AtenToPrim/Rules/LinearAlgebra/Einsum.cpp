@@ -193,7 +193,7 @@ void rules::addEinsumRules(RuleSet &rules) {
     for (const TensorRef &operand : operands)
       tensors.push_back(operand.read());
     TensorRef result(einsum(equation, tensors, path), std::nullopt);
-    // PyTorch gives a view of a lone operand, where it can.
+    // With a single operand, PyTorch may return a view of it.
     if (operands.size() == 1)
       result.mayAlias(operands[0]);
     return result;

@@ -12,7 +12,7 @@ struct Factors {
   Tensor packed;
   /// Step `k` exchanged row `k` with row `pivots[k] - 1`.
   Tensor pivots;
-  /// The first step, from 1, whose pivot was zero; or 0.
+  /// The 1-based index of the first zero pivot, or 0 if there is none.
   Tensor info;
 };
 } // namespace
@@ -23,7 +23,8 @@ static void expectRegular(Tensor info) {
              {info});
 }
 
-/// The first step, from 1, that `fails`; or 0.
+/// The 1-based index of the first true element of `fails`, or 0 if there is
+/// none.
 static Tensor findFailure(Tensor fails) {
   Size steps = fails.size(-1);
   Tensor first =
@@ -31,8 +32,8 @@ static Tensor findFailure(Tensor fails) {
   return where(first < steps, first + 1, 0).to(DType::Int32);
 }
 
-/// The composites here take a step for each row. A back end may work in blocks
-/// instead.
+/// The composites in this file loop over single rows or columns. A back end may
+/// work in blocks instead.
 static Tensor solveLower(Tensor a, Tensor b, bool hasUnitDiagonal) {
   auto body = [&](const Tensors &given) {
     Tensor lower = given[0];
@@ -62,7 +63,8 @@ static Tensor solveTriangular(Tensor a, Tensor b, bool isUpper,
               {-2});
 }
 
-/// `other` has a row's number for each matrix, in a shape that broadcasts.
+/// Swaps row `k` with row `other`, which holds one index for each matrix in a
+/// shape that broadcasts.
 static Tensor exchangeRows(Tensor x, Size k, Tensor other) {
   return takeAlong(
       x, -2,
@@ -99,7 +101,8 @@ static Factors factorize(Tensor a, bool pivots = true) {
   if (a.numel() == 0)
     return {a, full(join(batch, {steps}), 0, DType::Int32),
             full(batch, 0, DType::Int32)};
-  // A float32 holds a row's number exactly up to here.
+  // The composite returns its pivots as floats, and float32 is exact up to
+  // 2^24.
   if (a.dtype() == DType::Float32)
     requireAtMost(rows, 1 << 24,
                   "a float32 matrix of {} rows is too tall to factorize",
@@ -118,7 +121,7 @@ static Tensor applyPivots(Tensor pivots, Tensor x, bool isInverse) {
              "there is no row {} to pivot on", {pivots});
   if (x.numel() == 0)
     return x;
-  // The rows' numbers are exchanged, so that the rows themselves move once.
+  // The swaps are applied to row indices, so that the rows move only once.
   Tensor numbers =
       iota(withSize(pivots.shape(), pivots.rank() - 1, x.size(-2)), -1);
   int64_t last = numbers.rank() - 1;

@@ -55,7 +55,8 @@ Object withUnknownStrides(const std::tuple<Ts...> &results) {
       results);
 }
 
-/// LAPACK's results are not row-major, as those of other rules are taken to be.
+/// Adds a rule whose results have unknown strides. Results are otherwise
+/// assumed to be row-major, which those of LAPACK are not.
 template <typename Function>
 void addColumnMajor(RuleSet &rules, const char *name, Function function) {
   [&]<typename Result, typename... Params>(
@@ -72,7 +73,7 @@ inline double getEpsilon(DType dtype) {
 
 /// `left * diag(values) * right`. Vectors that are not asked for are empty.
 struct Spectrum {
-  /// The product, with other values.
+  /// The product, with `others` in place of `values`.
   Tensor rebuild(Tensor others) const {
     return matmul(left * unsqueeze(others, -2), right);
   }
@@ -82,9 +83,9 @@ struct Spectrum {
 
 enum class Vectors : uint8_t { None, Reduced, Full };
 
-/// The eigenvalues rise. It reads only one triangle.
+/// Gives the eigenvalues in ascending order. Reads only one triangle of `a`.
 Spectrum decomposeSymmetric(Tensor a, bool isUpper, bool wantsVectors);
-/// The singular values fall.
+/// Gives the singular values in descending order.
 Spectrum decomposeSingular(Tensor a, Vectors vectors);
 
 } // namespace braze::rules

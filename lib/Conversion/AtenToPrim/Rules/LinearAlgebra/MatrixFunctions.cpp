@@ -12,7 +12,8 @@ static Tensor findGreatest(Tensor values) {
   return maximum(reduce(Combine::Max, abs(values), {-1}, true), 0);
 }
 
-/// The default share of the greatest singular value, below which one is zero.
+/// The default cutoff, relative to the greatest singular value, below which a
+/// singular value counts as zero.
 static Tensor getNoise(Tensor a) {
   return Tensor(max(a.size(-2), a.size(-1))) * getEpsilon(a.dtype());
 }
@@ -33,7 +34,7 @@ static Tensor pseudoInvert(Tensor a, std::optional<Tensor> absolute,
   return flipped(found.rebuild(invertAbove(found.values, least)));
 }
 
-/// Unlike the singular values, this does not depend on the columns' scales.
+/// Least squares by QR, which unlike an SVD is insensitive to column scaling.
 static Tensor solveByQr(Tensor a, Tensor b) {
   bool isTall = isKnownAtMost(a.size(-1), a.size(-2));
   if (!isTall && !isKnownAtMost(a.size(-2), a.size(-1)))
@@ -54,7 +55,8 @@ static Tensor solveByQr(Tensor a, Tensor b) {
                 : matmul(q, solve(flipped(r), b));
 }
 
-/// The other drivers take the singular values, and differ in what they report.
+/// The driver `gels` uses QR. The others use an SVD, and differ in which
+/// results they report.
 static std::tuple<Tensor, Tensor, Tensor, Tensor>
 solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
                   const std::optional<std::string> &given) {
@@ -79,7 +81,7 @@ solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
   } else {
     Spectrum found = decomposeSingular(a, Vectors::Reduced);
     values = found.values;
-    // A negative share stands for half of the type's precision, as in LAPACK.
+    // A negative `rcond` stands for half of the dtype's epsilon, as in LAPACK.
     Tensor cutoff = !share       ? getNoise(a)
                     : *share < 0 ? getEpsilon(a.dtype()) / 2
                                  : *share;
@@ -114,8 +116,8 @@ solveLeastSquares(Tensor a, Tensor b, std::optional<double> share,
   return {reshape(x, solution), residuals, rank, givesValues ? values : none};
 }
 
-/// Taylor's series of a matrix that is halved until it is small, and then
-/// squared as often. The series is Horner's rule in the fourth power.
+/// The matrix exponential, by scaling and squaring. The Taylor series is
+/// evaluated by Horner's rule in the fourth power of the matrix.
 static Tensor exponentiate(Tensor a) {
   constexpr int block = 4;
   a = toSquare(a);

@@ -37,13 +37,13 @@ static Tensor subtractVectors(Tensor lhs, Tensor rhs) {
   return lhs - matchSize(rhs, -1, lhs.size(-1));
 }
 
-/// Between each row of `lhs` and each of `rhs`.
+/// The difference between each row of `lhs` and each row of `rhs`.
 static Tensor findGaps(Tensor lhs, Tensor rhs) {
   expect(lhs.rank() >= 2 && rhs.rank() >= 2, "expected ranks of 2 or more");
   return subtractVectors(unsqueeze(lhs, -2), unsqueeze(rhs, -3));
 }
 
-/// Between each row and each later one.
+/// The difference between each row of `x` and each later row.
 static Tensor findPairGaps(Tensor x) {
   expect(x.rank() == 2, "expected a matrix");
   Size rows = x.size(0);
@@ -51,7 +51,8 @@ static Tensor findPairGaps(Tensor x) {
   auto getStart = [&](Tensor row) {
     return row * (2 * rows - 1 - row) / Size(2);
   };
-  // A mark where each later row's pairs start gives every pair its row.
+  // Mark where each row's pairs start. A running sum of the marks then gives
+  // each pair's first row.
   Tensor marks = scatter(full({count}, 0, DType::Int64),
                          {getStart(iota({max(rows - 2, 0)}) + 1)}, 1);
   Tensor first = scan(Combine::Sum, marks, 0),

@@ -1,11 +1,12 @@
 //===- Orthogonal.cpp - QR, eigenvalues and singular values ---------------===//
 //
 // The composites here take a batch of matrices whose rows are the vectors that
-// they work on. Each gives a *workspace*: rows of results, and then spare ones,
-// all padded to one pitch. `Codegen/Orthogonal.h` has the layouts.
+// they work on. Each returns a *workspace*: rows of results and then scratch
+// rows, all padded to one row stride. `Codegen/Orthogonal.h` has the layouts.
 //
-// A back end's own kernels take LAPACK's steps, and so give PyTorch's signs for
-// small matrices. The bodies rotate pairs of rows instead, many pairs at once.
+// A back end's own kernels follow LAPACK's steps, and so give PyTorch's signs
+// for small matrices. The bodies for eigenvalues and singular values use Jacobi
+// rotations instead, on many pairs of rows at once.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,8 +20,9 @@ using namespace braze;
 using namespace braze::rules;
 
 namespace {
-/// The matrices `I - weight * v * v^T`. Each `v` is a row of `packed` after its
-/// diagonal, and has a 1 there. The triangle R has the rest.
+/// The Householder reflectors `I - weight * v * v^T`. Each `v` has a 1 on the
+/// diagonal, and the rest of it follows the diagonal in a row of `packed`. The
+/// other elements of `packed` hold the triangle R.
 struct Reflectors {
   Tensor packed, weights;
 };
@@ -60,7 +62,7 @@ static Tensor dotRows(Tensor lhs, Tensor rhs) {
   return sum(lhs * rhs, {-1}, true);
 }
 
-/// Takes a step for each reflector.
+/// Householder QR, in a loop that finds one reflector per iteration.
 static Reflectors findReflectors(Tensor rows) {
   Size steps = min(rows.size(1), rows.size(2));
   Tensors last = repeat(
@@ -70,7 +72,8 @@ static Reflectors findReflectors(Tensor rows) {
                tail = where(columnOf(x) > k, x, 0);
         Tensor top = reduce(Combine::Max, abs(tail), {2}, true),
                unit = maximum(top, abs(head)), isDone = eq(top, 0);
-        // In these units no square overflows, and subnormals lose nothing.
+        // After dividing by `unit`, no square overflows and subnormals lose no
+        // precision.
         Tensor scaled = where(columnOf(x) < k, 0, x / unit),
                norm = copySign(sqrt(dotRows(scaled, scaled)), head),
                divisor = head / unit + norm;
@@ -162,8 +165,8 @@ Rotated Rotated::sortedBy(Tensor keys, bool isDescending) const {
   return {take(rows), take(rotation), failure};
 }
 
-/// Jacobi's one-sided method. The rows meet as players do in a tournament: the
-/// first half against the second, and then all but one move on by a place.
+/// One-sided Jacobi, in round-robin order: each step pairs the first half of
+/// the rows with the second, and then all rows but one move on by one place.
 static Rotated orthogonalize(Tensor rows) {
   constexpr int64_t mostSweeps = 60;
   DType dtype = rows.dtype();
@@ -263,8 +266,8 @@ Spectrum rules::decomposeSymmetric(Tensor a, bool isUpper, bool wantsVectors) {
   return {flipped(vectors), values, vectors};
 }
 
-/// For rows that are no more than they are long. It gives `left` and `right`
-/// as rows, with the long vectors on the right.
+/// The SVD of matrices with no more rows than columns. `left` and `right` hold
+/// the singular vectors as rows, and `right` has the longer ones.
 static Spectrum decomposeRows(Tensor rows, Vectors vectors, bool isWide) {
   constexpr std::string_view what = "the search for singular values";
   Size count = rows.size(1), length = rows.size(2),
@@ -274,7 +277,7 @@ static Spectrum decomposeRows(Tensor rows, Vectors vectors, bool isWide) {
   auto body = [&](const Tensors &in) {
     Rotated found = orthogonalize(in[0]);
     found = found.sortedBy(dotRows(found.rows, found.rows), true);
-    // Reflectors give a row of zeros a direction too.
+    // Householder reflectors complete the basis, even where a row is zero.
     Reflectors basis = findReflectors(found.rows);
     Tensor heads = unsqueeze(diagonalOf(basis.packed), 2),
            units = makeIdentity(rows.size(0), longs, length, rows.dtype());
@@ -309,8 +312,8 @@ Spectrum rules::decomposeSingular(Tensor a, Vectors vectors) {
   } else if (a.numel() != 0 && isKnownAtMost(rows, columns)) {
     found = decomposeRows(x, vectors, /*isWide=*/true);
   } else if (a.numel() != 0) {
-    // The left vectors are those of the triangle R, reflected. Where sizes
-    // vary, that may still be wide.
+    // Take QR first. The left vectors are then Q times those of R. With dynamic
+    // sizes, R may still be wide.
     Reflectors basis = triangulate(flipped(x));
     Tensor triangle = takeTriangle(basis, count);
     bool isSquare = count == columns;
@@ -342,7 +345,7 @@ static std::tuple<Tensor, Tensor> qr(Tensor a, const std::string &mode) {
           flipped(restoreBatch(takeTriangle(basis, count), batch))};
 }
 
-/// From the results of `geqrf`.
+/// Reads the reflectors from the results of `geqrf`.
 static Reflectors readReflectors(Tensor a, Tensor weights) {
   expectSameType(a, weights);
   expect(weights.rank() > 0, "expected a vector of weights");

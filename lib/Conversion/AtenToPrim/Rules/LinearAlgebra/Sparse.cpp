@@ -6,7 +6,7 @@ using namespace braze;
 using namespace braze::rules;
 
 namespace {
-/// The entries of a matrix, in any order. Those at one place add up.
+/// A matrix in COO form. Entries come in any order, and duplicates add up.
 struct Sparse {
   Sparse transposed() const {
     return {columns, rows, values, {shape[1], shape[0]}, layout};
@@ -162,7 +162,8 @@ void rules::addSparseRules(RuleSet &rules) {
   for (const char *name : {"sparse_csr_tensor", "sparse_compressed_tensor",
                            "_sparse_compressed_tensor_unsafe"})
     rules.add(name, fromCompressedRows);
-  // An input comes as its parts, and an empty tensor that has its sizes.
+  // A sparse input arrives as its parts, followed by an empty tensor whose
+  // leading sizes give its shape.
   rules.add("braze::assemble", [](const Tensors &parts) {
     expect(parts.size() == 3 || parts.size() == 4, "expected 3 or 4 parts");
     Shape shape =
@@ -180,7 +181,7 @@ void rules::addSparseRules(RuleSet &rules) {
     return wrapAxis(first, 2) == wrapAxis(second, 2) ? x : x.transposed();
   });
   rules.add("detach", [](const Sparse &x) { return x; });
-  // Only an extreme or a mean could tell the difference, and those need CSR.
+  // Duplicates matter only to the reductions min, max and mean, which need CSR.
   rules.add("coalesce", [](const Sparse &x) { return x; });
   rules.add("to_dense", [](const Sparse &x, std::optional<DType> dtype,
                            Ignored /*maskedGrad*/) {

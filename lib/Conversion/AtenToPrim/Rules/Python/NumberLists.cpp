@@ -72,7 +72,8 @@ void rules::addNumberListRules(RuleSet &rules) {
     return None();
   });
 
-  // The list's declared type gives its depth, and a code for its elements.
+  // `depth` and `code` are the nesting depth and the element type of the list's
+  // declared type.
   rules.add("prim::tolist", [](Tensor x, int64_t depth, int64_t code) {
     constexpr std::array types{DType::Int64, DType::Float64, DType::Bool};
     if (code < 0 || code >= std::ssize(types))
@@ -90,7 +91,7 @@ void rules::addNumberListRules(RuleSet &rules) {
   });
   rules.alias("broadcast_shapes", "_infer_size");
 
-  // What `range(start, end, step)` turns into.
+  // TorchScript lowers `range(start, end, step)` to these two operators.
   rules.add("__range_length", [](Size start, Size end, int64_t step) {
     expect(step != 0, "a range's step cannot be zero");
     return max(

@@ -43,7 +43,8 @@ Tensor rules::fitNumber(Tensor number, DType dtype, Tensor isUnchecked) {
 }
 
 Tensor rules::fill(const Shape &shape, Tensor number, DType dtype) {
-  // PyTorch writes a lone half without a check.
+  // PyTorch does not check for overflow when it fills a one-element half
+  // tensor.
   Tensor isUnchecked = eq(product(shape), 1) & isHalf(dtype);
   return full(shape, fitNumber(number, dtype, isUnchecked), dtype);
 }

@@ -120,7 +120,7 @@ void rules::addObjectRules(RuleSet &rules) {
             [](const Object &x, const Object &y) { return !isSame(x, y); });
   rules.add("prim::isinstance", isInstance);
   rules.add("prim::unchecked_cast", [](const Object &value) { return value; });
-  // The importer has run what was forked.
+  // The importer runs a forked call in place, so a future is already its value.
   rules.alias("wait", "prim::unchecked_cast");
   rules.add("_unwrap_optional", [](const Object &value) {
     expect(!value.is<None>(), "an optional value is None");
@@ -138,6 +138,6 @@ void rules::addObjectRules(RuleSet &rules) {
     }
     return object;
   });
-  // Nothing here has a gradient either way.
+  // Compiled code never tracks gradients, so the setting has no effect.
   rules.add("set_grad_enabled", [](bool) { return None(); });
 }

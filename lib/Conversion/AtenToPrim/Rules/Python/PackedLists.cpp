@@ -34,7 +34,7 @@ static Size wrapIndex(Size index, Size length) {
   return index + length * min(max(-index, 0), 1);
 }
 
-/// As a slice's bound.
+/// Wraps a negative index and clamps it to the list, as for a slice's bound.
 static Size clampIndex(Size index, Size length) {
   return min(max(wrapIndex(index, length), 0), length);
 }
@@ -142,7 +142,7 @@ static void addStackingRules(RuleSet &rules) {
   rules.alias("as_tensor", "tensor");
 }
 
-/// Compares two lists of integers, as of a shape with the one that was kept.
+/// Compares two lists of integers, such as a shape and a saved shape.
 static Tensor holdSameIntegers(const Object &lhs, const Object &rhs) {
   PackedList::Form form{true, DType::Int64};
   Tensor x = PackedList::from(lhs, form).stack(),

@@ -29,9 +29,9 @@ void rules::addResolvingRules(RuleSet &rules) {
       return shape[wrapAxis(axis, std::ssize(shape))];
     });
 
-  // A result that PyTorch's own kernel would not have shared with anything.
+  // Copies a result that PyTorch's own kernel would return in new storage.
   rules.add("braze::copy", [](Tensor x) { return TensorRef(x, std::nullopt); });
-  // With an `out`, which may be of another dtype.
+  // A copy into an `out` tensor, which may be of another dtype.
   rules.alias("braze::store", "braze::copy");
   rules.add("braze::may_alias",
             [](const TensorRef &result, const TensorRef &operand) {

@@ -14,7 +14,7 @@ using llvm::StringRef;
 using Text = const std::string &;
 
 /// TorchScript works on bytes where Python works on characters, and the two
-/// agree only here.
+/// agree only on ASCII text.
 static StringRef expectAscii(Text text) {
   if (!llvm::isASCII(expectExact(text)))
     unsupported("it takes apart the text '{}', which is not ASCII", text);

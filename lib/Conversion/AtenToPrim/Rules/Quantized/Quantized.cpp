@@ -65,7 +65,8 @@ bool rules::isQuantized(const Object &operand) {
                                                               : operand);
 }
 
-/// Whether each element of its results is one of its operand's.
+/// Whether the operator only selects or moves elements, so that it can run
+/// directly on the codes.
 static bool movesCodes(std::string_view name) {
   return isAmong(
       name,
@@ -79,7 +80,7 @@ static bool movesCodes(std::string_view name) {
        "view"});
 }
 
-/// Whether its result is a weighted mean of its operand's elements.
+/// Whether the operator's result is a weighted mean of its operand's elements.
 static bool averages(std::string_view name) {
   return isAmong(name, {"adaptive_avg_pool1d", "adaptive_avg_pool2d",
                         "adaptive_avg_pool3d", "avg_pool1d", "avg_pool2d",
@@ -88,7 +89,7 @@ static bool averages(std::string_view name) {
                         "upsample_nearest3d"});
 }
 
-/// Whether its result has the scale and the zero of its operand.
+/// Whether the operator's result keeps its operand's scale and zero point.
 static bool keepsScale(std::string_view name) {
   return averages(name) ||
          isAmong(name, {"cat", "clamp", "constant_pad_nd", "hardtanh",
@@ -128,7 +129,8 @@ std::optional<Object> rules::callOnQuantized(std::string_view callee,
     return withCodes(x, callRule(callee, operands));
   }
 
-  // A mean of codes often lies on a tie, which the scale would tip at random.
+  // A mean of codes is often an exact tie. Averaging without the scale keeps
+  // rounding errors from breaking the tie either way.
   if (averages(name)) {
     operands[0] = dequantize(x.codes.read(), 1.0, x.zero);
     Tensor mean = callRule(callee, operands).toTensor();
@@ -189,7 +191,7 @@ void rules::addQuantizedTensorRules(RuleSet &rules) {
               return Quantized{codes, alongAxis(scales, x, axis),
                                alongAxis(zeros, x, axis)};
             });
-  // The importer gives the bytes of a quint4x2 matrix to this.
+  // The importer calls this to unpack the bytes of a quint4x2 matrix.
   rules.add("braze::unpack_nibbles", [](Tensor bytes) {
     return reshape(
         stack({bytes & 15, bytes >> 4}, -1),

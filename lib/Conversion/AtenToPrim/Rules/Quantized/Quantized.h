@@ -31,7 +31,7 @@ struct Parameter<Quantized> {
   static Quantized from(const Object &operand);
 };
 
-/// The codes of `x`, held to [least, most], as floats.
+/// The codes of `x`, clamped to [least, most], as floats.
 Tensor roundToCodes(Tensor x, Tensor scale, Tensor zero, Tensor least,
                     Tensor most);
 Tensor dequantize(Tensor codes, Tensor scale, Tensor zero);
@@ -40,8 +40,8 @@ Tensor alongAxis(Tensor vector, Tensor x, int64_t axis);
 
 /// Whether the operand is a quantized tensor, or a list that starts with one.
 bool isQuantized(const Object &operand);
-/// Runs an ordinary operator whose first operand is such. None if it is not one
-/// that PyTorch has a quantized kernel for.
+/// Runs an ordinary operator whose first operand passes `isQuantized`. Gives
+/// nothing if the operator has no quantized form here.
 std::optional<Object> callOnQuantized(std::string_view callee,
                                       std::vector<Object> operands);
 

@@ -37,7 +37,8 @@ static Tensor applyLinear(Tensor x, const Object &packed) {
   return callRule("linear", {x, parts[0], parts[1]}).toTensor();
 }
 
-/// `x` after a trip through the bytes that FBGEMM chooses for its range.
+/// Quantizes and dequantizes `x`, with the scale and zero point that FBGEMM
+/// chooses for its range.
 static Tensor roundDynamically(Tensor x, bool reducesRange) {
   constexpr double leastScale = 6.1e-5;
   double most = reducesRange ? 127 : 255;
@@ -52,7 +53,7 @@ static Tensor roundDynamically(Tensor x, bool reducesRange) {
                     scale, zero);
 }
 
-/// A convolution of one axis has been packed as one of two.
+/// PyTorch packs the parameters of a 1-D convolution as those of a 2-D one.
 static Tensor applyConvolution(Tensor x, const Object &packed, int64_t rank) {
   Objects parts = unpack(packed, 8);
   parts.insert(parts.begin(), rank == 1 ? unsqueeze(x, -2) : x);
@@ -128,7 +129,8 @@ static void addFusableRules(RuleSet &rules, bool hasRelu) {
   });
 }
 
-/// An operator on floats, whose result's scale and zero follow its operands.
+/// Adds a quantized operator that runs the float operator `name`. Its last two
+/// operands are the result's scale and zero point.
 static void addRescaled(RuleSet &rules, const char *name) {
   rules.add(fmt::format("quantized::{}", name), [=](const Quantized &x,
                                                     const Rest &rest) {
@@ -142,7 +144,8 @@ static void addRescaled(RuleSet &rules, const char *name) {
   });
 }
 
-/// A table of nibbles keeps each row's scale and offset as float16.
+/// Dequantizes an embedding table. A 4-bit table stores each row's scale and
+/// offset as float16.
 static Tensor getTable(const Object &packed, bool hasNibbles) {
   Object tables = unpack(packed, 2)[1];
   expect(tables.getSequence() && isQuantized(tables),
@@ -232,7 +235,8 @@ static Tensors runDynamically(Unit unit, Tensor x, const Tensors &initial,
 void rules::addQuantizedLayerRules(RuleSet &rules) {
   addFusableRules(rules, false);
   addFusableRules(rules, true);
-  // The recorder unpacks a layer's parameters, and has no tuples.
+  // The recorder's form of `linear_dynamic`, with the packed parameters as
+  // separate operands.
   rules.add("braze::linear_dynamic",
             [](Tensor x, Tensor codes, Tensor scales, Tensor zeros,
                OptionalTensor bias, bool reducesRange) {

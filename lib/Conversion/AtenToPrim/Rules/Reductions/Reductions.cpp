@@ -1,4 +1,4 @@
-//===- Reductions.cpp - Sums, extremes and running totals -----------------===//
+//===- Reductions.cpp - Sums, means, variances and extremes ---------------===//
 
 #include "Rules/Rules.h"
 

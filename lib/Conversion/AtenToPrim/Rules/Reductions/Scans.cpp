@@ -18,8 +18,8 @@ static std::tuple<Tensor, Tensor> runningExtreme(Combine combine, Tensor x,
           scan(Combine::Max, where(isHit, iota(x.shape(), axis), 0), axis)};
 }
 
-/// No one shift suits a whole line, so this combines pairs, in rounds that each
-/// reach twice as far.
+/// No single shift keeps `exp` in range along a whole axis. This is therefore a
+/// parallel scan with `logAddExp`, whose distance doubles in each round.
 static Tensor logCumSumExp(Tensor given, int64_t axis) {
   expectFloat(given);
   axis = wrapAxis(axis, given.rank());

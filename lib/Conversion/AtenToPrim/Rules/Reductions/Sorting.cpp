@@ -24,9 +24,9 @@ static std::tuple<Tensor, Tensor> topK(Tensor x, Size count, int64_t axis,
   return {takeAlong(x, axis, positions), positions};
 }
 
-/// Picks one element of each line, by its place in the line once that is
-/// sorted. `choose` takes the lines as they are, along the last axis. Nothing
-/// else needs the sorted order, so a back end can select instead.
+/// Picks one element of each line along `axis`, by its rank in sorted order.
+/// `choose` gets the unsorted lines along the last axis, and returns the rank.
+/// Nothing else needs the sorted order, so a back end can select instead.
 static std::tuple<Tensor, Tensor>
 pickSorted(Tensor x, int64_t axis, bool keepDims,
            const std::function<Tensor(Tensor)> &choose) {
@@ -59,7 +59,8 @@ static void addMedian(RuleSet &rules, const char *name, bool skipsNan) {
   });
 }
 
-/// The least of the most frequent values, where it occurs last.
+/// The least of the most frequent values, and the position where it last
+/// occurs.
 static std::tuple<Tensor, Tensor> mode(Tensor x, int64_t axis, bool keepDims) {
   return pickSorted(x, axis, keepDims, [](Tensor lines) {
     Tensor sorted = takeAlong(lines, -1, argsort(lines, -1)),
@@ -87,7 +88,8 @@ static Tensor findChanges(Tensor rows) {
       {1});
 }
 
-/// Stable sorts of `order`, from the last of the first `columns` to the first.
+/// Reorders the row indices `order` lexicographically by the first `columns`
+/// columns, with one stable sort per column from the last to the first.
 static Tensor sortByColumns(Tensor rows, Tensor order, Size columns) {
   return repeat(columns, {order}, [&](Size step, const Tensors &in) {
     Tensor keys =

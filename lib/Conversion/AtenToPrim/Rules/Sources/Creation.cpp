@@ -79,7 +79,8 @@ static Tensor tensor(const Object &data, std::optional<DType> dtype,
     unsupported("its data is empty and it has no dtype");
   if (!dtype)
     dtype = defaultFor(numbers);
-  // A script also assigns a number to elements by way of this.
+  // TorchScript also calls this when it assigns a number to a tensor's
+  // elements.
   return data.isNumber() ? fill({}, numbers[0], *dtype)
                          : fromData(data, *dtype);
 }

@@ -39,7 +39,7 @@ static int getDigits(DType dtype) {
   return dtype == DType::Float32 ? FLT_MANT_DIG : DBL_MANT_DIG;
 }
 
-/// In [0, 1).
+/// Turns random bits into uniform floats in [0, 1).
 static Tensor toUniform(Tensor bits, DType dtype) {
   expect(isFloat(dtype), "expected a floating-point type, got {}",
          getInfo(dtype).name);
@@ -56,14 +56,14 @@ static Tensor drawUniform(const Shape &shape, DType dtype) {
 }
 
 static Tensor drawExponential(const Shape &shape, DType dtype) {
-  // Half a step keeps it from being 0.
+  // The lower bound of half a step keeps the logarithm finite.
   DType wide = getComputeType(dtype);
   Tensor uniform =
       maximum(drawUniform(shape, wide), std::ldexp(0.5, -getDigits(wide)));
   return (-log(uniform)).toUnrounded(dtype);
 }
 
-/// By Box and Muller's method.
+/// Draws standard normal values by the Box-Muller transform.
 static Tensor drawNormal(const Shape &shape, DType dtype) {
   Tensor radius = sqrt(drawExponential(shape, dtype) * 2);
   return radius *
@@ -140,7 +140,7 @@ static Tensor multinomial(Tensor weights, Size count, bool replaces,
   return slice(argsort(times, -1), -1, 0, count);
 }
 
-/// `name` and `name_like`, each with and without a generator.
+/// Adds `name`, with and without a generator, and `name_like`.
 static void addFactory(RuleSet &rules, const std::string &name,
                        Tensor (*draw)(const Shape &, DType)) {
   auto make = [=](const Shape &shape, TensorOptions options) {
@@ -232,7 +232,7 @@ void rules::addRandomRules(RuleSet &rules) {
     requireAll(low <= high, "the lower bound exceeds the upper");
     Tensor y =
         (drawUniform(x.shape(), x.dtype()) * (high - low) + low).to(x.dtype());
-    // Rounding may have reached the bound that is left out.
+    // Rounding may have reached the upper bound, which is exclusive.
     return where(y < high, y, low);
   });
   rules.add("exponential", [](const TensorRef &x, Scalar rate, Generator) {
