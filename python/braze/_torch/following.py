@@ -166,6 +166,7 @@ class TrainingFollower(Follower):
 
     def skip_changes(self) -> None:
         self._noted: list[int] = []
+        self._watchers: list[weakref.ref[Tensor]] = []
         self._changed: set[str] = set()
         self._trained: dict[int, Tensor] = {}
         self._keep_alive = None
@@ -176,6 +177,8 @@ class TrainingFollower(Follower):
             if (ids := list(map(id, written))) == self._noted:
                 return
             self._noted = ids
+            # A new tensor may take the id of a freed one.
+            self._watchers = [weakref.ref(x, lambda _: ids.clear()) for x in written]
             by_storage = {id(_get_storage(x)): x for x in written}
             tensors = self._read() | self._list_gained()
             storages = {name: _get_storage(x) for name, x in tensors.items()}

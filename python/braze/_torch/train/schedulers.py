@@ -68,13 +68,13 @@ class _Schedules:
         self._effects, self._stack = effects, stack
         self._shown: dict[tuple[int, str], tuple[_Setting, Any]] = {}
         """By a table's id and a key, what stands there for a value that is not known yet."""
-        self._read: list[tuple[set[str], dict[Slot, int]]] = []
+        self._read: list[tuple[set[str], dict[Slot, Any]]] = []
         """For each step, the names that its schedule may read, and their changes so far."""
 
-    def _list_changes(self, names: set[str]) -> dict[Slot, int]:
+    def _list_changes(self, names: set[str]) -> dict[Slot, Any]:
         changes = self._effects.list_changes() if names else ()
         own = (x for x in changes if not x[0].place.distance.library_objects)
-        return {x: id(new) for x, _, new in own if x.key in names and not x.place.optimizer_part}
+        return {x: new for x, _, new in own if x.key in names and not x.place.optimizer_part}
 
     def _defer_assignments(self) -> None:
         for key, (setting, shown) in list(self._shown.items()):
@@ -106,7 +106,7 @@ class _Schedules:
         self._defer_assignments()
         for names, before in self._read:
             for slot, value in self._list_changes(names).items():
-                if before.get(slot) != value:
+                if slot not in before or before[slot] is not value:
                     refuse(
                         f"it changes {slot.path}, which a schedule reads, after scheduler.step(); "
                         "make that call last"

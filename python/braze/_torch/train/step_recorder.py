@@ -189,10 +189,9 @@ class StepRecorder(ModelRecorder):
         decisions = len(self.path.decisions) + len(self.conditions)
         count = len(self.effects) + decisions + self._gradients_set + len(self.script.values)
         changes = self.side_effects.list_changes()
-        return [
-            count,
-            *((x, id(new)) for x, _, new in changes if not x.place.distance.library_objects),
-        ]
+        own = (x for x in changes if not x[0].place.distance.library_objects)
+        # Each value is listed after its id, so that no other object can take that id.
+        return [count, *((slot, id(new), new) for slot, _, new in own)]
 
     def demand_effect(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """A gradient hook runs only now, so one that leaves no trace in the step is refused."""
