@@ -221,6 +221,8 @@ std::string Session::writeReproducer() {
   first.arch =
       codegen::Backend::expandArchs(first.device, options.archs).front();
   std::string device = "{" + first.str() + "}";
+  auto backend = llvm::expectedToOptional(codegen::Backend::create(first));
+  StringRef joining = backend && (*backend)->joinsMaps() ? "{join-maps}" : "";
   auto convert = [&](const Resolver &resolver) {
     OwnedModule module = parse();
     mlir::PassManager passes(&context);
@@ -234,6 +236,7 @@ std::string Session::writeReproducer() {
        << "{-# external_resources: { mlir_reproducer: { verify_each: true, "
           "pipeline:\n"
        << "\"builtin.module(braze-to-prim,braze-to-legal" << device
-       << ",braze-to-exec,braze-to-code" << device << ")\" } } #-}\n";
+       << ",braze-to-exec" << joining.str() << ",braze-to-code" << device
+       << ")\" } } #-}\n";
   return file.flush() ? std::string(path) : std::string();
 }

@@ -10,8 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from braze import _runtime
+
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
+RUNTIME_LIBRARY = Path(_runtime.__file__).parent / "lib/libBrazeRuntime.so"
 
 
 def run(tool, *arguments, **options):

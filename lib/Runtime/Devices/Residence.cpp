@@ -61,7 +61,7 @@ Residence::Residence(Residence &other)
 Residence::~Residence() {
   // Free device memory before unregistering, since memory without a tenant
   // could be neither evicted nor waited for.
-  {
+  if (!mutex.isAbandoned()) {
     std::scoped_lock lock(mutex);
     moveOut();
   }

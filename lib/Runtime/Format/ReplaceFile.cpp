@@ -37,8 +37,7 @@ void runtime::replaceFile(const std::string &path,
     return;
   }
 
-  // Replace a symlink's target and not the link. The file keeps its read and
-  // write permissions, less the umask.
+  // Replace a symlink's target and not the link.
   std::error_code isNew;
   std::string target = std::filesystem::canonical(path, isNew);
   if (isNew)
@@ -51,6 +50,9 @@ void runtime::replaceFile(const std::string &path,
     throw Error(Error::Kind::Artifact, describeFailure());
   std::string draft = fmt::format("{}.{:x}.tmp", target, nonce);
   File file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  // The umask is overruled only for the group that the old file had.
+  if (exists && file.isOpen() && !fchown(file.get(), uid_t(-1), old.st_gid))
+    fchmod(file.get(), mode);
   if (fill(file) && !fsync(file.get()) &&
       !rename(draft.c_str(), target.c_str()))
     return;

@@ -39,9 +39,13 @@ static void inChild() {
 [[maybe_unused]] static const int watchesForks =
     pthread_atfork(beforeFork, []() noexcept { --forks; }, inChild);
 
+bool ForkSafeMutex::isAbandoned() const {
+  uint64_t last = holder.load(std::memory_order_relaxed);
+  return last && last != generation;
+}
+
 void ForkSafeMutex::lock() {
-  if (uint64_t last = holder.load(std::memory_order_relaxed);
-      last && last != generation)
+  if (isAbandoned())
     throw Error(Error::Kind::Execution,
                 "the process was forked in the middle of a long call to this "
                 "model, so its state is unknown; load the model again");

@@ -19,6 +19,8 @@ class ForkSafeMutex {
 public:
   void lock();
   void unlock();
+  /// Whether a thread of the parent process held the lock at the fork.
+  bool isAbandoned() const;
 
 private:
   std::mutex mutex;

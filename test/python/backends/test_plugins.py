@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import braze_opencl
 import numpy as np
@@ -11,11 +10,10 @@ import torch
 from agreement import agree, sample
 from conformance import CASES
 from conformance.comparison import assert_conforms
-from processes import ROOT, assert_fails, run, run_python
+from processes import ROOT, RUNTIME_LIBRARY, assert_fails, run, run_python
 from torch import nn
 
 import braze
-from braze import _runtime
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -92,8 +90,7 @@ def test_a_c_program_loads_a_driver(folder):
         assert runtime.brazeLoadPlugin(b"absent.so") and b"absent.so" in runtime.brazeLastError()
         print(runtime.brazeLoadPlugin(driver.encode()), attach())
     """
-    library = Path(_runtime.__file__).parent / "lib/libBrazeRuntime.so"
-    assert run_python(program, library, braze_opencl.driver, folder / "m.braze") == "0 0\n"
+    assert run_python(program, RUNTIME_LIBRARY, braze_opencl.driver, folder / "m.braze") == "0 0\n"
 
 
 def test_the_tools_take_a_back_end(folder):

@@ -124,6 +124,7 @@ func.func @f() -> !prim.tensor<[n], i64> {
     command = result.stderr.partition("To replay this fault: ")[2].split()
     assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("braze-reproducer*")] == [0o600]
     assert "uses 'n', which is unbound" in run(*command).stderr
+    assert "braze-to-exec{join-maps}" in next(tmp_path.glob("braze-reproducer*")).read_text()
 
 
 def test_every_stage_can_be_dumped(model, tmp_path, monkeypatch):

@@ -119,6 +119,15 @@ def test_saving_and_loading(model, compiled, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["again.braze", "m.braze"]
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_saving_over_a_file_keeps_its_permissions(compiled, tmp_path, mode):
+    path = tmp_path / "model.braze"
+    path.touch()
+    path.chmod(mode)
+    compiled.save(path)
+    assert path.stat().st_mode & 0o777 == mode
+
+
 def test_compiling_twice_gives_the_same_file(model, compiled, tmp_path):
     compiled.save(tmp_path / "a.braze")
     braze.compile(model, torch.zeros(200, 64)).save(tmp_path / "b.braze")

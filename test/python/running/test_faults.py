@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from agreement import sample
-from processes import interrupted_by, run_python
+from processes import RUNTIME_LIBRARY, interrupted_by, run_python
 from torch import nn
 
 import braze
@@ -190,6 +190,38 @@ def test_a_fork_while_other_threads_call():
         is_done = True
         assert not any(statuses), statuses
     """)
+
+
+class Endless(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", torch.ones(1))
+
+    def forward(self):
+        while bool(self.level > 0):
+            self.level.sqrt_()
+        return self.level.clone()
+
+
+def test_a_child_that_is_forked_in_a_long_call_can_free_the_model(tmp_path):
+    braze.compile(torch.jit.script(Endless().eval()), (), verify=False).save(tmp_path / "m.braze")
+    program = """
+        import ctypes, os, sys, threading, time
+        runtime, model, results = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.c_void_p()
+        assert not runtime.brazeLoadModel(sys.argv[2].encode(), None, ctypes.byref(model))
+        call = model, None, ctypes.c_size_t(0), ctypes.byref(results)
+        threading.Thread(target=runtime.brazeRunModel, args=call).start()
+        start = time.process_time()
+        while time.process_time() < start + 0.3:
+            time.sleep(0.05)
+        if not (child := os.fork()):
+            status = runtime.brazeRunModel(*call)
+            runtime.brazeFreeModel(model)
+            os._exit(status == 0)
+        print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+    """
+    assert run_python(program, RUNTIME_LIBRARY, tmp_path / "m.braze") == "0\n"
 
 
 def test_a_forked_child_can_compile():
