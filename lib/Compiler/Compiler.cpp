@@ -23,6 +23,10 @@ using codegen::Backend;
 using codegen::CodeFormat;
 using mlir::func::FuncOp;
 
+/// The first runtime versions that have these features.
+constexpr int64_t versionWithInPlace = 3, versionWithGrowingState = 4,
+                  versionWithComplex = 6;
+
 /// One for each architecture.
 static std::vector<std::unique_ptr<Backend>>
 createBackends(const CompileOptions &options, ModuleOp program) {
@@ -148,7 +152,8 @@ static void addVariants(Session &session, ModuleOp prim,
     session.begin("exec");
     toExec(session, *module, *backend);
     module->walk([&](exec::CommitOp) {
-      artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 3);
+      artifact.runtimeVersion =
+          std::max(artifact.runtimeVersion, versionWithInPlace);
     });
     if (artifact.variants.empty())
       countResources(*module, result.report);
@@ -204,11 +209,13 @@ Compiled braze::compile(const std::vector<Source> &sources,
     if (llvm::any_of(tensor.spec.shape, [](const runtime::Dimension &x) {
           return !x.symbol.empty();
         }))
-      artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 4);
+      artifact.runtimeVersion =
+          std::max(artifact.runtimeVersion, versionWithGrowingState);
   for (const runtime::Signature &entry : artifact.entries)
     for (const runtime::TensorSpec &spec : join(entry.inputs, entry.outputs))
       if (isComplex(spec.dtype))
-        artifact.runtimeVersion = std::max<int64_t>(artifact.runtimeVersion, 6);
+        artifact.runtimeVersion =
+            std::max(artifact.runtimeVersion, versionWithComplex);
 
   session.begin("weights");
   for (runtime::Variant &variant : artifact.variants) {

@@ -193,6 +193,22 @@ void Size::forEachUnknown(
   }
 }
 
+bool Size::mentions(std::span<const Size> unknowns) const {
+  bool isFound = false;
+  forEachUnknown([&](const Atom *atom) {
+    isFound |= std::ranges::any_of(
+        unknowns, [&](Size unknown) { return unknown.getAtom() == atom; });
+  });
+  return isFound;
+}
+
+bool Size::hasIndex() const {
+  bool isFound = false;
+  forEachUnknown(
+      [&](const Atom *atom) { isFound |= atom->kind == Atom::Kind::Index; });
+  return isFound;
+}
+
 Size Size::substitute(
     const std::function<std::optional<Size>(const Atom *)> &replacement) const {
   return Substitution{replacement, false}.apply(*this);

@@ -7,6 +7,8 @@
 
 #include <pybind11/numpy.h>
 
+#include <algorithm>
+
 namespace braze::python {
 
 /// NumPy has no bfloat16, so a record with one field of that name stands for
@@ -56,6 +58,13 @@ inline runtime::TensorView viewArray(const pybind11::array &array) {
           {array.shape(), rank},
           {array.strides(), rank},
           array.writeable()};
+}
+
+inline std::vector<runtime::TensorView>
+viewArrays(const std::vector<pybind11::array> &arrays) {
+  std::vector<runtime::TensorView> views(arrays.size());
+  std::ranges::transform(arrays, views.begin(), viewArray);
+  return views;
 }
 
 inline std::map<std::string, runtime::TensorView>

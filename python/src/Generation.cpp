@@ -101,8 +101,7 @@ void python::bindGeneration(py::module_ &module) {
       .def("generate", generate)
       .def("encode",
            [](Generator &x, const std::vector<py::array> &arrays) {
-             std::vector<TensorView> inputs(arrays.size());
-             std::ranges::transform(arrays, inputs.begin(), viewArray);
+             std::vector<TensorView> inputs = viewArrays(arrays);
              py::gil_scoped_release release;
              x.encode(inputs);
            })

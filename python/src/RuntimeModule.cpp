@@ -39,17 +39,9 @@ static py::list toPairs(const std::vector<StateDictKey> &keys) {
   return pairs;
 }
 
-static std::vector<TensorView> viewAll(const std::vector<py::array> &arrays) {
-  std::vector<TensorView> inputs;
-  inputs.reserve(arrays.size());
-  for (const py::array &array : arrays)
-    inputs.push_back(python::viewArray(array));
-  return inputs;
-}
-
 static py::list run(const Model &model, size_t entry,
                     const std::vector<py::array> &arrays) {
-  std::vector<TensorView> inputs = viewAll(arrays);
+  std::vector<TensorView> inputs = python::viewArrays(arrays);
   std::vector<OwnedTensor> results;
   {
     py::gil_scoped_release release;
@@ -182,7 +174,7 @@ static void bindProfile(py::module_ &module) {
   py::class_<Profile>(module, "Profile")
       .def(py::init([](const Model &model, size_t entry,
                        const std::vector<py::array> &arrays) {
-        std::vector<TensorView> inputs = viewAll(arrays);
+        std::vector<TensorView> inputs = python::viewArrays(arrays);
         py::gil_scoped_release release;
         return Profile::measure(model, inputs, entry);
       }))

@@ -53,6 +53,11 @@ public:
 
   /// Visits each symbol, integer and index, including those in nested atoms.
   void forEachUnknown(const std::function<void(const Atom *)> &visit) const;
+  /// Whether any of `unknowns` occurs in this size.
+  bool mentions(std::span<const Size> unknowns) const;
+  bool mentions(Size unknown) const { return mentions({&unknown, 1}); }
+  /// Whether the index of a loop occurs in this size.
+  bool hasIndex() const;
   /// Replaces each unknown for which `replacement` has an answer.
   Size substitute(const std::function<std::optional<Size>(const Atom *)>
                       &replacement) const;

@@ -2,6 +2,7 @@
 
 #include "Generators.h"
 #include "IntegerDots.h"
+#include "TileChoices.h"
 #include "braze/Codegen/ContractionShape.h"
 #include "braze/Codegen/LongSums.h"
 
@@ -249,27 +250,18 @@ void ContractionGenerator::generateBlockedTask(Size batch, Size block,
 }
 
 void ContractionGenerator::generatePanel(Tile tile, Size block) {
-  Size panel = tile.panel;
   tile.vectors = panelWidth / lanes;
   std::optional<int64_t> columns = problem.columns.getConstant();
   if (!columns)
     return generateTiles(tile, block);
 
-  int64_t wholePanels = *columns / panelWidth, rest = *columns % panelWidth;
-  Val number = nest.evaluate(panel);
-  if (wholePanels)
-    nest.when(number < double(wholePanels), [&] {
-      tile.panel = nest.bindInScope(number, wholePanels);
-      tile.columnCount = panelWidth;
-      generateTiles(tile, block);
-    });
-  if (rest)
-    nest.when(eq(number, double(wholePanels)), [&] {
-      tile.panel = wholePanels;
-      tile.columnCount = rest;
-      tile.vectors = int64_t(llvm::divideCeil(rest, lanes));
-      generateTiles(tile, block);
-    });
+  choosePanel(nest, tile.panel, *columns, panelWidth,
+              [&](Size panel, int64_t count) {
+                tile.panel = panel;
+                tile.columnCount = count;
+                tile.vectors = int64_t(llvm::divideCeil(count, lanes));
+                generateTiles(tile, block);
+              });
 }
 
 void ContractionGenerator::generateTiles(Tile tile, Size block) {
@@ -311,15 +303,11 @@ void ContractionGenerator::generateTiles(Tile tile, Size block) {
       });
     });
   // Two tile heights cover any remainder with little wasted work.
-  int64_t covered = 0;
-  for (int64_t height : {std::min<int64_t>(tileRows - 1, 2), tileRows - 1}) {
-    Val count = nest.evaluate(rest);
-    if (height > covered)
-      nest.when(isLast & (count > double(covered)) &
-                    (count < double(height + 1)),
-                [&] { generateRows(tiles * tileRows, rest, height); });
-    covered = height;
-  }
+  nest.when(isLast, [&] {
+    chooseHeight(
+        nest, rest, {std::min<int64_t>(tileRows - 1, 2), tileRows - 1},
+        [&](int64_t height) { generateRows(tiles * tileRows, rest, height); });
+  });
 }
 
 Index ContractionGenerator::getPackedIndex(const Tile &tile, const Index &k,

@@ -2,6 +2,7 @@
 
 #include "Channelwise.h"
 #include "Generators.h"
+#include "LoopInvariants.h"
 #include "Panels.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Codegen/ContractionShape.h"

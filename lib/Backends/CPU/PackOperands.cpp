@@ -2,6 +2,7 @@
 
 #include "ConvolutionCosts.h"
 #include "Generators.h"
+#include "LoopInvariants.h"
 #include "Panels.h"
 #include "braze/Backends/CPU/Passes.h"
 #include "braze/Codegen/Backend.h"

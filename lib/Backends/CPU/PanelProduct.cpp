@@ -10,6 +10,7 @@
 #include "Generators.h"
 #include "IntegerDots.h"
 #include "RegisterTile.h"
+#include "TileChoices.h"
 
 using namespace braze;
 using namespace braze::codegen;
@@ -286,38 +287,28 @@ void PanelProductGenerator::finishRows(Size first, Size count) {
       });
     });
   };
-  int64_t whole = columns / width;
-  Val number = nest.evaluate(panel);
-  if (whole)
-    nest.when(number < double(whole),
-              [&] { finishPanel(nest.bindInScope(number, whole), width); });
-  if (columns % width)
-    nest.when(eq(number, double(whole)),
-              [&] { finishPanel(whole, columns % width); });
+  choosePanel(nest, panel, columns, width, finishPanel);
 }
 
 /// A tile that is taller than what is left repeats its last row.
 void PanelProductGenerator::multiplyRows(Size first, Size end) {
+  SmallVector<int64_t> heights{1};
+  for (int64_t height : {(tileRows + 1) / 2, tileRows})
+    if (!emitter.getRanges().isAtMost(rows, heights.back()))
+      heights.push_back(height);
   nest.loop(0, ceilDiv(end - first, tileRows), rows + 1, [&](Size number) {
     Size start = first + number * tileRows, count = min(end - start, tileRows);
-    int64_t covered = 0;
-    for (int64_t height : {int64_t(1), (tileRows + 1) / 2, tileRows}) {
-      if (height <= covered || emitter.getRanges().isAtMost(rows, covered))
-        continue;
-      Val left = nest.evaluate(count);
-      nest.when((left > double(covered)) & (left < double(height + 1)), [&] {
-        Index tile;
-        for (int64_t i = 0; i < height; ++i)
-          tile.push_back(
-              nest.bindInScope(nest.evaluate(min(start + i, end - 1)), rows));
-        clearTotals(height);
-        if (scales)
-          addIntegers(tile);
-        else
-          addFloats(tile);
-      });
-      covered = height;
-    }
+    chooseHeight(nest, count, heights, [&](int64_t height) {
+      Index tile;
+      for (int64_t i = 0; i < height; ++i)
+        tile.push_back(
+            nest.bindInScope(nest.evaluate(min(start + i, end - 1)), rows));
+      clearTotals(height);
+      if (scales)
+        addIntegers(tile);
+      else
+        addFloats(tile);
+    });
     finishRows(start, count);
   });
 }

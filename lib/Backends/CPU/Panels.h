@@ -15,13 +15,6 @@ Value packPanels(prim::Builder &builder, Value matrix, int64_t width,
 /// Undoes `packPanels`, for a matrix of this shape.
 Value unpackPanels(prim::Builder &builder, Value panels, const Shape &shape);
 
-/// Whether `user` is in a loop, and `value` comes from outside that loop or
-/// only rearranges values that do.
-bool isLoopInvariant(Value value, Operation *user);
-/// Moves the ops that compute `value` out of each loop whose rounds do not
-/// change it, so that a recurrent layer packs its weights once.
-void hoistFromLoops(Value value);
-
 } // namespace braze::cpu
 
 #endif // BRAZE_BACKENDS_CPU_PANELS_H

@@ -9,6 +9,7 @@
 #include "Generators.h"
 #include "RegisterTile.h"
 #include "braze/Codegen/VectorMath.h"
+#include "braze/Support/SplitMix.h"
 
 #include <cmath>
 
@@ -333,16 +334,15 @@ Val TrainedAttentionGenerator::getDropoutFactors(Size position, Size vector) {
   auto word = [&](uint64_t bits) {
     return nest.getBuilder().integer(int64_t(bits));
   };
-  auto stir = [&](Val x, int shift) { return x ^ shiftRight(x, word(shift)); };
   Size first = linearize(Index{batch, head, position, vector * lanes},
                          withSize(shapeOf(query), 3, keys));
-  Val step = word(0x9e3779b97f4a7c15);
+  Val step = word(splitMixStep);
   Val x = (emitter.element(draws, {}) + nest.evaluate(first)) * step +
           nest.evaluate(nest.lane(lanes)) * step;
-  x = stir(x, 30) * word(0xbf58476d1ce4e5b9);
-  x = stir(x, 27) * word(0x94d049bb133111eb);
+  x = mixBits(x, word,
+              [&](Val y, int shift) { return shiftRight(y, word(shift)); });
   constexpr double range = 1 << FLT_MANT_DIG;
-  Val drawn = (stir(x, 31).to(DType::Int32) & (range - 1)).to(real),
+  Val drawn = (x.to(DType::Int32) & (range - 1)).to(real),
       chance = emitter.element(keepChance, {});
   return select(drawn < chance * range, (1 / chance).splat(lanes), zero);
 }

@@ -6,13 +6,6 @@ using namespace braze;
 using namespace braze::codegen;
 using namespace braze::prim;
 
-static bool dependsOn(Size size, Size index) {
-  bool isFound = false;
-  size.forEachUnknown(
-      [&](const Size::Atom *atom) { isFound |= atom == index.getAtom(); });
-  return isFound;
-}
-
 AccessPattern::AccessPattern(Value value)
     : table(getSizeTable(value.getContext())), shape(shapeOf(value)),
       probe(makeProbe(value, "axis")), isReduced(shape.size(), false) {
@@ -41,10 +34,10 @@ void AccessPattern::add(Size offset, Size count) {
   for (Size index : probe) {
     std::optional<Size> stride = 0;
     for (Size::Term term : offset.getTerms()) {
-      if (!dependsOn(Size::of(term), index))
+      if (!Size::of(term).mentions(index))
         continue;
       bool isLinear = std::erase(term.factors, index.getAtom()) == 1 &&
-                      !dependsOn(Size::of(term), index);
+                      !Size::of(term).mentions(index);
       stride = isLinear && stride ? std::optional(*stride + Size::of(term))
                                   : std::nullopt;
     }
@@ -80,7 +73,7 @@ void AccessPattern::visit(Value value, Index index) {
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
     for (size_t axis = 0; axis < probe.size(); ++axis)
       for (Size position : index)
-        isReduced[axis] = isReduced[axis] || dependsOn(position, probe[axis]);
+        isReduced[axis] = isReduced[axis] || position.mentions(probe[axis]);
     Shape input = shapeOf(reduce.getInput());
     Axes axes = reduce.getAxes().vec();
     return visit(reduce.getInput(),

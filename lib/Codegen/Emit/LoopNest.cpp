@@ -49,11 +49,7 @@ static int countDivisionsOfIndices(Size size) {
   int count = 0;
   for (const Size::Term &term : size.getTerms()) {
     for (const Size::Atom *atom : term.factors) {
-      bool hasIndex = false;
-      Size::of(atom).forEachUnknown([&](const Size::Atom *unknown) {
-        hasIndex |= unknown->kind == Size::Atom::Kind::Index;
-      });
-      if (hasIndex && !atom->isUnknown())
+      if (Size::of(atom).hasIndex() && !atom->isUnknown())
         count += 1 + countDivisionsOfIndices(atom->lhs);
     }
   }

@@ -61,10 +61,7 @@ bool braze::suitsIntegers(Operation *op) {
 
 /// Whether the element at `index` is the same whatever `probe` is.
 static bool ignores(Value value, const Index &index, Size probe, int levels) {
-  bool isNamed = false;
-  for (Size position : index)
-    position.forEachUnknown(
-        [&](const Size::Atom *atom) { isNamed |= atom == probe.getAtom(); });
+  bool isNamed = llvm::any_of(index, [&](Size x) { return x.mentions(probe); });
   Operation *op = value.getDefiningOp();
   if (!isNamed || !op || levels == 0)
     return !isNamed;

@@ -79,10 +79,7 @@ static bool isLayer(Operation *op) {
 
 /// Empty unless `value` is a view of one weight.
 static StringRef findWeightName(Value value) {
-  Operation *op = value.getDefiningOp();
-  while (op && op->hasTrait<View>())
-    op = op->getOperand(0).getDefiningOp();
-  auto weight = llvm::dyn_cast_if_present<WeightOp>(op);
+  auto weight = llvm::dyn_cast_if_present<WeightOp>(findSource(value));
   return weight ? weight.getName() : "";
 }
 

@@ -66,13 +66,17 @@ class Opaque:
     description: str
 
 
+def list_written(schema: Any) -> list[int]:
+    """The positions of the parameters that the operator writes to."""
+    return [i for i, x in enumerate(schema.arguments) if x.alias_info and x.alias_info.is_write]
+
+
 def bind_operator(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
     """Makes a `Call` with one operand for each of the schema's parameters, defaults included."""
     parameters = schema.arguments
     operands = [*args, *(kwargs.get(x.name, x.default_value) for x in parameters[len(args) :])]
-    writes = [i for i, x in enumerate(parameters) if x.alias_info and x.alias_info.is_write]
     callee = f"{schema.name.removeprefix('aten::')}.{schema.overload_name}".rstrip(".")
-    return Call(callee, operands, len(schema.returns), writes)
+    return Call(callee, operands, len(schema.returns), list_written(schema))
 
 
 def to_constant(value: Any) -> bool | int | float | complex | str | Opaque | None:

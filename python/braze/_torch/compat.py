@@ -133,6 +133,9 @@ def find_decomposition(op: Any) -> Any:
 
 # Tensors
 
+MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+"""The attributes that every module has."""
+
 HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 """The attributes that hold a tensor's hooks. Each is None until the first is registered."""
 

@@ -22,8 +22,6 @@ from braze.errors import InputError
 if TYPE_CHECKING:
     from braze.executable import Executable
 
-_MODULE_INTERNALS = frozenset(vars(nn.Module()))
-
 
 def _is_setting(value: Any) -> bool:
     """Whether a value is plain data, such as a number or a configuration."""
@@ -67,7 +65,9 @@ class Original:
         readers = (x for x in module.modules() if _may_read_mode(x))
         self.modes = {getattr(x, "training", False) for x in readers}
         public = (
-            x for x in vars(module).items() if x[0][0] != "_" and x[0] not in _MODULE_INTERNALS
+            x
+            for x in vars(module).items()
+            if x[0][0] != "_" and x[0] not in compat.MODULE_INTERNALS
         )
         self.settings = {name: value for name, value in public if _is_setting(value)}
         for name in ("device", "dtype"):

@@ -52,6 +52,7 @@ const RuleSet &RuleSet::get() {
     addQuantizedLayerRules(rules);
     addQuantizedTensorRules(rules);
     addRandomRules(rules);
+    addPackedSequenceRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);
     addRegionRules(rules);

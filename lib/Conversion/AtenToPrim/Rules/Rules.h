@@ -43,6 +43,7 @@ void addNormalizationRules(RuleSet &rules);
 void addNumberListRules(RuleSet &rules);
 void addObjectRules(RuleSet &rules);
 void addOrthogonalRules(RuleSet &rules);
+void addPackedSequenceRules(RuleSet &rules);
 void addPaddingRules(RuleSet &rules);
 void addPatchRules(RuleSet &rules);
 void addPlainCodeRules(RuleSet &rules);
@@ -105,7 +106,6 @@ Tensor sinh(Tensor x);
 Tensor cosh(Tensor x);
 Tensor erfc(Tensor x);
 Tensor lgamma(Tensor x);
-Tensor digamma(Tensor x);
 Tensor clamp(Tensor x, std::optional<Tensor> low, std::optional<Tensor> high);
 Tensor floorDivide(Tensor lhs, Tensor rhs);
 /// Returns `axes`, or all axes of `x` if `axes` is missing or empty.

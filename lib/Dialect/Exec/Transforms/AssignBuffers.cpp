@@ -296,11 +296,9 @@ SmallVector<EdgeStorage> BufferAssigner::makeCrossings(Operation *op) {
   Shape symbols = prim::getBoundSymbols(op);
   SmallVector<EdgeStorage> crossings;
   for (mlir::OpResult result : op->getResults()) {
-    bool varies = false;
-    for (Size size : prim::shapeOf(result))
-      size.forEachUnknown([&](const Size::Atom *atom) {
-        varies |= llvm::is_contained(symbols, Size::of(atom));
-      });
+    bool varies = llvm::any_of(prim::shapeOf(result), [&](Size size) {
+      return size.mentions(symbols);
+    });
     if (Value own = findExpendableBuffer(result))
       crossings.push_back({own});
     else if (varies)

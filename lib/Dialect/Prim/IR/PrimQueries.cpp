@@ -67,8 +67,7 @@ Index prim::mapViewIndex(Operation *view, ArrayRef<Size> index) {
       });
 }
 
-/// The op that makes the elements which `value` is a view of.
-static Operation *findSource(Value value) {
+Operation *prim::findSource(Value value) {
   Operation *op = value.getDefiningOp();
   while (op && op->hasTrait<View>())
     op = op->getOperand(0).getDefiningOp();

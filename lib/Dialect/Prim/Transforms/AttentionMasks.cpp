@@ -115,19 +115,12 @@ std::optional<Step> BandFinder::matchStep(Value value, const Index &index) {
 }
 
 bool BandFinder::narrowBand(Size condition) {
-  auto isOnSizes = [](Size size) {
-    bool hasIndex = false;
-    size.forEachUnknown([&](const Size::Atom *atom) {
-      hasIndex |= atom->kind == Size::Atom::Kind::Index;
-    });
-    return !hasIndex;
-  };
   Size query = probe[2], key = probe[3];
-  if (Size length = condition + key + 1; isOnSizes(length))
+  if (Size length = condition + key + 1; !length.hasIndex())
     op.setKeyLength(min(length, op.getKeyLength().value_or(length)));
-  else if (Size ahead = condition + key - query; isOnSizes(ahead))
+  else if (Size ahead = condition + key - query; !ahead.hasIndex())
     op.setAhead(min(ahead, op.getAhead().value_or(ahead)));
-  else if (Size behind = condition + query - key; isOnSizes(behind))
+  else if (Size behind = condition + query - key; !behind.hasIndex())
     op.setBehind(min(behind, op.getBehind().value_or(behind)));
   else
     return false;

@@ -48,14 +48,6 @@ private:
 };
 } // namespace
 
-static bool mentions(Size size, ArrayRef<Size> symbols) {
-  bool isFound = false;
-  size.forEachUnknown([&](const Size::Atom *atom) {
-    isFound |= llvm::is_contained(symbols, Size::of(atom));
-  });
-  return isFound;
-}
-
 /// The parts of `value` along `axis`, through the concatenations in `block`
 /// that extend one another.
 static SmallVector<Value> listParts(Value value, int64_t axis, Block &block) {
@@ -108,9 +100,9 @@ static std::optional<Size> findBound(Size size, Block &block) {
   for (Operation &op : llvm::reverse(block)) {
     Shape symbols = getBoundSymbols(&op);
     for (auto [i, symbol] : llvm::enumerate(symbols)) {
-      if (!mentions(size, symbol))
+      if (!size.mentions(symbol))
         continue;
-      if (!isa<IfOp>(op) || mentions(size - symbol, symbols))
+      if (!isa<IfOp>(op) || (size - symbol).mentions(symbols))
         return std::nullopt;
       Shape bounds;
       for (mlir::Region &side : op.getRegions()) {
@@ -144,7 +136,7 @@ static SmallVector<Append> findAppends(LoopOp loop) {
     if (needed && listParts(next, axis, body).front() == carried &&
         llvm::is_contained(loop.getSymbols(), length) &&
         llvm::none_of(others,
-                      [&](Size x) { return mentions(x, loop.getSymbols()); }))
+                      [&](Size x) { return x.mentions(loop.getSymbols()); }))
       appends.push_back({position, axis, *needed});
   }
   return appends;

@@ -17,11 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from braze._torch import compat
+from braze._torch import compat, locations
 from braze._torch.effects import bytecode, holders, optimizer_tables
 from braze._torch.effects.holders import Holder
-
-_MODULE_INTERNALS = set(vars(torch.nn.Module()))
 
 # The standard library's other classes, such as queues and loggers, are shared with other threads.
 _NAMESPACES = (
@@ -91,7 +89,7 @@ def _is_standard_class(kind: type) -> bool:
 def _is_users(module: str | None) -> bool:
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     is_torch = (module or "").partition(".")[0] == "torch"
-    return not (_is_standard(module or "") or is_torch or "-packages/" in file)
+    return not (_is_standard(module or "") or is_torch or locations.is_installed(file))
 
 
 def _find_referent(reference: Any) -> Any:
@@ -216,7 +214,7 @@ class Reachable:
         for name, value in attributes.items():
             if name in compat.MODULE_TABLES:
                 self._add_items(value, path, own, named=True)
-            elif name in _MODULE_INTERNALS:
+            elif name in compat.MODULE_INTERNALS:
                 self._visit_hooks(value, join(path, name))
             else:
                 self._follow([(name, value)], path, own)

@@ -88,7 +88,7 @@ def _match_inputs(program: ExportedProgram, example: Example) -> list[Any]:
     args, kwargs = example.arguments_with(markers)
     spec = program.call_spec.in_spec
     keys = example.structure["keys"]
-    given = dict(zip(keys, args, strict=False)) | kwargs
+    given = example.name_arguments(args, kwargs)
     count = len(spec.unflatten([None] * spec.num_leaves)[0])
     try:
         return list(spec.flatten_up_to((

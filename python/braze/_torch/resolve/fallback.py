@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from braze._run.conversion import Array, to_torch
-from braze._torch.builder import Builder, Value, tensor_type
+from braze._torch.builder import Builder, Value, list_written, tensor_type
 from braze._torch.compat import tree_flatten, tree_leaves
 from braze._torch.record.terms import Refusal
 from braze._torch.resolve.calls import Request, Unknown
@@ -31,17 +31,12 @@ def _is_complex(unknown: Unknown) -> bool:
     return str(unknown.get("tensor")).startswith("complex")
 
 
-def _list_written(call: Request) -> list[int]:
-    aliases = (each.alias_info for each in call.schema.arguments)
-    return [i for i, alias in enumerate(aliases) if alias and alias.is_write]
-
-
 def _run(call: Request, make: Callable[[Unknown], Any]) -> list[Any]:
     """The results, and then the operands that the call writes."""
     args, kwargs = call.bind(make)
     operands = [*args, *kwargs.values()]
     results = call.list_results(call.op(*args, **kwargs))
-    return [*results, *(operands[i] for i in _list_written(call))]
+    return [*results, *(operands[i] for i in list_written(call.schema))]
 
 
 def _to_dense(leaf: Any) -> torch.Tensor:
@@ -137,7 +132,7 @@ def _tie_to_operands(call: Request, fakes: FakeOperands, values: list[Any]) -> l
     tensors = _list_tensors_by_operand(call, fakes.parameters)
     results, updates = values[: len(schema.returns)], values[len(schema.returns) :]
     written = {}
-    for i, update in zip(_list_written(call), updates, strict=True):
+    for i, update in zip(list_written(call.schema), updates, strict=True):
         if isinstance(call.operands[i], dict) and "class" in call.operands[i]:
             raise Refusal(f"it writes to a {call.operands[i]['class']}")
         for target, value in zip(tensors[i], tree_leaves(update), strict=False):

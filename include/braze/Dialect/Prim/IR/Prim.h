@@ -133,6 +133,9 @@ mlir::TypedAttr getIdentity(MLIRContext *context, BinaryKind kind, DType dtype);
 /// The index into a view's operand of the result's element at `index`.
 Index mapViewIndex(Operation *view, ArrayRef<Size> index);
 
+/// The op that makes the elements which `value` is a view of; null for an
+/// argument.
+Operation *findSource(Value value);
 /// The value of every element of `value`, if they are one known number.
 std::optional<Size> matchSize(Value value);
 std::optional<double> matchFloat(Value value);

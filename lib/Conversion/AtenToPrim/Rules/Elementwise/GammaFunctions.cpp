@@ -44,7 +44,7 @@ Tensor rules::lgamma(Tensor x) {
                where(x < -0x1p-70, reflected, y));
 }
 
-Tensor rules::digamma(Tensor x) {
+static Tensor digamma(Tensor x) {
   Tensor z = where(x < 0, 1 - x, x), w = z + asymptoticStart;
   Tensor y = log(w) - 0.5 / w - sumBernoulli(w, [](int k) { return 2.0 * k; });
   for (int i = asymptoticStart - 1; i > 0; --i)

@@ -11,7 +11,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Rules/LinearAlgebra/Matrices.h"
-
 #include "braze/Support/Padding.h"
 
 #include <cmath>

@@ -1,6 +1,7 @@
 //===- Random.cpp - Seeded random numbers ---------------------------------===//
 
 #include "Rules/Rules.h"
+#include "braze/Support/SplitMix.h"
 
 #include <cmath>
 #include <numbers>
@@ -18,14 +19,10 @@ Tensor rules::reserveDraws(Size count) {
 /// computed where they are used, and are the same on every device.
 static Tensor getBits(Tensor start, const Shape &shape) {
   auto word = [](uint64_t bits) { return Tensor(int64_t(bits)); };
-  auto stir = [&](Tensor x, int shift) {
-    return x ^ ((x >> shift) & word(UINT64_MAX >> shift));
-  };
-  Tensor x = (start + reshape(iota({product(shape)}), shape)) *
-             word(0x9e3779b97f4a7c15);
-  x = stir(x, 30) * word(0xbf58476d1ce4e5b9);
-  x = stir(x, 27) * word(0x94d049bb133111eb);
-  return stir(x, 31);
+  Tensor counter = start + reshape(iota({product(shape)}), shape);
+  return mixBits(counter * word(splitMixStep), word, [&](Tensor x, int shift) {
+    return (x >> shift) & word(UINT64_MAX >> shift);
+  });
 }
 
 static Tensor drawBits(const Shape &shape) {

@@ -1,4 +1,4 @@
-//===- Numbers.cpp - Whether a number fits a tensor's type ----------------===//
+//===- Overflow.cpp - Whether a number fits a tensor's type ---------------===//
 
 #include "Rules/Rules.h"
 
