@@ -50,7 +50,8 @@ void runtime::replaceFile(const std::string &path,
     throw Error(Error::Kind::Artifact, describeFailure());
   std::string draft = fmt::format("{}.{:x}.tmp", target, nonce);
   File file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  // The umask is overruled only for the group that the old file had.
+  // The file keeps its permissions whatever the umask, unless they would then
+  // apply to another group.
   if (exists && file.isOpen() && !fchown(file.get(), uid_t(-1), old.st_gid))
     fchmod(file.get(), mode);
   if (fill(file) && !fsync(file.get()) &&

@@ -17,11 +17,11 @@ using namespace braze::prim;
 using mlir::func::FuncOp;
 
 /// Looks through views, and through conversions that preserve small numbers.
-static Value findSource(Value value) {
+static Value findOriginal(Value value) {
   Operation *op = value.getDefiningOp();
   return op && (op->hasTrait<View>() ||
                 (isa<ConvertOp>(op) && !isUnsigned(dtypeOf(value))))
-             ? findSource(op->getOperand(0))
+             ? findOriginal(op->getOperand(0))
              : value;
 }
 
@@ -38,7 +38,7 @@ static bool isWhole(Value value) {
 /// Whether all of `value` is known to lie in [least, most]. If that rests on a
 /// weight's bounds, it is checked whenever weights are loaded.
 static bool assumeWithin(Value value, int64_t least, int64_t most) {
-  Value source = findSource(value);
+  Value source = findOriginal(value);
   if (std::optional<double> number = matchFloat(source))
     return double(least) <= *number && *number <= double(most);
   if (std::optional<Size> number = matchSize(source))
@@ -88,7 +88,7 @@ static bool isScaledLater(Value value) {
     return isScaledLater(user->getResult(0));
   auto product = llvm::dyn_cast_if_present<BinaryOp>(user);
   return product && product.getKind() == BinaryKind::Mul &&
-         findSource(product.getRhs()).getDefiningOp<WeightOp>();
+         findOriginal(product.getRhs()).getDefiningOp<WeightOp>();
 }
 
 namespace {
@@ -134,7 +134,8 @@ std::optional<Affine> CodeKeeper::matchBinary(BinaryOp binary, int levels) {
     other = other.to(DType::Float32);
     x->scale = x->scale ? x->scale * other : other;
   } else if (x && !x->scale && !x->zero &&
-             (isFloat(dtypeOf(binary)) || isByte(dtypeOf(findSource(other))) ||
+             (isFloat(dtypeOf(binary)) ||
+              isByte(dtypeOf(findOriginal(other))) ||
               assumeWithin(other, -UINT8_MAX, UINT8_MAX))) {
     // In integer arithmetic, a larger zero point might make the difference
     // wrap.
@@ -201,7 +202,7 @@ Value CodeKeeper::lookUp() {
 bool CodeKeeper::holdZeroToCodes(const Affine &left, bool mayCheck) {
   DType dtype = dtypeOf(left.codes);
   int64_t least = getLowest(dtype), most = getHighest(dtype);
-  Value source = findSource(left.zero);
+  Value source = findOriginal(left.zero);
   if (dtypeOf(source) == dtype || assumeWithin(left.zero, least, most))
     return true;
   if (!mayCheck || source.getDefiningOp<ConstantOp>() ||

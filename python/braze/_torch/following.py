@@ -166,7 +166,7 @@ class TrainingFollower(Follower):
 
     def skip_changes(self) -> None:
         self._noted: list[int] = []
-        self._watchers: list[weakref.ref[Tensor]] = []
+        self._watchers: list[weakref.ref[torch.UntypedStorage]] = []
         self._changed: set[str] = set()
         self._trained: dict[int, Tensor] = {}
         self._keep_alive = None
@@ -174,12 +174,14 @@ class TrainingFollower(Follower):
     def note_training(self, written: Sequence[Tensor]) -> None:
         with self._lock:
             # Successive steps write the same tensors, so only the first step needs checking.
-            if (ids := list(map(id, written))) == self._noted:
+            with compat.without_torch_function():
+                memories = [x.untyped_storage() for x in written]
+            if (ids := list(map(id, memories))) == self._noted:
                 return
             self._noted = ids
-            # A new tensor may take the id of a freed one.
-            self._watchers = [weakref.ref(x, lambda _: ids.clear()) for x in written]
-            by_storage = {id(_get_storage(x)): x for x in written}
+            # A new storage may take the id of a freed one.
+            self._watchers = [weakref.ref(x, lambda _: ids.clear()) for x in memories]
+            by_storage = dict(zip(ids, written, strict=True))
             tensors = self._read() | self._list_gained()
             storages = {name: _get_storage(x) for name, x in tensors.items()}
             for name, storage in storages.items():

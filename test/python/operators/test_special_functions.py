@@ -64,7 +64,7 @@ def test_incomplete_gamma_of_huge_operands():
 
 
 def test_the_upper_incomplete_gamma_of_a_tiny_shape():
-    a, x = torch.logspace(-8, -4, 5)[:, None], torch.linspace(0.01, 2, 200)
+    a, x = torch.logspace(-20, -4, 17)[:, None], torch.linspace(0.01, 2, 200)
     actual = braze.compile(torch.igammac, (a, x), device=DEVICE, verify=False)(a, x)
     expected = torch.igammac(a.double(), x.double()).float()
     torch.testing.assert_close(actual, expected, rtol=2e-6, atol=0)

@@ -210,9 +210,10 @@ def test_a_child_that_is_forked_in_a_long_call_can_free_the_model(tmp_path):
         runtime, model, results = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.c_void_p()
         assert not runtime.brazeLoadModel(sys.argv[2].encode(), None, ctypes.byref(model))
         call = model, None, ctypes.c_size_t(0), ctypes.byref(results)
-        threading.Thread(target=runtime.brazeRunModel, args=call).start()
+        (caller := threading.Thread(target=runtime.brazeRunModel, args=call)).start()
         start = time.process_time()
         while time.process_time() < start + 0.3:
+            assert caller.is_alive()
             time.sleep(0.05)
         if not (child := os.fork()):
             status = runtime.brazeRunModel(*call)

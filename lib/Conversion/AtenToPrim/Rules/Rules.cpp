@@ -43,6 +43,7 @@ const RuleSet &RuleSet::get() {
     addNumberListRules(rules);
     addObjectRules(rules);
     addOrthogonalRules(rules);
+    addPackedSequenceRules(rules);
     addPaddingRules(rules);
     addPatchRules(rules);
     addPlainCodeRules(rules);
@@ -52,7 +53,6 @@ const RuleSet &RuleSet::get() {
     addQuantizedLayerRules(rules);
     addQuantizedTensorRules(rules);
     addRandomRules(rules);
-    addPackedSequenceRules(rules);
     addRecurrentRules(rules);
     addReductionRules(rules);
     addRegionRules(rules);

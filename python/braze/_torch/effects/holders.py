@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from braze._torch import compat
+
 Table = dict[Any, Any]
 
 ABSENT = object()
@@ -35,6 +37,12 @@ def is_plain(value: Any) -> bool:
 
 def is_same(old: Any, new: Any) -> bool:
     return old is new or (is_plain(old) and type(old) is type(new) and old == new)
+
+
+def has_same_leaves(old: Any, new: Any) -> bool:
+    """As `is_same`, but a copy of a container counts as that container."""
+    olds, news = compat.tree_leaves(old), compat.tree_leaves(new)
+    return len(olds) == len(news) and all(map(is_same, olds, news))
 
 
 @dataclass

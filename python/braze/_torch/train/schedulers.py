@@ -16,6 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from braze._torch import compat
 from braze._torch.effects.bytecode import list_names
+from braze._torch.effects.holders import has_same_leaves
 from braze._torch.effects.reachable import Reachable
 from braze._torch.effects.side_effects import SideEffects
 from braze._torch.effects.slots import Slot, replacing
@@ -106,7 +107,7 @@ class _Schedules:
         self._defer_assignments()
         for names, before in self._read:
             for slot, value in self._list_changes(names).items():
-                if slot not in before or before[slot] is not value:
+                if slot not in before or not has_same_leaves(before[slot], value):
                     refuse(
                         f"it changes {slot.path}, which a schedule reads, after scheduler.step(); "
                         "make that call last"

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from braze._compiler import Role
 from braze._torch import compat
+from braze._torch.effects.holders import has_same_leaves
+from braze._torch.effects.slots import Slot
 from braze._torch.locations import Site
 from braze._torch.places import Run
 from braze._torch.record.arithmetic import Number, Origin
@@ -185,13 +187,12 @@ class StepRecorder(ModelRecorder):
 
     # Calls.
 
-    def _list_effects(self) -> list[Any]:
+    def _list_effects(self) -> tuple[int, dict[Slot, Any]]:
+        """The number of recorded effects, and the Python state that has changed."""
         decisions = len(self.path.decisions) + len(self.conditions)
         count = len(self.effects) + decisions + self._gradients_set + len(self.script.values)
         changes = self.side_effects.list_changes()
-        own = (x for x in changes if not x[0].place.distance.library_objects)
-        # Each value is listed after its id, so that no other object can take that id.
-        return [count, *((slot, id(new), new) for slot, _, new in own)]
+        return count, {x: new for x, _, new in changes if not x.place.distance.library_objects}
 
     def demand_effect(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """A gradient hook runs only now, so one that leaves no trace in the step is refused."""
@@ -202,7 +203,7 @@ class StepRecorder(ModelRecorder):
                 return hook(*args)
             before, result = self._list_effects(), hook(*args)
             self._effective_hooks.add(code)
-            if result is None and before == self._list_effects():
+            if result is None and has_same_leaves(before, self._list_effects()):
                 self.refuse(
                     f"the gradient hook {getattr(hook, '__qualname__', hook)} neither returns nor "
                     "writes a tensor, and a compiled step would not run its Python; have it copy "

@@ -1,9 +1,9 @@
 //===- IncompleteGamma.cpp - The regularized incomplete gammas ------------===//
 //
-// The smaller tail is a power series below the mean `a`, and a continued
-// fraction above it. Both converge slowly near a large mean, where Temme's
-// expansion takes over. Each has a fixed number of terms, so that the whole
-// function is one elementwise kernel.
+// A power series gives the lower tail up to `x = a + 1`, and a continued
+// fraction gives the upper tail from there on. Both converge slowly near a
+// large mean `a`, where Temme's expansion takes over. Each has a fixed number
+// of terms, so that the whole function is elementwise and needs no loop.
 //
 //===----------------------------------------------------------------------===//
 
@@ -18,6 +18,10 @@ using namespace braze::rules;
 
 /// Temme's expansion serves from this `a` on, within this distance of the mean.
 constexpr double largeShape = 20, nearDistance = 0.6;
+
+/// Below this `a` the upper tail is proportional to it, and is too small to be
+/// found as 1 less the lower one.
+constexpr double tinyShape = 0x1p-26;
 
 /// From here on no tail is left away from the mean, and its weight overflows.
 constexpr double largeArgument = 1e30;
@@ -95,16 +99,23 @@ static Tensor expandUniformly(Tensor a, Tensor distance, bool isUpper,
 }
 
 static Tensor integrate(Tensor a, Tensor x, bool isUpper, bool isDouble) {
-  // The most is needed by the series at `a = 20`, and the fraction at `x = 1`.
+  // The series needs the most terms at `a = 20`, and the fraction at `x = 1`.
   int terms = isDouble ? 96 : 36;
   Tensor isLower = x < a + 1, distance = measureDistance(a, x);
   Tensor tail =
       where(isLower, sumSeries(a, x, terms), continueFraction(a, x, terms)) *
       exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
   tail = where(maximum(a, x) < largeArgument, tail, 0);
-  Tensor y = where((a >= largeShape) & (abs(distance) < nearDistance),
-                   expandUniformly(a, distance, isUpper, isDouble ? 26 : 14),
-                   where(eq(isLower, isUpper), 1 - tail, tail));
+  return where((a >= largeShape) & (abs(distance) < nearDistance),
+               expandUniformly(a, distance, isUpper, isDouble ? 26 : 14),
+               where(eq(isLower, isUpper), 1 - tail, tail));
+}
+
+static Tensor findTail(Tensor a, Tensor x, bool isUpper, bool isDouble) {
+  Tensor shape = isUpper ? where(x < 2, maximum(a, tinyShape), a) : a;
+  Tensor y = integrate(shape, x, isUpper, isDouble);
+  if (isUpper)
+    y = where(a < shape, y * (a / tinyShape), y);
   Tensor isEmpty = eq(x, 0) | eq(a, HUGE_VAL),
          isWhole = eq(a, 0) | eq(x, HUGE_VAL);
   y = where(isEmpty | isWhole, ne(isWhole, isUpper).to(DType::Float64), y);
@@ -116,9 +127,9 @@ void rules::addIncompleteGammaRules(RuleSet &rules) {
     rules.pointwise(isUpper ? "igammac" : "igamma", Promote::Common,
                     [=](Tensor a, Tensor x) {
                       expectFloat(a);
-                      return integrate(a.to(DType::Float64),
-                                       x.to(DType::Float64), isUpper,
-                                       a.dtype() == DType::Float64)
+                      return findTail(a.to(DType::Float64),
+                                      x.to(DType::Float64), isUpper,
+                                      a.dtype() == DType::Float64)
                           .to(a.dtype());
                     });
 }
