@@ -36,6 +36,13 @@ struct Access {
   int depth;
 };
 
+/// What fusion has put into a kernel so far.
+struct KernelSize {
+  /// The values that it reads but does not compute, other than constants.
+  llvm::DenseSet<Value> operands;
+  int64_t ops = 0;
+};
+
 class RootChooser {
 public:
   void visit(Block &block);
@@ -50,9 +57,8 @@ private:
 
   DenseMap<Value, Access> accesses;
   llvm::DenseSet<Operation *> anchored;
-  /// For each root, how many arguments fusion has added to its kernel so far.
-  /// An op with n operands replaces one argument with n.
-  DenseMap<Operation *, int64_t> operandCounts;
+  /// By root.
+  DenseMap<Operation *, KernelSize> sizes;
 };
 } // namespace
 
@@ -106,15 +112,18 @@ bool RootChooser::canFuse(Operation *op, const Access &access) {
   // Code generation recurses over the fused ops, so their depth is limited.
   constexpr int mostDepth = 200;
   // Devices limit the arguments of a launch.
-  constexpr int64_t mostOperands = 256;
+  constexpr size_t mostOperands = 256;
+  // LLVM's time grows faster than the length of a block.
+  constexpr int64_t mostOps = 2048;
   if (access.depth > mostDepth)
     return isGenerated(op);
   if (access.reading == Reading::Contiguous && movesLastAxis(op))
     return false;
   if (isFree(op))
     return access.reading != Reading::Dense || isa<ReshapeOp>(op);
+  const KernelSize &size = sizes[access.root];
   if (access.root->getBlock() != op->getBlock() ||
-      operandCounts.lookup(access.root) > mostOperands)
+      size.operands.size() > mostOperands || size.ops > mostOps)
     return false;
   if (op->hasTrait<Elementwise>() || isa<GatherOp>(op))
     return access.reading <= Reading::Once;
@@ -127,7 +136,15 @@ bool RootChooser::canFuse(Operation *op, const Access &access) {
          anchored.insert(access.root).second;
 }
 
+static bool isConstant(Value value) {
+  auto broadcast = value.getDefiningOp<BroadcastOp>();
+  Value source = broadcast ? broadcast.getInput() : value;
+  return isa_and_present<ConstantOp>(source.getDefiningOp());
+}
+
 void RootChooser::read(Value value, Access access) {
+  if (!isConstant(value))
+    sizes[access.root].operands.insert(value);
   auto [entry, isFirst] = accesses.try_emplace(value, access);
   Access &merged = entry->second;
   if (merged.root != access.root || merged.via != access.via)
@@ -150,7 +167,10 @@ void RootChooser::readAsBuffer(mlir::OpOperand &use) {
 
 void RootChooser::readOperands(Operation *op, Access access) {
   ++access.depth;
-  operandCounts[access.root] += std::max<int64_t>(op->getNumOperands(), 1) - 1;
+  KernelSize &size = sizes[access.root];
+  size.ops += int64_t(!isFree(op));
+  for (Value result : op->getResults())
+    size.operands.erase(result);
   auto readAs = [&](Value value, Reading reading) {
     read(value,
          {access.root, op, std::max(reading, access.reading), access.depth});

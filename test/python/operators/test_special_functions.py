@@ -9,6 +9,11 @@ from torch import special
 import braze
 
 
+def find_tail(name, a, x):
+    bounds = (0, x) if name == "igamma" else (x, INF)
+    return float(mpmath.gammainc(a, *bounds, regularized=True))
+
+
 def test_special_functions_over_their_range():
     def model(x):
         names = ["i0e", "i1e", "i1", "bessel_j0", "scaled_modified_bessel_k1", "airy_ai"]
@@ -45,15 +50,17 @@ def test_incomplete_gamma_and_zeta_keep_their_digits(dtype, rtol):
 @pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 2e-7), (torch.float64, 2e-11)])
 @pytest.mark.parametrize("name", ["igamma", "igammac"])
 def test_incomplete_gamma_where_its_methods_meet(name, dtype, rtol):
-    def exact(x, a):
-        bounds = (0, x) if name == "igamma" else (x, INF)
-        return float(mpmath.gammainc(a, *bounds, regularized=True))
-
     a = torch.tensor([0.01, 0.5, 1, 3, 12.5, 19.99, 20, 20.5, 47, 300], dtype=dtype)[:, None]
     x = torch.cat([a * torch.linspace(0.4, 1.9, 151), a + torch.linspace(0.9, 1.1, 21)], 1)
     compiled = braze.compile(getattr(torch, name), (a, x), device=DEVICE, verify=False)
-    expected = x.clone().map_(a, exact)
+    expected = x.clone().map_(a, lambda x, a: find_tail(name, a, x))
     torch.testing.assert_close(compiled(a, x), expected, rtol=rtol, atol=1e-37)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_long_formula_of_few_operands_is_one_kernel(dtype):
+    a, x = torch.rand(2, 1000, dtype=dtype)
+    assert braze.compile(torch.igammac, (a, x)).report().kernels == 1
 
 
 def test_incomplete_gamma_of_huge_operands():
@@ -64,7 +71,8 @@ def test_incomplete_gamma_of_huge_operands():
 
 
 def test_the_upper_incomplete_gamma_of_a_tiny_shape():
-    a, x = torch.logspace(-20, -4, 17)[:, None], torch.linspace(0.01, 2, 200)
+    a, x = torch.logspace(-20, -4, 17)[:, None], torch.linspace(0.01, 3, 60)
     actual = braze.compile(torch.igammac, (a, x), device=DEVICE, verify=False)(a, x)
-    expected = torch.igammac(a.double(), x.double()).float()
+    # PyTorch itself loses digits below a shape of 1e-8.
+    expected = x.expand(17, -1).clone().map_(a, lambda x, a: find_tail("igammac", a, x))
     torch.testing.assert_close(actual, expected, rtol=2e-6, atol=0)

@@ -99,6 +99,18 @@ def test_results_share_no_memory():
     assert x.all()
 
 
+def test_a_sum_of_more_operands_than_a_launch_takes():
+    def model(*terms):
+        while len(terms) > 1:
+            terms = [x + y for x, y in zip(terms[::2], terms[1::2], strict=True)]
+        return terms[0]
+
+    terms = torch.rand(1024, 8).unbind()
+    compiled = braze.compile(model, terms, device="sim")
+    torch.testing.assert_close(compiled(*terms), model(*terms))
+    assert compiled.report().kernels > 1
+
+
 def test_a_very_long_chain():
     def model(x):
         for i in range(1500):

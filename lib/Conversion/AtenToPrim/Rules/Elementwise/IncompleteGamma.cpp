@@ -99,12 +99,11 @@ static Tensor expandUniformly(Tensor a, Tensor distance, bool isUpper,
 }
 
 static Tensor integrate(Tensor a, Tensor x, bool isUpper, bool isDouble) {
-  // The series needs the most terms at `a = 20`, and the fraction at `x = 1`.
-  int terms = isDouble ? 96 : 36;
   Tensor isLower = x < a + 1, distance = measureDistance(a, x);
-  Tensor tail =
-      where(isLower, sumSeries(a, x, terms), continueFraction(a, x, terms)) *
-      exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
+  // The series needs the most terms at `a = 20`, and the fraction at `x = 1`.
+  Tensor tail = where(isLower, sumSeries(a, x, isDouble ? 58 : 36),
+                      continueFraction(a, x, isDouble ? 84 : 30)) *
+                exp(a * log(x) - x - lgamma(where(isLower, a + 1, a)));
   tail = where(maximum(a, x) < largeArgument, tail, 0);
   return where((a >= largeShape) & (abs(distance) < nearDistance),
                expandUniformly(a, distance, isUpper, isDouble ? 26 : 14),
