@@ -57,6 +57,15 @@ class LlamaCpp:
         self._model.eval(ids[0].tolist())
 
 
+def predict_in_llama_cpp(path: str, ids: Any) -> Any:
+    """The logits after each of `ids`. Keeping them all is slow, so this model is never timed."""
+    import llama_cpp
+
+    model = llama_cpp.Llama(path, n_ctx=PROMPT, logits_all=True, verbose=False)
+    model.eval(ids[0].tolist())
+    return model.scores[None, :PROMPT]
+
+
 def measure_seconds(action: Callable[[], object]) -> float:
     # The threads of whatever ran last spin for a while.
     time.sleep(0.1)
@@ -119,18 +128,20 @@ def main() -> None:
     bandwidth = measure_bandwidth()
     print(f"The memory gives {bandwidth / 1e9:.1f} GB/s")
 
-    def describe(rates: list[float]) -> str:
-        return "prompt {:.0f}, decode {:.1f}, far {:.1f}".format(*rates)
+    def describe(logits: Any, rates: list[float]) -> str:
+        ours = torch.from_numpy(logits).log_softmax(-1)
+        divergence = float((expected.exp() * (expected - ours)).sum(-1).mean())
+        return "KL {:.5f}, prompt {:.0f}, decode {:.1f}, far {:.1f}".format(divergence, *rates)
 
     for path in options.gguf:
         both = (measure_rates(LlamaCpp(path, x), text) for x in (False, True))
-        print(f"{path}: {describe(list(map(max, *both)))}", flush=True)
+        logits = predict_in_llama_cpp(path, text[:, :PROMPT])
+        print(f"{path}: {describe(logits, list(map(max, *both)))}", flush=True)
     for form in options.formats:
         model = braze.compile_generation(options.model, context=FAR + 256, quantize=form)
-        ours = torch.from_numpy(model.feed(text[:, :PROMPT], logits="all")).log_softmax(-1)
-        divergence = float((expected.exp() * (expected - ours)).sum(-1).mean())
+        logits = model.feed(text[:, :PROMPT], logits="all")
         rates, size = measure_rates(model, text), model.report().weight_bytes
-        print(f"{form}: KL {divergence:.5f}, {describe(rates)}")
+        print(f"{form}: {describe(logits, rates)}")
         print(f"  {size / 1e6:.0f} MB of weights, at {size * rates[1] / bandwidth:.0%} of that")
         print(f"  {measure_lookup(model, tokenizer)}\n  ", end="", flush=True)
         with tempfile.TemporaryDirectory() as folder:
