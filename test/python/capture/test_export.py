@@ -95,6 +95,20 @@ def test_auto_takes_export_for_what_only_it_can_run():
     agree(model, (torch.ones(2),), (-torch.ones(2),), frontend="auto")
 
 
+def test_a_tensor_that_only_a_branch_reads_may_not_be_rebound():
+    held = {"offset": torch.ones(2)}
+
+    def model(x):
+        y = torch.cond(x.sum() > 0, lambda x: x + held["offset"], torch.cos, (x,))
+        held["offset"] = y
+        return y
+
+    first = held["offset"]
+    with pytest.raises(braze.CaptureError, match="changes the variable held"):
+        braze.compile(model, torch.ones(2), frontend="export")
+    assert held["offset"] is first
+
+
 def test_auto_works_without_torchscript():
     program = """
 import sys

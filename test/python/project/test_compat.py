@@ -216,6 +216,10 @@ def test_the_parts_of_an_uncoalesced_matrix():
     assert [x.tolist() for x in compat.get_coo_parts(matrix)] == [[[1, 1]], [2.0, 3.0]]
 
 
+def test_the_attributes_of_every_module():
+    assert vars(torch.nn.ReLU()).keys() - compat.MODULE_INTERNALS == {"inplace"}
+
+
 def test_the_hooks_of_a_tensor():
     x = torch.ones(1, requires_grad=True)
     x.register_hook(torch.neg)

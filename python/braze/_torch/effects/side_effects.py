@@ -247,5 +247,7 @@ class _ReadWatcher(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        self._effects.note_reads([*args, *(kwargs or {}).values()])
+        # Dynamo traces this method inside `torch.cond`, whose operands are noted when it runs.
+        if not torch.compiler.is_dynamo_compiling():
+            self._effects.note_reads([*args, *(kwargs or {}).values()])
         return func(*args, **(kwargs or {}))
