@@ -89,6 +89,8 @@ def _find_difference(
     for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if has_ties and theirs.dtype == torch.int64:
             continue
+        if (name, i) == ("linalg.eigh", 1):  # An eigenvector's sign is not promised.
+            ours = ours * (ours * theirs).sum(-2, keepdim=True).sign()
         error = measure_error(ours, theirs)
         is_half = theirs.is_floating_point() and theirs.itemsize == 2
         if error > (2e-2 if is_half else _TOLERANCE) and not _is_as_exact(sample, i, ours, theirs):

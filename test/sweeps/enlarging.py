@@ -66,7 +66,7 @@ _VALUES: dict[str, Callable[[list[int]], Tensor]] = {
     for names, draw in {
         " ".join(ORDERING): written_samples.draw_distinct,
         """cholesky_inverse cholesky_solve linalg.cholesky linalg.cholesky_ex
-        linalg.solve_triangular logdet triangular_solve""": _draw_definite,
+        linalg.matrix_sqrth linalg.solve_triangular logdet triangular_solve""": _draw_definite,
         """linalg.det linalg.inv linalg.inv_ex linalg.lu linalg.lu_factor linalg.lu_factor_ex
         linalg.slogdet linalg.solve linalg.solve_ex lu""": _draw_invertible,
         """cumprod index_reduce.prod linalg.vander masked.cumprod
@@ -75,6 +75,7 @@ _VALUES: dict[str, Callable[[list[int]], Tensor]] = {
         xlogy""": lambda shape: torch.rand(shape) * 3 + 0.1,
         """argwhere logical_and logical_not logical_or logical_xor
         nonzero""": lambda shape: torch.randn(shape).relu(),
+        "linalg.householder_product ormqr": lambda shape: torch.rand(shape) / math.sqrt(shape[-1]),
         "matrix_exp": lambda shape: torch.randn(shape) * 4 / math.sqrt(shape[-1]),
         "unique unique_consecutive": lambda shape: torch.randint(1000, shape).float(),
     }.items()
