@@ -51,3 +51,18 @@ func.func @loop() -> !aten.value {
   }
   return %last : !aten.value
 }
+
+// -----
+
+func.func @grown() -> !aten.value {
+  %count = aten.constant 20000000
+  %true = aten.constant true
+  %list = aten.list[%count]
+  // expected-error @+1 {{it grows a list that is longer than the limit of 16777216}}
+  %last = aten.loop %count while %true(%list) {
+  ^bb0(%i: !aten.value, %carried: !aten.value):
+    %next = aten.call "append.t"(%carried, %i)
+    aten.yield %true, %next
+  }
+  return %count : !aten.value
+}

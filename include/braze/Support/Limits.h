@@ -20,6 +20,8 @@ inline constexpr int64_t textDepth = 1000;
 
 // These bound what a program builds while it is evaluated.
 inline constexpr int64_t listLength = 1 << 16;
+/// For a list that compiled code holds in a tensor, and may grow in a loop.
+inline constexpr int64_t packedListLength = 1 << 24;
 inline constexpr int64_t dictLength = 1 << 13;
 inline constexpr int64_t stringBytes = 1 << 20;
 inline constexpr int64_t containerDepth = 100;

@@ -240,7 +240,10 @@ class Verifier:
                     executable.clone().methods[entry.name], entry, makes_up=makes_up
                 )
         except (InputError, ExecutionError) as error:
-            if not _run_eagerly(entry, [_Call("", entry.example.copy_tensors(), [])]):
+            # PyTorch has no limit on a list, and might fill the memory with it.
+            is_excess = "longer than the limit of" in str(error)
+            example = _Call("", entry.example.copy_tensors(), [])
+            if not is_excess and not _run_eagerly(entry, [example]):
                 raise _Unverifiable("PyTorch raises on the example inputs") from None
             message = f"the compiled model refuses the example inputs: {error}"
             raise VerificationError(message) from error

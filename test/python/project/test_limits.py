@@ -12,6 +12,7 @@ from processes import run
 import braze
 
 LONG_LIST = "a list that is longer than the limit of 65536"
+GROWN_LIST = "a list that is longer than the limit of 16777216"
 
 
 def nest(depth, value):
@@ -116,6 +117,8 @@ def loops(count, depth, body):
         (lambda n: f"made = [1, 2] * {n}", 2**15, 2**40, LONG_LIST),
         (lambda n: "made = ['a']\n" + loops(n, 1, "made = made + made"), 16, 60, LONG_LIST),
         (lambda n: "made = ['a']\n" + loops(n, 4, "made.append('a')"), 10, 30, LONG_LIST),
+        (lambda n: "made = [x]\n" + loops(n, 1, "made.append(x)"), 10**6, 2**40, GROWN_LIST),
+        (lambda n: "made = [0]\n" + loops(n, 2, "made = made + [i1]"), 100, 10**5, GROWN_LIST),
         (lambda n: f"made = x[0].expand({n}).unbind()", 2000, 2**16 + 1, LONG_LIST),
         (lambda n: f"made = x[0].expand({n}).split(1)", 200, 2**40, LONG_LIST),
         (lambda n: f"made = x.tensor_split({n})", 20, 10**8, LONG_LIST),
@@ -150,6 +153,8 @@ def loops(count, depth, body):
         "repeat",
         "double",
         "append",
+        "grow",
+        "rebind",
         "unbind",
         "split",
         "sections",
@@ -171,6 +176,23 @@ def test_what_a_script_builds(write, near, past, limit):
     # PyTorch itself must never run this one.
     with pytest.raises(braze.UnsupportedOpError, match=limit):
         braze.compile(script(past), x, verify=False)
+
+
+def test_a_list_whose_length_depends_on_the_inputs():
+    @torch.jit.script
+    def model(count: torch.Tensor):
+        made, most = [0], int(count)
+        while len(made) < most:
+            made.append(len(made))
+        return count + made[-1]
+
+    compiled = braze.compile(model, torch.tensor(5))
+    assert compiled(torch.tensor(2**24)) == 2**25 - 1
+    with pytest.raises(braze.ExecutionError, match=GROWN_LIST):
+        compiled(torch.tensor(2**40))
+    # The comparison with PyTorch must not run this one.
+    with pytest.raises(braze.VerificationError, match=GROWN_LIST):
+        braze.compile(model, torch.tensor(2**40))
 
 
 @pytest.mark.parametrize(

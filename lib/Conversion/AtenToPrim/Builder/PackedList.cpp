@@ -2,6 +2,8 @@
 
 #include "Builder/PackedList.h"
 
+#include "braze/Support/Limits.h"
+
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SmallPtrSet.h"
 
@@ -152,12 +154,19 @@ PackedList PackedList::join(const Object &first, const Object &second) {
     form.widen(*added);
   }
   PackedList head = from(first, form), tail = from(second, form);
+  requireAtMost(head.getLength() + tail.getLength(), limits::packedListLength,
+                describeExcess());
   int64_t axis = form.raggedAxis.value_or(0);
   std::optional<Tensor> ends;
   if (head.ends && tail.ends)
     ends = concat({*head.ends, *tail.ends + head.joined.size(axis)}, 0);
   return {form, concat({head.joined, tail.joined}, axis), ends,
           braze::join(head.getSources(), tail.getSources())};
+}
+
+std::string PackedList::describeExcess() {
+  return fmt::format("it grows a list that is longer than the limit of {}",
+                     limits::packedListLength);
 }
 
 Object PackedList::toObject() const {

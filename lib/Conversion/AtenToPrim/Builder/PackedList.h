@@ -48,6 +48,9 @@ public:
   /// Concatenates two lists, at least one of which is packed.
   static PackedList join(const Object &first, const Object &second);
 
+  /// The message for a list that grows past `limits::packedListLength`.
+  static std::string describeExcess();
+
   /// A new list with these elements.
   Object toObject() const;
 

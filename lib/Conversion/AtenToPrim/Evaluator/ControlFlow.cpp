@@ -1,5 +1,6 @@
 //===- ControlFlow.cpp - Branches and loops, known or not -----------------===//
 
+#include "Builder/PackedList.h"
 #include "Builder/Parameters.h"
 #include "Evaluator.h"
 #include "braze/Support/Limits.h"
@@ -219,6 +220,18 @@ static void solveSymbols(ArrayRef<Size> symbols, const Edge &entry,
   }
 }
 
+/// Whether a loop that gave `results` and had `effects` is known to leave a
+/// list that is too long. Such a loop need not run to be refused.
+static bool leavesLongList(Objects results,
+                           const Speculation::Effects &effects) {
+  for (const auto &[container, contents] : effects.containers)
+    results.emplace_back(container);
+  return llvm::any_of(results, [](const Object &object) {
+    const PackedList *list = object.getPacked();
+    return list && isKnownLess(limits::packedListLength, list->getLength());
+  });
+}
+
 Objects Evaluator::emitLoop(aten::LoopOp op, int64_t first, Size limit,
                             const Objects &state, bool isNeeded) {
   constexpr int64_t mostPeeled = 4;
@@ -278,5 +291,8 @@ Objects Evaluator::emitLoop(aten::LoopOp op, int64_t first, Size limit,
   if (limit != INT64_MAX && isKnownLess(0, condition))
     solveSymbols(symbols, start, back, max(limit - first, 0), boundary, exit);
   Objects results = join.unpack(exit);
+  if (!excess && leavesLongList(results, body.path.effects))
+    excess = {op.getLoc(), "prim::Loop", RuleError::Kind::Excess,
+              PackedList::describeExcess()};
   return {results.begin() + 1, results.end()};
 }
