@@ -2,6 +2,7 @@
 
 #include "SharedDevice.h"
 
+#include "DeviceReport.h"
 #include "System/ForkSafeMutex.h"
 #include "braze/Runtime/Devices.h"
 #include "braze/Runtime/Plugin.h"
@@ -10,50 +11,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <map>
 #include <thread>
 
 using namespace braze;
 using namespace braze::runtime;
-
-static std::string describeProcess(int64_t pid) {
-  std::string name;
-  std::getline(std::ifstream(fmt::format("/proc/{}/comm", pid)), name);
-  return fmt::format("process {}", pid) +
-         (name.empty() ? "" : " (" + name + ")");
-}
-
-static std::string nameDevice(const BrazeDriver &driver, int64_t ordinal) {
-  return driver.sharesHostMemory && ordinal == 0
-             ? driver.name
-             : fmt::format("{}:{}", driver.name, ordinal);
-}
-
-std::string DeviceReport::str() const {
-  if (!absence.empty())
-    return fmt::format("{:8}absent: {}", name, absence);
-  return fmt::format("{:8}{}, {}, {} MiB{}", name, model, arch,
-                     memoryBytes >> 20,
-                     holder ? ", held by " + describeProcess(holder) : "");
-}
-
-std::vector<DeviceReport> runtime::listDevices() {
-  std::vector<DeviceReport> reports;
-  for (const BrazeDriver *driver : listDrivers()) {
-    int64_t count = 0;
-    if (const BrazeFailure *failure = driver->enumerate(&count))
-      reports.push_back({driver->name, failure->message});
-    for (int64_t ordinal = 0; ordinal < count; ++ordinal) {
-      BrazeDeviceInfo info{};
-      const BrazeFailure *failure = driver->describe(ordinal, &info);
-      reports.push_back({nameDevice(*driver, ordinal),
-                         failure ? failure->message : "", info.model, info.arch,
-                         info.memoryBytes, info.holder});
-    }
-  }
-  return reports;
-}
 
 SharedDevice &SharedDevice::get(const std::string &kind, int64_t ordinal) {
   // Never destroyed, since models may outlive static objects.
