@@ -56,17 +56,12 @@ void cpu::generateGatedContraction(ElementEmitter &emitter, CompositeOp op,
   auto generateTile = [&](Size tile, Size panel) {
     Size top = tile * inner.tileRows,
          count = min(problem.rows - top, inner.tileRows);
-    // A short tile repeats its last row. A dynamic number of rows gets code for
-    // three tile heights.
+    // A dynamic number of rows gets code for three tile heights.
     SmallVector<int64_t> heights{1, inner.tileRows / 2, inner.tileRows};
     if (std::optional<int64_t> rows = problem.rows.getConstant())
       heights = {*rows % inner.tileRows, std::min(*rows, inner.tileRows)};
     chooseHeight(nest, count, heights, [&](int64_t height) {
-      Index rows;
-      for (int64_t i = 0; i < height; ++i)
-        rows.push_back(nest.bindInScope(
-            nest.evaluate(min(top + i, problem.rows - 1)), problem.rows));
-      multiply(rows, panel);
+      multiply(bindRows(nest, top, height, problem.rows, problem.rows), panel);
     });
     choosePanel(nest, panel, units, width, [&](Size known, int64_t length) {
       nest.loop(top, top + count, problem.rows, [&](Size row) {

@@ -299,10 +299,7 @@ void PanelProductGenerator::multiplyRows(Size first, Size end) {
   nest.loop(0, ceilDiv(end - first, tileRows), rows + 1, [&](Size number) {
     Size start = first + number * tileRows, count = min(end - start, tileRows);
     chooseHeight(nest, count, heights, [&](int64_t height) {
-      Index tile;
-      for (int64_t i = 0; i < height; ++i)
-        tile.push_back(
-            nest.bindInScope(nest.evaluate(min(start + i, end - 1)), rows));
+      Index tile = bindRows(nest, start, height, end, rows);
       clearTotals(height);
       if (scales)
         addIntegers(tile);

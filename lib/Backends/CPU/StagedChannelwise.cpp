@@ -22,7 +22,8 @@ int64_t cpu::countStagedRows(ConvolutionOp op, const Target &target) {
           groups = int64_t(op.getGroups());
   if (input.size() != 4 || !isStatic(shapeOf(op.getFilter())) ||
       input[3] != groups || result[3] != groups || !hasFixedRows(op) ||
-      product(result) == 0 || input[2].getValue() < target.getTileRows(2))
+      product(result) == 0 ||
+      input[2].getValue() < target.getTileRows(InnerProduct::panelVectors))
     return 0;
   int64_t room = mostBytes / (input[2].getValue() * width * 4),
           height = guess(op, result[1]), rows = height;

@@ -36,6 +36,17 @@ inline void chooseHeight(codegen::LoopNest &nest, Size rows,
   }
 }
 
+/// The `height` rows of a tile that starts at `first`, in a matrix of `rows`
+/// rows. Those from `end` on repeat the one before `end`.
+inline Index bindRows(codegen::LoopNest &nest, Size first, int64_t height,
+                      Size end, Size rows) {
+  Index tile;
+  for (int64_t i = 0; i < height; ++i)
+    tile.push_back(
+        nest.bindInScope(nest.evaluate(min(first + i, end - 1)), rows));
+  return tile;
+}
+
 } // namespace braze::cpu
 
 #endif // BRAZE_BACKENDS_CPU_TILECHOICES_H
