@@ -19,7 +19,7 @@ from braze._compile.source import Source, WeightSources
 from braze._run.conversion import fetch_array
 from braze._torch.effects.side_effects import find_owner
 from braze._torch.example import Example
-from braze._torch.fx import exporting
+from braze._torch.fx import exported_program, exporting
 from braze._torch.record.inference import Recording
 from braze._torch.torchscript import jit, scripting
 from braze._torch.weight_sources import find_parameters, find_sources
@@ -52,9 +52,9 @@ def _capture_entry(
     if isinstance(model, torch.export.ExportedProgram):
         if name != "forward":
             raise InputError(f"an exported program has only forward, and no method '{name}'")
-        example = exporting.make_example(model, *arguments)
-        found = choose(name, example).attempt(exporting.import_exported, model)
-        module = exporting.make_reference(model)
+        example = exported_program.make_example(model, *arguments)
+        found = choose(name, example).attempt(exported_program.import_exported, model)
+        module = exported_program.make_reference(model)
         return Entry(name, *found, example, module, module)
     if jit.is_torchscript(model):
         if name == "forward":
