@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,10 +19,10 @@ from braze._torch.weight_sources import list_tensors
 from braze.errors import InputError
 
 
-def _get_storage(tensor: Tensor) -> torch.UntypedStorage:
+def _list_storages(tensors: Iterable[Tensor]) -> list[torch.UntypedStorage]:
     # A tensor that a training step keeps on its device would otherwise be fetched.
     with compat.without_torch_function():
-        return tensor.untyped_storage()
+        return [x.untyped_storage() for x in tensors]
 
 
 def _refer_weakly(tensor: Tensor) -> Callable[[], Tensor | None]:
@@ -30,7 +30,7 @@ def _refer_weakly(tensor: Tensor) -> Callable[[], Tensor | None]:
 
     `tensor` may be a front end's short-lived alias of the user's tensor.
     """
-    itself, memory = weakref.ref(tensor), weakref.ref(_get_storage(tensor))
+    itself, memory = weakref.ref(tensor), weakref.ref(_list_storages([tensor])[0])
     empty, layout = tensor.new_empty(0), (tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def find() -> Tensor | None:
@@ -151,8 +151,10 @@ def note_training(written: Sequence[Tensor]) -> None:
     """Tells every `TrainingFollower` that a compiled training step has written these tensors."""
     with _REGISTRY_LOCK:
         followers = list(_TRAINING_FOLLOWERS)
-    for follower in followers:
-        follower.note_training(written)
+    if followers:
+        memories = _list_storages(written)
+        for follower in followers:
+            follower.note_training(written, memories)
 
 
 class TrainingFollower(Follower):
@@ -171,11 +173,12 @@ class TrainingFollower(Follower):
         self._trained: dict[int, Tensor] = {}
         self._keep_alive = None
 
-    def note_training(self, written: Sequence[Tensor]) -> None:
+    def note_training(
+        self, written: Sequence[Tensor], memories: Sequence[torch.UntypedStorage]
+    ) -> None:
+        """`memories` are the storages of the `written` tensors."""
         with self._lock:
             # Successive steps write the same tensors, so only the first step needs checking.
-            with compat.without_torch_function():
-                memories = [x.untyped_storage() for x in written]
             if (ids := list(map(id, memories))) == self._noted:
                 return
             self._noted = ids
@@ -183,7 +186,7 @@ class TrainingFollower(Follower):
             self._watchers = [weakref.ref(x, lambda _: ids.clear()) for x in memories]
             by_storage = dict(zip(ids, written, strict=True))
             tensors = self._read() | self._list_gained()
-            storages = {name: _get_storage(x) for name, x in tensors.items()}
+            storages = dict(zip(tensors, _list_storages(tensors.values()), strict=True))
             for name, storage in storages.items():
                 if (trained := by_storage.get(id(storage))) is not None:
                     self._changed.add(name)
