@@ -114,18 +114,10 @@ def _time(function: Callable[..., Any], tensors: list[Tensor]) -> tuple[float, A
     return time.thread_time() - start, results
 
 
-def _is_outside_domain(sample: Sample) -> bool:
-    results = sample.run(sample.tensors)
-    return all(x.numel() and x.isnan().all() for x in results)
-
-
 def _compare(name: str, sample: Sample) -> Case:
     arguments, eager = describe(sample), as_function(sample)
     # Each has its own, since some operators write to theirs.
     theirs, ours = sample.tensors, sample.tensors
-    # Nobody waits for a result that is all NaN, so such operands lose their signs.
-    if _is_outside_domain(sample):
-        theirs, ours = ([x.abs() for x in each] for each in (theirs, ours))
     try:
         compiled = braze.compile(eager, tuple(ours), threads=1, verify=False, cache=False)
         first_seconds, actual = _time(compiled, ours)

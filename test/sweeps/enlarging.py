@@ -265,6 +265,13 @@ def _enlarge_varied(name: str, samples: list[Sample]) -> Iterator[Sample]:
             failures += 1
 
 
+def _bring_into_domain(sample: Sample) -> Sample:
+    """Nobody waits for a result that is all NaN, so such operands lose their signs."""
+    if all(x.numel() and x.isnan().all() for x in sample.run(sample.tensors)):
+        return Sample(sample.operator, tree_map_only(Tensor, torch.abs, sample.arguments))
+    return sample
+
+
 def make_large_samples(name: str, dtype: torch.dtype, count: int) -> list[Sample] | None:
     """The written ones, or `count` scaled ones; None where there is nothing to compare."""
     entry = load_database()[name]
@@ -273,7 +280,7 @@ def make_large_samples(name: str, dtype: torch.dtype, count: int) -> list[Sample
         return None
     torch.manual_seed(0)
     if name not in written_samples.CALLS:
-        return list(itertools.islice(_enlarge_varied(name, small), count))
+        return [*map(_bring_into_domain, itertools.islice(_enlarge_varied(name, small), count))]
     calls = written_samples.CALLS[name]()
     calls = tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, calls)
     return [Sample(entry.op, call) for call in calls]
