@@ -52,6 +52,11 @@ def test_least_squares_and_matrix_functions():
     agree(model, (draw(6, 3), draw(6, 2)))
 
 
+def test_a_square_root_takes_a_negative_eigenvalue_as_zero():
+    a = draw(5, 5)
+    agree(lambda a: linalg.matrix_sqrth(a), (a @ a.mT,), (a + a.mT,), (-a @ a.mT,))
+
+
 def test_the_drivers_of_least_squares():
     def model(a, b):
         fits = linalg.lstsq(a, b, driver="gels"), linalg.lstsq(a.mT, b[:3], driver="gels")

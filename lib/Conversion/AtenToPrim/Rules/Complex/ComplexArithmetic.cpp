@@ -1,6 +1,7 @@
 //===- ComplexArithmetic.cpp - Complex functions of elements --------------===//
 
 #include "Rules/Complex/ComplexRules.h"
+#include "Rules/Families.h"
 
 #include <cmath>
 #include <numbers>

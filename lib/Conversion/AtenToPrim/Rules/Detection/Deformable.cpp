@@ -1,6 +1,7 @@
 //===- Deformable.cpp - torchvision's deformable convolution --------------===//
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,6 +1,7 @@
 //===- Regions.cpp - torchvision's operators on regions -------------------===//
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Suppression.cpp - torchvision's non-maximum suppression ------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

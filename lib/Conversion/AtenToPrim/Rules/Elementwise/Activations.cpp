@@ -1,5 +1,6 @@
 //===- Activations.cpp - Activation functions -----------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <numbers>

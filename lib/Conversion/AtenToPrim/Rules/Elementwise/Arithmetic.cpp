@@ -1,5 +1,6 @@
 //===- Arithmetic.cpp - Arithmetic and the elementary functions -----------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Bits.cpp - Shifts, and the fields of floats ------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- GammaFunctions.cpp - The gamma function's relatives ----------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Logic.cpp - Comparisons, masks and bits ----------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

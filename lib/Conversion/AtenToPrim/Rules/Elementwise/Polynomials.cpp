@@ -1,5 +1,6 @@
 //===- Polynomials.cpp - The classical orthogonal polynomials -------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

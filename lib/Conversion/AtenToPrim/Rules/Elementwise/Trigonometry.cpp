@@ -1,5 +1,6 @@
 //===- Trigonometry.cpp - Circular and hyperbolic functions ---------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Fourier.cpp - torch.fft, stft and istft ----------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Fourier/Transform.h"
 #include "Rules/Rules.h"
 

@@ -1,5 +1,6 @@
 //===- Convolution.cpp - Convolutions of any rank -------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,6 +1,7 @@
 //===- GridSampling.cpp - Reading an image at real coordinates ------------===//
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

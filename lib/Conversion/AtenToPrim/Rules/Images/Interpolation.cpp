@@ -1,5 +1,6 @@
 //===- Interpolation.cpp - `interpolate`, as older archives call it -------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,6 +1,7 @@
 //===- Padding.cpp - Padding with a number, or with elements --------------===//
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- Patches.cpp - Between an image and its patches ---------------------===//
 
+#include "Rules/Families.h"
 #include "Windows.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- Pooling.cpp - Max, average and adaptive pooling --------------------===//
 
+#include "Rules/Families.h"
 #include "Windows.h"
 
 using namespace braze;

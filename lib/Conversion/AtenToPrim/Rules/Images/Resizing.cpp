@@ -1,6 +1,7 @@
 //===- Resizing.cpp - Interpolating an image to another size --------------===//
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -2,6 +2,8 @@
 
 #include "Rules/Layers/Attention.h"
 
+#include "Rules/Families.h"
+
 #include <cmath>
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- Connectionist.cpp - The CTC loss, and its gradient -----------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Layers/Losses.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Embedding.cpp - Table look-ups, single and by the bag --------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- FusedAttention.cpp - The attentions that PyTorch picks by device ---===//
 
+#include "Rules/Families.h"
 #include "Rules/Layers/Attention.h"
 
 #include <cmath>

@@ -2,19 +2,12 @@
 
 #include "Rules/Layers/FusedCells.h"
 
+#include "Rules/Families.h"
+
 using namespace braze;
 using namespace braze::rules;
 
 using OptionalTensor = std::optional<Tensor>;
-
-static Tensors splitColumns(Tensor x, int64_t count, Size width) {
-  expect(x.rank() == 2, "expected a batch");
-  x = matchSize(x, 1, count * width);
-  Tensors parts;
-  for (int64_t i = 0; i < count; ++i)
-    parts.push_back(slice(x, 1, i * width, width));
-  return parts;
-}
 
 static Tensor addBias(Tensor gates, OptionalTensor bias) {
   return bias ? gates + matchShape(*bias, {gates.size(1)}) : gates;
@@ -29,17 +22,11 @@ static Object toBiasGradient(Tensor ofGates, bool hasBias) {
 }
 
 Tensor rules::lstmGates(Tensor driven, Tensor fed, Size width) {
-  Tensors outer = splitColumns(driven, 4, width),
-          inner = splitColumns(fed, 4, width);
-  auto sum = [&](int gate) { return outer[gate] + inner[gate]; };
-  return concat(
-      {sigmoid(sum(0)), sigmoid(sum(1)), tanh(sum(2)), sigmoid(sum(3))}, 1);
+  return concat(activateLstmGates(driven, fed, width), 1);
 }
 
 std::pair<Tensor, Tensor> rules::advanceLstm(Tensor workspace, Tensor cell) {
-  Tensors gates = splitColumns(workspace, 4, cell.size(1));
-  cell = gates[1] * matchShape(cell, gates[1].shape()) + gates[0] * gates[2];
-  return {gates[3] * tanh(cell), cell};
+  return applyLstmGates(splitColumns(workspace, 4, cell.size(1)), cell);
 }
 
 static std::tuple<Tensor, Tensor, Tensor> lstmCell(Tensor driven, Tensor fed,
@@ -73,16 +60,12 @@ std::tuple<Tensor, Tensor> rules::gruCell(Tensor driven, Tensor fed,
                                           Tensor hidden,
                                           OptionalTensor inputBias,
                                           OptionalTensor hiddenBias) {
-  Size width = hidden.size(1);
-  Tensors outer = splitColumns(addBias(driven, inputBias), 3, width),
-          inner = splitColumns(
-              addBias(matchShape(fed, driven.shape()), hiddenBias), 3, width);
-  hidden = matchShape(hidden, outer[0].shape());
-  Tensor reset = sigmoid(outer[0] + inner[0]),
-         update = sigmoid(outer[1] + inner[1]),
-         candidate = tanh(outer[2] + reset * inner[2]);
-  return {(hidden - candidate) * update + candidate,
-          concat({reset, update, candidate, hidden, inner[2]}, 1)};
+  fed = addBias(matchShape(fed, driven.shape()), hiddenBias);
+  hidden = matchShape(hidden, {driven.size(0), hidden.size(1)});
+  GruStep step = advanceGru(addBias(driven, inputBias), fed, hidden);
+  return {step.hidden, concat({step.reset, step.update, step.candidate, hidden,
+                               step.recalled},
+                              1)};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Object, Object>

@@ -3,10 +3,9 @@
 #ifndef BRAZE_CONVERSION_ATENTOPRIM_RULES_LAYERS_FUSEDCELLS_H
 #define BRAZE_CONVERSION_ATENTOPRIM_RULES_LAYERS_FUSEDCELLS_H
 
-#include "Rules/Rules.h"
+#include "Rules/Layers/Gates.h"
 
-// `driven` is the product of a cell's input with its weight, and `fed` is that
-// of its hidden state. A *workspace* holds what the backward pass needs.
+// A *workspace* holds what the backward pass needs.
 namespace braze::rules {
 
 /// Computes an LSTM's four activated gates, which are also its workspace.

@@ -1,5 +1,6 @@
 //===- LossScaling.cpp - The operators of PyTorch's GradScaler ------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

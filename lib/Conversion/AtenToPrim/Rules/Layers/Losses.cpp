@@ -3,6 +3,7 @@
 #include "Rules/Layers/Losses.h"
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 
 #include <cmath>
 

@@ -1,5 +1,6 @@
 //===- Normalization.cpp - Norms of layers, groups and batches ------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

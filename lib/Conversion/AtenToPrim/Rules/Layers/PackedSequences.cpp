@@ -1,5 +1,6 @@
 //===- PackedSequences.cpp - Packing and padding batches of sequences -----===//
 
+#include "Rules/Families.h"
 #include "Rules/Layers/Recurrent.h"
 
 using namespace braze;

@@ -2,6 +2,9 @@
 
 #include "Rules/Layers/Recurrent.h"
 
+#include "Rules/Families.h"
+#include "Rules/Layers/Gates.h"
+
 #include <utility>
 
 using namespace braze;
@@ -30,17 +33,13 @@ static Tensors step(Unit unit, Tensor driven, const Tensors &state,
   Tensor fed =
       matchShape(linear(round(state[0]), weights.hidden, weights.hiddenBias),
                  driven.shape());
-  auto part = [&](Tensor x, int i) { return slice(x, 1, i * width, width); };
-  auto gate = [&](int i) { return part(driven + fed, i); };
-  if (unit == Unit::Gru) {
-    Tensor candidate = tanh(part(driven, 2) + sigmoid(gate(0)) * part(fed, 2));
-    return {(state[0] - candidate) * sigmoid(gate(1)) + candidate};
-  }
+  if (unit == Unit::Gru)
+    return {advanceGru(driven, fed, state[0]).hidden};
   if (unit != Unit::Lstm)
-    return {unit == Unit::Tanh ? tanh(gate(0)) : maximum(gate(0), 0)};
+    return {unit == Unit::Tanh ? tanh(driven + fed) : maximum(driven + fed, 0)};
 
-  Tensor cell = sigmoid(gate(1)) * state[1] + sigmoid(gate(0)) * tanh(gate(2));
-  Tensor hidden = sigmoid(gate(3)) * tanh(cell);
+  auto [hidden, cell] =
+      applyLstmGates(activateLstmGates(driven, fed, width), state[1]);
   if (weights.projection)
     hidden = linear(hidden, *weights.projection, {});
   return {matchShape(hidden, state[0].shape()), cell};

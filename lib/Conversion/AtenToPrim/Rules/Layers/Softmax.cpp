@@ -1,5 +1,6 @@
 //===- Softmax.cpp - Softmax and its logarithm ----------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

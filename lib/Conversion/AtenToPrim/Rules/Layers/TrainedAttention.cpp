@@ -1,5 +1,6 @@
 //===- TrainedAttention.cpp - Attention's dropout and its gradients -------===//
 
+#include "Rules/Families.h"
 #include "Rules/Layers/Attention.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- TrainedRecurrent.cpp - A recurrent layer, forward and back ---------===//
 
+#include "Rules/Families.h"
 #include "Rules/Layers/FusedCells.h"
 #include "Rules/Layers/Recurrent.h"
 

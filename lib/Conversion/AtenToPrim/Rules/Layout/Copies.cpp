@@ -1,5 +1,6 @@
 //===- Copies.cpp - Conversions, clones and assignments -------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- Indexing.cpp - Reading and writing through indices and masks -------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

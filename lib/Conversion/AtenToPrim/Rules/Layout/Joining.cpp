@@ -1,5 +1,6 @@
 //===- Joining.cpp - Joining, repeating, flipping and rolling -------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- Scatter.cpp - Scatters, with and without a reduction ---------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

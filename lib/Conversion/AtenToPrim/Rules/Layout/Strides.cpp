@@ -1,5 +1,6 @@
 //===- Strides.cpp - Operators that see a tensor's memory -----------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,6 +1,7 @@
 //===- Views.cpp - Operators whose results share storage ------------------===//
 
 #include "Builder/PackedList.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <algorithm>

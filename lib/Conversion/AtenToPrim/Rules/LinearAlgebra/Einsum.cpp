@@ -1,5 +1,6 @@
 //===- Einsum.cpp - Products in Einstein's notation -----------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <algorithm>

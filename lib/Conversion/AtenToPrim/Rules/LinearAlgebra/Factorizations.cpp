@@ -1,5 +1,6 @@
 //===- Factorizations.cpp - LU, Cholesky and linear systems ---------------===//
 
+#include "Rules/Families.h"
 #include "Rules/LinearAlgebra/Matrices.h"
 
 using namespace braze;

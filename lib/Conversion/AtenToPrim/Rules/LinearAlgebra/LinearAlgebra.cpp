@@ -1,5 +1,6 @@
 //===- LinearAlgebra.cpp - Matrix products --------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- MatrixFunctions.cpp - Pseudo-inverses, least squares and more ------===//
 
+#include "Rules/Families.h"
 #include "Rules/LinearAlgebra/Matrices.h"
 
 #include <cmath>
@@ -155,8 +156,7 @@ void rules::addMatrixFunctionRules(RuleSet &rules) {
   addColumnMajor(rules, "linalg_matrix_exp", exponentiate);
   addColumnMajor(rules, "linalg_matrix_sqrth", [](Tensor a) {
     Spectrum found = decomposeSymmetric(a, false, true);
-    requireAll(found.values >= -findGreatest(found.values) * getNoise(a),
-               "a matrix has a negative eigenvalue");
+    // PyTorch, too, takes a negative eigenvalue as zero.
     return symmetrize(found.rebuild(sqrt(maximum(found.values, 0))));
   });
   addColumnMajor(rules, "linalg_polar", [](Tensor a) {

@@ -1,6 +1,7 @@
 //===- Norms.cpp - Lengths of vectors, and distances between them ---------===//
 
 #include "Builder/Derivatives.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

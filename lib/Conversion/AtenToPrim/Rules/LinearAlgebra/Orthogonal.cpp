@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/LinearAlgebra/Matrices.h"
 #include "braze/Support/Padding.h"
 

@@ -1,5 +1,6 @@
 //===- Sparse.cpp - Sparse matrices in products ---------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,5 +1,6 @@
 //===- Containers.cpp - TorchScript's lists, tuples and dicts -------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 #include "braze/Support/Limits.h"
 

@@ -1,5 +1,6 @@
 //===- Metadata.cpp - Numbers from tensors, and back ----------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

@@ -1,6 +1,7 @@
 //===- NumberLists.cpp - TorchScript's lists of numbers, and ranges -------===//
 
 #include "Builder/PackedList.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 //===- Objects.cpp - The identity and the types of Python values ----------===//
 
 #include "Builder/Complex.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <algorithm>

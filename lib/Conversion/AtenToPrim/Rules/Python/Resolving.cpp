@@ -1,5 +1,6 @@
 //===- Resolving.cpp - What the resolver's answers are written in ---------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 using namespace braze;

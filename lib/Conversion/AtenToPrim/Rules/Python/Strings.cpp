@@ -1,6 +1,7 @@
 //===- Strings.cpp - TorchScript's strings --------------------------------===//
 
 #include "Builder/Text.h"
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 #include "braze/Support/Limits.h"
 

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Quantized/Quantized.h"
 
 using namespace braze;

@@ -3,6 +3,7 @@
 #include "Rules/Quantized/Quantized.h"
 
 #include "Builder/Text.h"
+#include "Rules/Families.h"
 
 using namespace braze;
 using namespace braze::rules;

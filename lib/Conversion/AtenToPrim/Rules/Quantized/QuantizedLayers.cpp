@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Layers/Recurrent.h"
 #include "Rules/Quantized/Quantized.h"
 

@@ -1,5 +1,6 @@
 //===- Reductions.cpp - Sums, means, variances and extremes ---------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

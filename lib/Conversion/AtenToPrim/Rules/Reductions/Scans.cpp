@@ -1,5 +1,6 @@
 //===- Scans.cpp - Running reductions -------------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Searching.cpp - Positions in sorted sequences, and histograms ------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <bit>

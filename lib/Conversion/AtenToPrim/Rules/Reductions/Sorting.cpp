@@ -1,5 +1,6 @@
 //===- Sorting.cpp - Sorting, and finding distinct values -----------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Creation.cpp - Operators that make a tensor from numbers -----------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 
 #include <cmath>

@@ -1,5 +1,6 @@
 //===- Random.cpp - Seeded random numbers ---------------------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Rules.h"
 #include "braze/Support/SplitMix.h"
 

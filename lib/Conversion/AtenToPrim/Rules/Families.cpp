@@ -1,5 +1,6 @@
-//===- Rules.cpp - Gathers the families of rules --------------------------===//
+//===- Families.cpp - Gathers the families of rules -----------------------===//
 
+#include "Rules/Families.h"
 #include "Rules/Complex/ComplexRules.h"
 
 using namespace braze::rules;
