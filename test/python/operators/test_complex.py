@@ -110,11 +110,13 @@ def test_extreme_operands():
     agree(lambda z: torch.view_as_real(torch.stack([z.exp(), z.sqrt()])), (z,))
 
 
-# Each length takes another way: small factors, a prime, Cooley-Tukey, and Bluestein.
-@pytest.mark.parametrize("length", [60, 31, 6000, 211])
+# Each length takes another way: small factors, a prime, Cooley-Tukey, Bluestein, Bluestein on half
+# the points, and Bluestein on one factor.
+@pytest.mark.parametrize("length", [60, 31, 6000, 211, 74, 47 * 45])
 def test_transforms_of_each_kind_of_length(length):
     def model(x):
-        return fft.rfft(x, norm="ortho"), fft.irfft(x[:, :9] * 1j, length), fft.ifft(x + 1j)
+        signals = fft.irfft(x[:, :9] * 1j, length), fft.hfft(x * (1 + 2j), length)
+        return fft.rfft(x, norm="ortho"), signals, fft.ifft(x + 1j)
 
     agree(model, (draw_real(3, length),))
 

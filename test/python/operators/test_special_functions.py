@@ -3,7 +3,7 @@
 import mpmath
 import pytest
 import torch
-from agreement import DEVICE, INF, NAN
+from agreement import DEVICE, INF, NAN, agree
 from torch import special
 
 import braze
@@ -76,3 +76,13 @@ def test_the_upper_incomplete_gamma_of_a_tiny_shape():
     # PyTorch itself loses digits below a shape of 1e-8.
     expected = x.expand(17, -1).clone().map_(a, lambda x, a: find_tail("igammac", a, x))
     torch.testing.assert_close(actual, expected, rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize("kind", "tuvw")
+def test_chebyshev_polynomials_with_and_without_a_high_degree(kind):
+    function = getattr(special, f"chebyshev_polynomial_{kind}")
+    x = torch.tensor([[-1.1], [-1], [-0.3], [0.6], [1], [1.1]], dtype=torch.float64)
+    degrees = torch.tensor([[-1, 0, 1, 8], [2, 9, 20, 41], [3, 4, 5, 6]])
+    agree(lambda x, n: function(x, n), *((x, n) for n in degrees))
+    agree(lambda x: function(x, 12), (x,), (x * 5,))
+    agree(lambda x: function(x, 12), (x[:0],))

@@ -120,6 +120,16 @@ def test_a_very_long_chain():
     agree(model, (sample(9),))
 
 
+@pytest.mark.parametrize("strides", [(12, 4, 1), (1, 2, 6), (4, 8, 1), (3, 1, 6), (24, 4, 1)])
+def test_a_strided_view_with_and_without_gaps(strides):
+    def model(x, part):
+        y = x + 1
+        y.as_strided(part.shape, strides, 5).mul_(part)
+        return y, y.as_strided(part.shape, strides, 2) + 1
+
+    agree(model, (sample(6, 7), sample(2, 3, 4)))
+
+
 def test_offsets_into_the_storage_of_an_argument_and_a_weight():
     weight = sample(12)[2:]
 

@@ -387,6 +387,22 @@ TensorRef TensorRef::pairWith(const TensorRef &other) const {
   return result;
 }
 
+/// If a walk covers one run of a vector's elements, each once, returns its axes
+/// from the outermost to the innermost.
+static std::optional<Axes> findRunOrder(const Shape &shape,
+                                        const std::vector<Shape> &steps) {
+  if (steps.empty() || steps[0].size() != 1 || !isStatic(shape) ||
+      product(shape) == 0)
+    return std::nullopt;
+  Shape strides;
+  for (const Shape &step : steps)
+    strides.push_back(step[0]);
+  Axes order = findOrder(strides);
+  if (stridesInOrder(shape, order) != strides)
+    return std::nullopt;
+  return order;
+}
+
 TensorRef TensorRef::walk(const Shape &to, const std::vector<Shape> &steps,
                           const Index &origin) const {
   requireShape(to);
@@ -401,13 +417,25 @@ TensorRef TensorRef::walk(const Shape &to, const std::vector<Shape> &steps,
     }
     return indices;
   };
-  TensorRef result =
-      derive({[=](Tensor base) { return gather(base, locate()); },
-              [=](Tensor base, Tensor update) {
-                return scatter(base, locate(), update);
-              },
-              /*mayOverlap=*/true},
-             to, std::nullopt);
+  View view{[=](Tensor base) { return gather(base, locate()); },
+            [=](Tensor base, Tensor update) {
+              return scatter(base, locate(), update);
+            },
+            /*mayOverlap=*/true};
+  // A slice needs no indices, and can be written in place.
+  if (std::optional<Axes> found = findRunOrder(to, steps)) {
+    view.read = [=, order = *found](Tensor base) {
+      Tensor run = rules::slice(base, 0, origin[0], product(to));
+      return rules::permute(rules::reshape(run, pick(to, order)),
+                            invertPermutation(order));
+    };
+    view.write = [=, order = *found](Tensor base, Tensor update) {
+      return updateSlice(
+          base, rules::reshape(rules::permute(update, order), {product(to)}),
+          origin);
+    };
+  }
+  TensorRef result = derive(std::move(view), to, std::nullopt);
   if (const std::optional<Shape> &strides = impl->strides) {
     auto toMemory = [&](const Index &index) {
       return std::inner_product(index.begin(), index.end(), strides->begin(),

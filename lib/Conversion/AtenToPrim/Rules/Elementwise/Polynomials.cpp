@@ -46,24 +46,33 @@ static Tensor chebyshev(Tensor x, Tensor degree, char kind) {
   constexpr int mostRecurred = 8;
   double shift = kind == 't' ? 0 : kind == 'u' ? 1 : 0.5;
   bool usesSine = kind == 'u' || kind == 'w';
-  Tensor wide = x.to(DType::Float64), count = degree.to(DType::Float64),
-         angle = atan2(sqrt((1 - wide) * (1 + wide)), wide);
-  auto wave = [&](Tensor y) { return usesSine ? sin(y) : cos(y); };
-  Tensor inside = wave((count + shift) * angle) / wave(angle * shift);
   // At x = 1 and x = -1 the quotient may be 0 / 0, so its limit is used.
   Tensor isSteep = where(x > 0, usesSine, kind == 'u' || kind == 'v'),
-         end = where(isSteep, (count + shift) / shift, 1);
+         end = where(isSteep, (degree.to(DType::Float64) + shift) / shift, 1);
   end = where((x < 0) & eq(degree & 1, 1), -end, end);
-  Tensor isClosed = (degree >= 0) &
-                    (eq(abs(x), 1) | ((degree > mostRecurred) & (abs(x) < 1)));
+  Tensor isEnd = (degree >= 0) & eq(abs(x), 1),
+         isWave = (degree > mostRecurred) & (abs(x) < 1);
   Tensor first =
       kind == 't' ? x : x * 2 + (int(kind == 'w') - int(kind == 'v'));
-  Tensor recurred = recur(x, where(isClosed, 0, degree), first,
+  Tensor recurred = recur(x, where(isEnd | isWave, 0, degree), first,
                           [](Tensor y, Tensor, Tensor last, Tensor before) {
                             return (y + y) * last - before;
                           });
-  return where(isClosed, where(abs(x) < 1, inside, end).to(x.dtype()),
-               recurred);
+  // The closed form costs several times as much as a short recurrence, so it
+  // runs only if some element needs it.
+  Size isNeeded =
+      readCount(reduce(Combine::Max, isWave, axisRange(0, isWave.rank())));
+  return repeat(isNeeded, {where(isEnd, end.to(x.dtype()), recurred)},
+                [&](Size, const Tensors &in) {
+                  Tensor wide = x.to(DType::Float64),
+                         angle = atan2(sqrt((1 - wide) * (1 + wide)), wide);
+                  auto wave = [&](Tensor y) {
+                    return usesSine ? sin(y) : cos(y);
+                  };
+                  Tensor y = wave((degree.to(DType::Float64) + shift) * angle) /
+                             wave(angle * shift);
+                  return Tensors{where(isWave, y.to(x.dtype()), in[0])};
+                })[0];
 }
 
 void rules::addPolynomialRules(RuleSet &rules) {

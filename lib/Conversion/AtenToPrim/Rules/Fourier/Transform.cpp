@@ -2,13 +2,17 @@
 //
 // A short transform whose length has only small prime factors is a composite. A
 // long one with such factors is split into short ones. Any other length uses
-// Bluestein's method, a convolution by transforms of a convenient length.
+// Bluestein's method, a convolution by transforms of a convenient length. A
+// real signal of a fixed, even length is transformed as half as many complex
+// points.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Rules/Fourier/Transform.h"
 
 #include "Rules/Rules.h"
+
+#include "llvm/Support/MathExtras.h"
 
 #include <bit>
 #include <cmath>
@@ -21,12 +25,16 @@ using namespace braze::rules;
 /// generators rely on these limits.
 constexpr int64_t mostPoints = 2048, mostPrime = 31;
 
+/// The product of a positive number's prime factors above `mostPrime`.
+static int64_t findRoughPart(int64_t length) {
+  for (int64_t factor = 2; length > 1 && factor <= mostPrime; ++factor)
+    while (length % factor == 0)
+      length /= factor;
+  return length;
+}
+
 static bool hasSmallFactors(Size length) {
-  int64_t rest = length.getConstant().value_or(0);
-  for (int64_t factor = 2; rest > 1 && factor <= mostPrime; ++factor)
-    while (rest % factor == 0)
-      rest /= factor;
-  return rest == 1;
+  return length.isConstant() && findRoughPart(length.getValue()) == 1;
 }
 
 static bool isShort(Size length) {
@@ -171,11 +179,20 @@ Complex Passes::apply(const Complex &given, bool isInverse) const {
   return isInverse ? Complex(end[0], end[1]) : finish({end[0], end[1]}, false);
 }
 
+/// The least length from `least` on that takes few passes of an odd radix.
+static int64_t findFastLength(int64_t least) {
+  int64_t best = INT64_MAX;
+  for (int64_t odd : {1, 3, 5, 9, 15})
+    best = std::min(best, odd * int64_t(std::bit_ceil(
+                                    uint64_t(llvm::divideCeil(least, odd)))));
+  return best;
+}
+
 static Complex convolveWithChirp(const Complex &x, bool isInverse) {
   Size length = x.real.size(-1), least = max(2 * length - 1, 1), whole;
   std::function<Complex(const Complex &, bool)> apply = applyToAny;
   if (length.isConstant()) {
-    whole = int64_t(std::bit_ceil(uint64_t(least.getValue())));
+    whole = findFastLength(least.getValue());
   } else {
     Passes passes(least);
     whole = passes.getLength();
@@ -207,16 +224,27 @@ Tensor rules::transformComplex(const Complex &x, bool isInverse) {
                 [&](const Tensors &in) {
                   return expand({in[0], in[1]}, isInverse).toPairs();
                 });
-  if (!hasSmallFactors(length))
+  if (!hasSmallFactors(length)) {
+    // Splitting off the small factors pays if it makes the convolution short.
+    int64_t whole = length.getConstant().value_or(0),
+            rough = findRoughPart(whole);
+    if (2 * whole > mostPoints && 2 * rough <= mostPoints)
+      return divide(x, rough, isInverse, applyToAny).toPairs();
     return convolveWithChirp(x, isInverse).toPairs();
+  }
   auto side = int64_t(std::sqrt(double(length.getValue())));
   return divide(x, std::min(side, mostPoints), isInverse, applyToAny).toPairs();
 }
 
-/// Whether a composite takes the real signal, as half as many complex points.
+/// Whether a real signal is worth transforming as half as many complex points.
+static bool isHalved(Size length, Tensor x) {
+  return length.isConstant() && mod(length, 2) == 0 && length != 2 &&
+         x.numel() != 0;
+}
+
+/// Whether a composite takes the real signal.
 static bool hasShortHalf(Size length, Tensor x) {
-  return mod(length, 2) == 0 && length != 2 && x.numel() != 0 &&
-         isShort(floorDiv(length, 2));
+  return isHalved(length, x) && isShort(floorDiv(length, 2));
 }
 
 /// Zeroes the imaginary parts of the DC and Nyquist terms, which are real.
@@ -235,6 +263,41 @@ Complex rules::mirror(const Complex &x, Size length) {
                                matchSize(extend(x.imag, -x.imag), -1, length));
 }
 
+/// Converts between the spectrum of a real signal and that of the complex
+/// points that its even and odd samples form. `own` has the frequencies from 0
+/// up, and `opposite` those from half the `length` down.
+static Complex untangle(const Complex &own, const Complex &opposite,
+                        Size length, bool isInverse) {
+  Complex mirrored = conjugate(opposite),
+          odd = (own - mirrored) * turn(iota({own.real.size(-1)}), length,
+                                        own.real.dtype(), isInverse);
+  return own + mirrored +
+         (isInverse ? Complex(-odd.imag, odd.real)
+                    : Complex(odd.imag, -odd.real));
+}
+
+static Tensor transformHalved(Tensor x) {
+  Size length = x.size(-1), half = floorDiv(length, 2);
+  Complex points =
+      applyToAny({slice(x, -1, 0, half, 2), slice(x, -1, 1, half, 2)}, false);
+  // The spectrum is periodic, so frequency `half` is frequency 0.
+  Complex own = points.map(
+      [](Tensor part) { return concat({part, slice(part, -1, 0, 1)}, -1); });
+  Complex opposite = own.map([](Tensor part) { return flip(part, {-1}); });
+  return clearEnds(untangle(own, opposite, length, false) * Tensor(0.5), length)
+      .toPairs();
+}
+
+static Tensor transformHalvedToReal(const Complex &given, Size length) {
+  Size half = floorDiv(length, 2);
+  Complex x = clearEnds(given, length);
+  Complex own = x.map([&](Tensor part) { return slice(part, -1, 0, half); }),
+          opposite = x.map(
+              [&](Tensor part) { return slice(part, -1, half, half, -1); });
+  return reshape(transformComplex(untangle(own, opposite, length, true), true),
+                 withSize(x.real.shape(), x.real.rank() - 1, length));
+}
+
 Tensor rules::transformReal(Tensor x) {
   Size length = x.size(-1);
   auto viaComplex = [&](Tensor signal, Step step) {
@@ -244,7 +307,7 @@ Tensor rules::transformReal(Tensor x) {
     return clearEnds(half, length).toPairs();
   };
   if (!hasShortHalf(length, x))
-    return viaComplex(x, applyToAny);
+    return isHalved(length, x) ? transformHalved(x) : viaComplex(x, applyToAny);
   return keep("rfft", {x}, length, false,
               [&](const Tensors &in) { return viaComplex(in[0], expand); });
 }
@@ -254,7 +317,8 @@ Tensor rules::transformToReal(const Complex &x, Size length) {
     return step(mirror(clearEnds(half, length), length), true).real;
   };
   if (!hasShortHalf(length, x.real))
-    return viaComplex(x, applyToAny);
+    return isHalved(length, x.real) ? transformHalvedToReal(x, length)
+                                    : viaComplex(x, applyToAny);
   return keep("irfft", {x.real, x.imag}, length, true, [&](const Tensors &in) {
     return viaComplex({in[0], in[1]}, expand);
   });
