@@ -244,7 +244,9 @@ Objects Evaluator::evaluateCall(aten::CallOp op, const Objects &operands) {
     if (hasRule)
       return applyRule(rules, op, operands);
   } catch (const RuleError &error) {
-    if (error.kind != RuleError::Kind::Unsupported)
+    // PyTorch has nothing that stands in for an operator of a container.
+    if (error.kind != RuleError::Kind::Unsupported ||
+        onlyMovesElements(op, operands))
       throw;
     refusal = error.what();
   }

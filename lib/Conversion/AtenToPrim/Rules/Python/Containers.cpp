@@ -11,7 +11,8 @@ using namespace braze::rules;
 
 using Objects = std::vector<Object>;
 
-/// The position in `container.elements` of the value under `key`, if any.
+/// The position in `container.elements` of the value under `key`, if any. The
+/// search is linear, which is why `limits::dictLength` is low.
 static std::optional<size_t> find(const Container &container,
                                   const Object &key) {
   const Objects &elements = container.elements;
