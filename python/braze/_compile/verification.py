@@ -240,8 +240,8 @@ class Verifier:
                     executable.clone().methods[entry.name], entry, makes_up=makes_up
                 )
         except (InputError, ExecutionError) as error:
-            # PyTorch has no limit on a list, and might fill the memory with it.
-            is_excess = "longer than the limit of" in str(error)
+            # PyTorch would go on until memory ends. `PackedList::describeExcess` owns the text.
+            is_excess = "it grows a list that is longer than the limit" in str(error)
             example = _Call("", entry.example.copy_tensors(), [])
             if not is_excess and not _run_eagerly(entry, [example]):
                 raise _Unverifiable("PyTorch raises on the example inputs") from None

@@ -195,6 +195,23 @@ def test_a_list_whose_length_depends_on_the_inputs():
         braze.compile(model, torch.tensor(2**40))
 
 
+def test_a_list_that_grows_only_in_a_branch_or_outside_loops():
+    @torch.jit.script
+    def model(x: torch.Tensor):
+        made = x.unbind()
+        made.append(x[0])
+        if bool(x[0] < 0):
+            for _ in range(20_000_000):
+                made.append(x[0])
+        return x + len(made)
+
+    compiled = braze.compile(model, torch.ones(3), dynamic_shapes=[{0: "n"}])
+    assert "16777" not in str(compiled.report())
+    torch.testing.assert_close(compiled(torch.ones(5)), model(torch.ones(5)))
+    with pytest.raises(braze.ExecutionError, match=GROWN_LIST):
+        compiled(-torch.ones(5))
+
+
 @pytest.mark.parametrize(
     ("body", "limit"),
     [

@@ -2,6 +2,7 @@
 
 #include "Builder/PackedList.h"
 
+#include "Builder/Speculation.h"
 #include "braze/Support/Limits.h"
 
 #include "llvm/ADT/Sequence.h"
@@ -154,8 +155,12 @@ PackedList PackedList::join(const Object &first, const Object &second) {
     form.widen(*added);
   }
   PackedList head = from(first, form), tail = from(second, form);
-  requireAtMost(head.getLength() + tail.getLength(), limits::packedListLength,
-                describeExcess());
+  // Outside control flow, a check at run time would be a guard on the inputs.
+  Size length = head.getLength() + tail.getLength();
+  if (Speculation::isActive())
+    requireAtMost(length, limits::packedListLength, describeExcess());
+  else if (isKnownLess(limits::packedListLength, length))
+    excessive("{}", describeExcess());
   int64_t axis = form.raggedAxis.value_or(0);
   std::optional<Tensor> ends;
   if (head.ends && tail.ends)

@@ -291,7 +291,9 @@ Objects Evaluator::emitLoop(aten::LoopOp op, int64_t first, Size limit,
   if (limit != INT64_MAX && isKnownLess(0, condition))
     solveSymbols(symbols, start, back, max(limit - first, 0), boundary, exit);
   Objects results = join.unpack(exit);
-  if (!excess && leavesLongList(results, body.path.effects))
+  // A loop inside other control flow may never run.
+  if (!excess && !Speculation::isActive() &&
+      leavesLongList(results, body.path.effects))
     excess = {op.getLoc(), "prim::Loop", RuleError::Kind::Excess,
               PackedList::describeExcess()};
   return {results.begin() + 1, results.end()};

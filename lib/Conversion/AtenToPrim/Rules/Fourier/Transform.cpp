@@ -1,10 +1,10 @@
 //===- Transform.cpp - Fourier transforms along the last axis -------------===//
 //
 // A short transform whose length has only small prime factors is a composite. A
-// long one with such factors is split into short ones. Any other length uses
-// Bluestein's method, a convolution by transforms of a convenient length. A
-// real signal of a fixed, even length is transformed as half as many complex
-// points.
+// long one with such factors is split into short ones. Large prime factors and
+// dynamic lengths use Bluestein's method, a convolution by transforms of a
+// convenient length. A real signal of a fixed, even length is transformed as
+// half as many complex points.
 //
 //===----------------------------------------------------------------------===//
 
@@ -33,12 +33,9 @@ static int64_t findRoughPart(int64_t length) {
   return length;
 }
 
-static bool hasSmallFactors(Size length) {
-  return length.isConstant() && findRoughPart(length.getValue()) == 1;
-}
-
 static bool isShort(Size length) {
-  return hasSmallFactors(length) && length.getValue() <= mostPoints;
+  return length.isConstant() && length.getValue() <= mostPoints &&
+         findRoughPart(length.getValue()) == 1;
 }
 
 /// The twiddle factors `exp(2 pi i steps / length)`, conjugated unless
@@ -224,13 +221,14 @@ Tensor rules::transformComplex(const Complex &x, bool isInverse) {
                 [&](const Tensors &in) {
                   return expand({in[0], in[1]}, isInverse).toPairs();
                 });
-  if (!hasSmallFactors(length)) {
-    // Splitting off the small factors pays if it makes the convolution short.
-    int64_t whole = length.getConstant().value_or(0),
-            rough = findRoughPart(whole);
-    if (2 * whole > mostPoints && 2 * rough <= mostPoints)
-      return divide(x, rough, isInverse, applyToAny).toPairs();
+  if (!length.isConstant())
     return convolveWithChirp(x, isInverse).toPairs();
+  if (int64_t rough = findRoughPart(length.getValue()); rough > 1) {
+    // Splitting off the small factors pays if it makes the convolution short.
+    bool splits = 2 * length.getValue() > mostPoints && 2 * rough <= mostPoints;
+    return (splits ? divide(x, rough, isInverse, applyToAny)
+                   : convolveWithChirp(x, isInverse))
+        .toPairs();
   }
   auto side = int64_t(std::sqrt(double(length.getValue())));
   return divide(x, std::min(side, mostPoints), isInverse, applyToAny).toPairs();
